@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.lab import REPO
+from tests.operations.programs import program
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (REPO / "docs").glob("*.md"))]
 FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```$", re.M | re.S)
@@ -102,9 +103,8 @@ def _run_offline(script, work, home):
             "ALL_PROXY": f"http://127.0.0.1:{deaf.getsockname()[1]}",
             "NO_PROXY": "127.0.0.1",
         }
-        shell = subprocess.Popen(
-            ["bash", "-c", script], cwd=work, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
-        )
+        command = [program("bash"), "-c", script]
+        shell = subprocess.Popen(command, cwd=work, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
         try:
             return shell.wait()
         finally:

@@ -1,7 +1,9 @@
 """What providers say about money, keys and settings, and the ways to reach them, through whole runs."""
 
+import socket
 import ssl
 import subprocess
+from itertools import takewhile
 
 import pytest
 
@@ -9,7 +11,8 @@ import panelrun
 from panelrun.providers.presets import PRESETS
 from panelrun.simulator.faults import SIGNALS
 from tests.engine.relay import Relay
-from tests.lab import PRICE, nano, raw_records, wait_for
+from tests.lab import PRICE, nano, raw_records
+from tests.operations.programs import program
 
 KEY = "made-up-key-7c41e09b"
 STOPS = {"out_of_money": "the account is out of money", "quota": "its daily quota is used up"}
@@ -89,14 +92,13 @@ def test_a_key_that_a_401_echoes_is_in_no_file_output_redis_value_or_report(lab)
         endpoints["front"] = {"api": "openai-chat", "base_url": f"{relay.url}/v1", "key_env": "LAB_KEY", "batch": True}
         study = lab.study(provider, endpoints=endpoints, models=models | {"batched": model_at("front", "batched")})
         command = ("run", study, "--out", lab.out, "--redis", redis.url)
-        with (lab.folder / "redis-commands.log").open("wb") as log:
-            monitor = subprocess.Popen(["redis-cli", "-u", redis.url, "monitor"], stdout=log)
-            try:
-                wait_for(lambda: (lab.folder / "redis-commands.log").read_bytes())
-                assert "the key was rejected" in lab.panelrun(*command, env={"LAB_KEY": KEY}, expect=3)
-            finally:
-                monitor.kill()
-                monitor.wait()
+        with socket.create_connection((redis.host, redis.port), timeout=30) as monitor, monitor.makefile("rb") as seen:
+            monitor.sendall(b"MONITOR\r\n")
+            assert seen.readline() == b"+OK\r\n"
+            assert "the key was rejected" in lab.panelrun(*command, env={"LAB_KEY": KEY}, expect=3)
+            redis.client.echo("the last command")
+            commands = takewhile(lambda line: b"the last command" not in line, seen)
+            (lab.folder / "redis-commands.log").write_bytes(b"".join(commands))
         redis.client.save()
         relay.meddle = None
         lab.panelrun(*command, env={"LAB_KEY": "the-right-key"})
@@ -113,7 +115,8 @@ def certificate(tmp_path):
     pem, key = tmp_path / "ca.pem", tmp_path / "ca.key"
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -subj /CN=lab"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(["openssl", *options.split(), *names, "-out", pem, "-keyout", key], check=True, capture_output=True)
+    command = [program("openssl"), *options.split(), *names, "-out", pem, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem, key)
     return pem, context
