@@ -78,9 +78,29 @@ class AnyEstimate(Spec):
 class TableEstimate(AnyEstimate):
     table: str
     where: str | None = None
+    cluster: ColumnNames = ()  # the design's, unless set
+    independent: Flag = False  # takes rows that share an item to be independent
+    unusable: Literal["missing", "counted"] = "missing"  # `counted` lets its table give non-answers a value
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """As named by `cluster` or by `bootstrap.cluster`."""
+        bootstrap: Bootstrap | None = getattr(self, "bootstrap", None)
+        return self.cluster or (bootstrap.cluster if bootstrap else ())
 
 
-class Mean(TableEstimate):
+class Pooled(TableEstimate):
+    """An estimate in which several models' values may meet."""
+
+    equal_over: str | ColumnNames | None = None  # the models, unless set; `[]` weighs each row alike
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        """The columns whose combinations weigh equally."""
+        return (self.equal_over,) if isinstance(self.equal_over, str) else self.equal_over or ()
+
+
+class Mean(Pooled):
     method: Literal["mean"]
     value: str
     bootstrap: MeanBootstrap | None = None
@@ -99,12 +119,11 @@ class PlannedPrecision(Spec):
     clusters: Count | None = None  # all that the table has, unless set
 
 
-class Contrast(TableEstimate):
+class Contrast(Pooled):
     method: Literal["contrast"]
     value: str
     cells: Annotated[tuple[Cell, ...], Field(min_length=1)]
     bootstrap: Bootstrap
-    equal_over: str | None = None
     range: ValueRange | None = None
     mde: PlannedPrecision | None = None
 
@@ -122,7 +141,7 @@ class Contrast(TableEstimate):
         return self
 
 
-class PairedDifference(TableEstimate):
+class PairedDifference(Pooled):
     method: Literal["paired_difference"]
     value: str
     pair: SomeColumnNames
@@ -131,18 +150,18 @@ class PairedDifference(TableEstimate):
     bootstrap: Bootstrap | None = None
 
 
-class Proportion(TableEstimate):
+class Proportion(Pooled):
     method: Literal["proportion"]
     value: str
 
 
-class KruskalWallis(TableEstimate):
+class KruskalWallis(Pooled):
     method: Literal["kruskal_wallis"]
     value: str
     group: str
 
 
-class MannWhitney(TableEstimate):
+class MannWhitney(Pooled):
     method: Literal["mann_whitney"]
     value: str
     group: str
@@ -187,6 +206,7 @@ class MixedModel(TableEstimate):
     reml: Flag = True
     reference: dict[str, Level] = {}  # noqa: RUF012 (pydantic copies defaults)
     test: Literal["satterthwaite", "wald_z"] = "satterthwaite"
+    constant_effects: Flag = False  # the study assumes that an effect is the same in every level of a random term
 
 
 class PythonEstimate(TableEstimate):
