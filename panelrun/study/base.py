@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -27,6 +27,8 @@ _FROM_ELSEWHERE = {
     "provider": ("endpoint", "did you mean 'endpoint'?"),
     "model": ("id", "the provider's name for a model is its `id`"),
     "encoding": ("items", "it goes beside the file's name, as in `items: {file: items.csv, encoding: cp1252}`"),
+    "na_values": ("missing", "did you mean 'missing'?"),
+    "dtype": ("types", "did you mean 'types'?"),
     **{
         setting: ("settings", f"it goes under `settings`, as in `settings: {{{setting}: …}}`")
         for setting in ("temperature", "top_p", "max_tokens", "reasoning")
@@ -122,6 +124,12 @@ class FileSource(NamedFile):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     decimal: Annotated[str, Field(pattern=r"^[.,]$")] | None = None
     header_row: Count | None = None
+    types: dict[Text, Literal["text", "number"]] = Field(default_factory=dict)
+    missing: list[str] | dict[Text, list[str]] | None = None  # the cells that mean no value: in the file, or by column
+    force_numbers: Flag = False  # a column of numerals is one of numbers, even where 1.1 and 1.10 stand side by side
+
+    def __hash__(self) -> int:
+        return hash(self.file)  # pydantic's own cannot hash a list or a mapping
 
 
 def shorthand(kind: type, expand: Callable[[Any], Any], accepts: Any) -> BeforeValidator:

@@ -27,7 +27,9 @@ _TEXT_PLACES = [
         "models.*.tags",
         "stages.*.items.#",
         "stages.*.items.sheet",
+        "stages.*.items.missing",
         "stages.*.import.sheet",
+        "stages.*.import.missing",
         "stages.*.import.only",
         "stages.*.factors",
         "stages.*.models.#",
@@ -39,6 +41,7 @@ _TEXT_PLACES = [
         "stages.*.parse.labels.names",
         "stages.*.parse.*.*.choices",
         "tables.*.sheet",
+        "tables.*.missing",
     )
 ]
 

@@ -3,11 +3,15 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-_ALWAYS_TEXT = ("id", "item_id")
+ALWAYS_TEXT = ("id", "item_id")
 # Among numbers or truth values, as R, pandas and spreadsheets write them.
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!"})
+# Among text each of these may mean no value, or be a label such as Namibia's code. Only the study can say which.
+MAYBE_MISSING = (_MISSING - {""}) | {"<NA>", "NaT", "None", "N.A.", "n.a.", "#REF!", "#NAME?", "#NULL!", "\\N", "."}
+_OUTLINE = re.compile(r"([0-9]+)[.,]([1-9][0-9]{0,3})")
 _SIGN = "[-+−]?"
 _WHOLE = "(?:0|[1-9][0-9]{0,17})"  # `007` is a code, and so is anything too long for BIGINT
 _SPACES = " \u00a0\u202f'’"
@@ -25,22 +29,39 @@ _TO_PLAIN = {
 }
 
 
-class AmbiguousNumberError(Exception):
-    def __init__(self, column: str, cell: str, doubt: str) -> None:
-        super().__init__(
-            f"{cell!r} in column {column!r} {doubt}; say which mark is the decimal one "
-            'with `decimal: "."` or `decimal: ","` beside `file:`'
-        )
+_SAY_THE_MARK = 'say which mark is the decimal one with `decimal: "."` or `decimal: ","` beside `file:`'
+
+
+class CellError(Exception):
+    """A cell cannot be read as a number. Whoever catches it knows the row."""
+
+    def __init__(self, column: str, cell: str, problem: str) -> None:
+        super().__init__(f"{cell[:80]!r} in column {column!r} {problem}")
         self.column, self.cell = column, cell
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a study says of a file's columns."""
+
+    types: Mapping[str, str] = field(default_factory=dict)
+    missing: Mapping[str, frozenset[str]] = field(default_factory=dict)  # no entry where the study does not say
+    force_numbers: bool = False
+
+    def written(self) -> list[Any]:
+        """For a hash. Empty if nothing is declared, so that such a table keeps the hash that it always had."""
+        missing = sorted((name, sorted(cells)) for name, cells in self.missing.items())
+        return [sorted(self.types.items()), missing, self.force_numbers] if self != Declared() else []
 
 
 class ColumnType(NamedTuple):
     sql: str
     decimal: str = "."
+    missing: frozenset[str] = frozenset()  # beside the empty cell
 
     def values(self, cells: Iterable[str]) -> Iterator[Any]:
         if self.sql == "VARCHAR":
-            return (cell or None for cell in cells)
+            return (None if not cell or cell.strip() in self.missing else cell for cell in cells)
         plain = _TO_PLAIN[self.decimal]
         readers: dict[str, Callable[[str], Any]] = {
             "BOOLEAN": lambda cell: cell.lower() == "true",
@@ -48,17 +69,28 @@ class ColumnType(NamedTuple):
             "DOUBLE": lambda cell: float(cell.translate(plain)),
         }
         read = readers[self.sql]
-        return (None if cell in _MISSING else read(cell) for cell in map(str.strip, cells))
+        return (None if cell in _MISSING or cell in self.missing else read(cell) for cell in map(str.strip, cells))
 
 
 _TEXT = ColumnType("VARCHAR")
 
 
 def column_types(
-    columns: Mapping[str, Sequence[str]], decimal: str | None, *, semicolons: bool, doubtful_as_text: bool
+    columns: Mapping[str, Sequence[str]],
+    decimal: str | None,
+    declared: Declared,
+    *,
+    semicolons: bool,
+    doubtful_as_text: bool,
+    find_outlines: bool,
 ) -> dict[str, ColumnType]:
     """`1,234` is a decimal where other columns prove a decimal comma. It is never guessed to be thousands."""
-    found = {name: set() if name in _ALWAYS_TEXT else _distinct_values(cells) for name, cells in columns.items()}
+    missing = {name: declared.missing.get(name, frozenset()) for name in columns}
+    found = {name: _numerals(name, cells, declared.types.get(name), missing[name]) for name, cells in columns.items()}
+    for name in columns.keys() - declared.types.keys() if find_outlines and not declared.force_numbers else ():
+        if _is_outline(found[name]):
+            found[name] = set()
+            missing[name] |= _MISSING
     marks = {
         name: [mark for mark in decimal or ".," if all(map(_FORMS[mark].fullmatch, values))]
         for name, values in found.items()
@@ -68,25 +100,52 @@ def column_types(
     trusted = proven if len(proven) == 1 else set() if proven or semicolons else {"."}
     types = {}
     for name, values in found.items():
+        is_number = declared.types.get(name) == "number"
         try:
-            as_text = not values or (decimal and not marks[name] and not _are_truths(values))
+            as_text = not values or (decimal and not marks[name] and not _are_truths(values) and not is_number)
             types[name] = _TEXT if as_text else _column_type(name, columns[name], values, marks[name], trusted)
-        except AmbiguousNumberError:
-            if not doubtful_as_text:
+        except CellError:
+            if is_number or not doubtful_as_text:
                 raise
             types[name] = _TEXT
-    return types
+        if is_number and not values:
+            types[name] = ColumnType("DOUBLE")
+    return {name: kind._replace(missing=missing[name]) for name, kind in types.items()}
 
 
-def _distinct_values(cells: Iterable[str]) -> set[str]:
+def _numerals(name: str, cells: Sequence[str], declared: str | None, missing: frozenset[str]) -> set[str]:
+    """The distinct numbers or truth values of a column, and none if it is text."""
+    if declared != "number":
+        return set() if declared or name in ALWAYS_TEXT else _distinct_values(cells, missing)
+    values = set()
+    for cell in dict.fromkeys(cells):
+        if cell.strip() not in _MISSING and cell.strip() not in missing:
+            values.add(numeral := re.sub("^0+(?=[0-9])", "", cell.strip()))  # `007` is no code here
+            if not are_numbers([numeral]):
+                raise CellError(name, cell, "is not a number, as `types` says; mend it, or list it in `missing`")
+    return values
+
+
+def _is_outline(values: set[str]) -> bool:
+    """Sections that count 1, 2, 3 with few gaps, one of them past 1.9 to 1.10. Measurements also have 1.0 and 1.05."""
+    sections: dict[str, set[int]] = {}
+    for value in values:
+        if not (parts := _OUTLINE.fullmatch(value)):
+            return False
+        sections.setdefault(parts[1], set()).add(int(parts[2]))
+    passes_nine = any(section != "0" and entries.issuperset(range(1, 11)) for section, entries in sections.items())
+    return passes_nine and len(values) >= 0.8 * sum(map(max, sections.values()))
+
+
+def _distinct_values(cells: Iterable[str], missing: frozenset[str] = frozenset()) -> set[str]:
     """Empty as soon as one cell shows that the column is text."""
-    values = set(_MISSING)
+    values = set(_MISSING | missing)
     for cell in map(str.strip, cells):
         if cell not in values:
             if not (_FORMS["."].fullmatch(cell) or _FORMS[","].fullmatch(cell) or cell.lower() in ("true", "false")):
                 return set()
             values.add(cell)
-    return values - _MISSING
+    return values - _MISSING - missing
 
 
 def are_numbers(cells: Iterable[str]) -> bool:
@@ -102,8 +161,8 @@ def _are_truths(values: set[str]) -> bool:
 
 
 def _column_type(name: str, cells: Sequence[str], values: set[str], marks: list[str], trusted: set[str]) -> ColumnType:
-    def doubt(mark: str, what: str) -> AmbiguousNumberError:
-        return AmbiguousNumberError(name, next(cell for cell in cells if mark in cell), what)
+    def doubt(mark: str, what: str) -> CellError:
+        return CellError(name, next(cell for cell in cells if mark in cell), f"{what}; {_SAY_THE_MARK}")
 
     if any(value[0] in "tTfF" for value in values):
         return ColumnType("BOOLEAN") if _are_truths(values) else _TEXT

@@ -12,7 +12,7 @@ import msgspec
 
 from panelrun.errors import InputError, suggest
 from panelrun.study.columns import column_name
-from panelrun.study.sql_values import AmbiguousNumberError, ColumnType, are_numbers, column_types, is_text
+from panelrun.study.sql_values import CellError, ColumnType, Declared, are_numbers, column_types, is_text
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 
@@ -40,6 +40,8 @@ class Table:
     decimal: str | None = None
     semicolons: bool = False
     for_prompts: bool = False
+    declared: Declared = field(default_factory=Declared)
+    is_inline: bool = False  # written in the study file, where no option can stand beside it
     in_prompts: set[str] = field(default_factory=set)  # the columns that some template reads
 
     def __len__(self) -> int:
@@ -81,6 +83,7 @@ class Table:
     def refuse_units_row(self) -> None:
         """Units or a second header would pass for a row of data, and turn its columns of numbers into text."""
         first = {name: cell.strip() for name, cell in self.row(0).items()}
+        first |= {name: "" for name, cells in self.declared.missing.items() if first[name] in cells}
         if len(self) < 3 or any(are_numbers([cell]) for cell in first.values()):
             return
         over_numbers = [
@@ -109,15 +112,21 @@ class Table:
         try:
             # An item's `1,200` is first of all text for a prompt, so there it stays text rather than stop the study.
             return column_types(
-                self.columns, self.decimal, semicolons=self.semicolons, doubtful_as_text=self.for_prompts
+                self.columns,
+                self.decimal,
+                self.declared,
+                semicolons=self.semicolons,
+                doubtful_as_text=self.for_prompts,
+                find_outlines=not self.is_inline,
             )
-        except AmbiguousNumberError as doubt:
+        except CellError as doubt:
             raise InputError(f"{self.place(self.columns[doubt.column].index(doubt.cell))}: {doubt}") from None
 
     @cached_property
     def content_hash(self) -> str:
-        """The same for the same cells, whatever the file's format, line ends or column order."""
-        digest = hashlib.sha256(msgspec.json.encode([sorted(self.columns), len(self), self.decimal]))
+        """The same for the same cells and declarations, whatever the file's format, line ends or column order."""
+        head = [sorted(self.columns), len(self), self.decimal, *self.declared.written()]
+        digest = hashlib.sha256(msgspec.json.encode(head))
         for name in sorted(self.columns):
             cells = iter(self.columns[name])
             while block := list(islice(cells, 1000)):

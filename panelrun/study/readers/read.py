@@ -2,15 +2,17 @@
 
 import codecs
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePosixPath
 
-from panelrun.errors import InputError
+from panelrun.errors import InputError, suggest
 from panelrun.study.base import FileSource
+from panelrun.study.columns import column_name
 from panelrun.study.files import files_in_folder
 from panelrun.study.readers.delimited import read_delimited
 from panelrun.study.readers.packed import Packer
 from panelrun.study.readers.records import read_json, read_json_lines, read_records
+from panelrun.study.sql_values import ALWAYS_TEXT, Declared
 from panelrun.study.table import Table
 
 _KINDS = {
@@ -46,7 +48,7 @@ def read_table(source: FileSource, files: Mapping[str, bytes], *, key: str | Non
         read_parquet(data, packer)
     else:
         _read_text(kind, data, source, packer, key)
-    return _table(packer, source.decimal, for_prompts=key is not None)
+    return _table(packer, source, for_prompts=key is not None)
 
 
 def inline_table(items: Iterable[Mapping[str, str]]) -> Table:
@@ -93,11 +95,39 @@ def _folder_records(source: FileSource, files: Mapping[str, bytes]) -> Iterable[
         yield ("id", str(PurePosixPath(inside).with_suffix(""))), ("text", decode(files[name], name, source.encoding))
 
 
-def _table(packer: Packer, decimal: str | None, *, for_prompts: bool) -> Table:
+def _declared(source: FileSource, columns: Collection[str]) -> Declared:
+    def column(header: str, option: str) -> str:
+        if (name := column_name(header)) not in columns:
+            raise InputError(f"`{option}`: {source.file} has no column {header!r}; {suggest(name, columns)}")
+        if name in ALWAYS_TEXT and (option == "missing" or source.types[header] != "text"):
+            raise InputError(f"`{option}`: {header!r} is always text as written; remove it here, or rename the column")
+        return name
+
+    missing = source.missing
+    if isinstance(missing, list):
+        missing = {name: missing for name in columns if name not in ALWAYS_TEXT}
+    return Declared(
+        {column(header, "types"): kind for header, kind in source.types.items()},
+        {column(header, "missing"): frozenset(map(str.strip, cells)) for header, cells in (missing or {}).items()},
+        source.force_numbers,
+    )
+
+
+def _table(packer: Packer, source: FileSource | None, *, for_prompts: bool) -> Table:
     if not packer.positions:
         raise InputError(f"{packer.name} has no rows of data")
-    semicolons = packer.delimiter == ";"
-    table = Table(packer.name, packer.columns(), packer.positions, packer.unit, decimal, semicolons, for_prompts)
+    columns = packer.columns()
+    table = Table(
+        packer.name,
+        columns,
+        packer.positions,
+        packer.unit,
+        decimal=source.decimal if source else None,
+        semicolons=packer.delimiter == ";",
+        for_prompts=for_prompts,
+        declared=_declared(source, columns) if source else Declared(),
+        is_inline=source is None,
+    )
     if packer.unit == "row":
         table.refuse_units_row()
     table.refuse_total_row()
