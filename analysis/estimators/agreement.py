@@ -13,36 +13,46 @@ from panelrun.analysis.estimators.columns import Floats, coded, label_text, memb
 from panelrun.analysis.estimators.kappa import cohen, fleiss
 from panelrun.analysis.estimators.statistic import Statistic, combine, undefined
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import CohenKappa, Concordance, FleissKappa, KrippendorffAlpha, PairwiseAlpha
+from panelrun.study.estimate_schema import (
+    AlphaEstimate,
+    CohenKappa,
+    Concordance,
+    FleissKappa,
+    KrippendorffAlpha,
+    MeasurementLevel,
+    PairwiseAlpha,
+)
 
 MAX_PAIRED_CODERS = 100
 
 
 def krippendorff_alpha(spec: KrippendorffAlpha, columns: Columns) -> list[Statistic]:
     """One alpha over all units and coders (Krippendorff 2011)."""
-    codings, _ = read_codings(spec, columns, measured(columns, spec.value, spec.level))
-    return [replace(alpha("alpha", codings, spec.level), extra={"coders": len(codings.coders)})]
+    codings, _ = read_codings(spec, columns, measured(columns, spec.value, _level(spec)))
+    return _with_missing(
+        [replace(alpha("alpha", codings, _level(spec)), extra={"coders": len(codings.coders)})], codings
+    )
 
 
 def fleiss_kappa(spec: FleissKappa, columns: Columns) -> list[Statistic]:
     """One kappa over all units and coders (Fleiss 1971)."""
     codings, _ = read_codings(spec, columns, measured(columns, spec.value, "nominal"))
-    return [replace(fleiss("kappa", codings), extra={"coders": len(codings.coders)})]
+    return _with_missing([replace(fleiss("kappa", codings), extra={"coders": len(codings.coders)})], codings)
 
 
 def cohen_kappa(spec: CohenKappa, columns: Columns) -> list[Statistic]:
     """Two coders' kappa (Cohen 1960); with more coders, its mean over their pairs (Light 1971)."""
     codings, _ = read_codings(spec, columns, measured(columns, spec.value, "nominal"))
-    return [_average("kappa", [cohen("kappa", pair) for _, _, pair in _pairs(codings)])]
+    return _with_missing([_average("kappa", [cohen("kappa", pair) for _, _, pair in _pairs(codings)])], codings)
 
 
 def pairwise_alpha(spec: PairwiseAlpha, columns: Columns) -> list[Statistic]:
     """The mean of two-coder alphas (Krippendorff 2011), then its means within and between an attribute, then each."""
-    codings, columns = read_codings(spec, columns, measured(columns, spec.value, spec.level))
+    codings, columns = read_codings(spec, columns, measured(columns, spec.value, _level(spec)))
     names = [label_text(coder) for coder in codings.coders]
     alphas = {}
     for a, b, pair in _pairs(codings):
-        statistic = alpha(f"{names[a]} & {names[b]}", pair, spec.level)
+        statistic = alpha(f"{names[a]} & {names[b]}", pair, _level(spec))
         alphas[a, b] = replace(statistic, extra={"coder_a": names[a], "coder_b": names[b]})
     averages = [_average("mean", list(alphas.values()))]
     if spec.attribute:
@@ -51,7 +61,7 @@ def pairwise_alpha(spec: PairwiseAlpha, columns: Columns) -> list[Statistic]:
         averages.append(_average("within", [pair for (a, b), pair in known.items() if kind[a] == kind[b]]))
         averages.append(_average("between", [pair for (a, b), pair in known.items() if kind[a] != kind[b]]))
     averages = [replace(each, extra={**each.extra, "coder_a": None, "coder_b": None}) for each in averages]
-    return [*averages, *alphas.values()]
+    return _with_missing([*averages, *alphas.values()], codings)
 
 
 def concordance(spec: Concordance, columns: Columns) -> list[Statistic]:
@@ -68,16 +78,25 @@ def concordance(spec: Concordance, columns: Columns) -> list[Statistic]:
         paired = np.column_stack([codings.value[own], reference[own]]).ravel()
         pair = replace(codings, unit=codings.unit[own].repeat(2), coder=np.tile([0, 1], len(own)), value=paired)
         name = label_text(coder)
-        alphas.append(replace(alpha(f"{name} & reference", pair, spec.level), extra={"coder": name}))
+        alphas.append(replace(alpha(f"{name} & reference", pair, _level(spec)), extra={"coder": name}))
     average = _average("mean", alphas)
-    return [replace(average, extra={**average.extra, "coder": None}), *alphas]
+    return _with_missing([replace(average, extra={**average.extra, "coder": None}), *alphas], codings)
+
+
+def _level(spec: AlphaEstimate) -> MeasurementLevel:
+    """`check_level` has refused the values for which it would matter."""
+    return spec.level or "nominal"
+
+
+def _with_missing(statistics: list[Statistic], codings: Codings) -> list[Statistic]:
+    return [replace(each, extra={**each.extra, "missing": codings.missing}) for each in statistics]
 
 
 def _on_one_scale(spec: Concordance, columns: Columns) -> tuple[Floats, Floats]:
     """The codings and the reference, with equal labels given equal numbers even if one column holds them as text."""
     names = spec.value, spec.reference
-    if spec.level != "nominal":
-        return measured(columns, spec.value, spec.level), measured(columns, spec.reference, spec.level)
+    if _level(spec) != "nominal":
+        return measured(columns, spec.value, _level(spec)), measured(columns, spec.reference, _level(spec))
     own, other = (coded(columns[name], name) for name in names)
     if any(isinstance(label, int | float) for label in own.labels + other.labels):
         return numbers(columns, spec.value), numbers(columns, spec.reference)
@@ -120,5 +139,8 @@ def _average(term: str, pairs: Sequence[Statistic]) -> Statistic:
     def mean(values: Floats) -> Floats:
         return np.asarray(np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1))
 
-    average = combine(term, defined, mean, n=max(pair.n for pair in defined), clusters=0)
-    return replace(average, clusters=len(average.sums), bounds=(-np.inf, 1.0), extra=extra)
+    average = combine(term, defined, mean, n=max(pair.n for pair in defined))
+    down, up = np.mean([pair.scale.steps for pair in defined], axis=0).tolist()
+    scale = replace(defined[0].scale, limits=(min(-1.0, average.estimate), 1.0), steps=(down, up))
+    weights = average.weights.sum(axis=1, keepdims=True)
+    return replace(average, weights=weights, scale=scale, bounds=(-np.inf, 1.0), extra=extra)

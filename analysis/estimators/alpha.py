@@ -24,12 +24,12 @@ def alpha(term: str, codings: Codings, level: MeasurementLevel) -> Statistic:
     if tally.fault:
         return undefined(term, tally.fault, len(tally.unit_size))
     if level == "interval":
-        return tally.statistic(term, *_interval(tally))
+        return tally.statistic(term, *_interval(tally), level)
     categories = len(tally.values)
     width = categories * (categories + 1) // 2 if level == "ordinal" else categories
     if not can_tabulate(width, len(tally.cluster_codes)):
-        return tally.statistic(term, *_first_order(tally, level))
-    return tally.statistic(term, *(_ordinal(tally) if level == "ordinal" else _tabulated(tally, level)))
+        return tally.statistic(term, *_first_order(tally, level), level)
+    return tally.statistic(term, *(_ordinal(tally) if level == "ordinal" else _tabulated(tally, level)), level)
 
 
 def can_tabulate(width: int, clusters: int) -> bool:
@@ -42,7 +42,7 @@ def _alpha(n: Floats, observed: Floats, expected: Floats) -> Floats:
 
 def _interval(tally: Tally) -> tuple[Floats, FromTotals]:
     """With δ = (a − b)², the sums of values and of their squares are all that `expected` needs."""
-    centre = tally.values[np.searchsorted(np.cumsum(_frequencies(tally)), tally.times.sum() / 2)]
+    centre = tally.values[np.searchsorted(np.cumsum(tally.frequencies), tally.times.sum() / 2)]
     position = (tally.values - centre) / np.abs(tally.values - centre).max()
     values = position[tally.category]
     of_unit = [tally.unit_size, _squared_gaps(tally, position)]
@@ -90,7 +90,7 @@ def _ordinal(tally: Tally) -> tuple[Floats, FromTotals]:
 
 def _first_order(tally: Tally, level: MeasurementLevel) -> tuple[Floats, FromTotals]:
     """`observed` and `expected` as sums of each cluster's share, which is its derivative there."""
-    frequencies = _frequencies(tally)
+    frequencies = tally.frequencies
     n = frequencies.sum()
     observed_shift = np.zeros(len(frequencies))  # what one more coding of a value adds, by moving the others' ranks
     if level == "nominal":
@@ -125,10 +125,6 @@ def _through_ranks(per_rank: Floats, ranks: Floats, n: float) -> Floats:
 
 def _midranks(frequencies: Floats) -> Floats:
     return np.cumsum(frequencies, axis=-1) - frequencies / 2
-
-
-def _frequencies(tally: Tally) -> Floats:
-    return np.asarray(np.bincount(tally.category, tally.times), dtype=np.float64)
 
 
 def _cluster_frequencies(tally: Tally) -> Floats:

@@ -5,21 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from panelrun.analysis.estimators.base import Columns, Scalar
+from panelrun.analysis.estimators.clusters import Clusters, clusters_of_units
 from panelrun.analysis.estimators.columns import (
     Floats,
-    Groups,
     Ints,
     Mask,
     coded,
     grouped,
+    is_numeric_text,
     label_text,
     numbers,
     renumber,
     take,
 )
-from panelrun.analysis.estimators.statistic import FromTotals, Statistic, clusters_of, names_of
+from panelrun.analysis.estimators.statistic import FromTotals, Scale, Span, Statistic
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import AgreementEstimate, MeasurementLevel
+from panelrun.study.estimate_schema import AgreementEstimate, AlphaEstimate, Concordance, MeasurementLevel
 
 NO_PAIRS = "no unit was coded twice"
 ONE_VALUE = "every coding has the same value, so agreement beyond chance is undefined"
@@ -33,8 +34,9 @@ class Codings:
     coder: Ints
     value: Floats
     coders: list[Scalar]
-    clusters: Groups
+    clusters: Clusters
     cluster_of_unit: Ints
+    missing: int  # rows of the table with no value
 
     def only(self, kept: Mask | Ints) -> "Codings":
         return replace(self, unit=self.unit[kept], coder=self.coder[kept], value=self.value[kept])
@@ -54,8 +56,24 @@ def read_codings(spec: AgreementEstimate, columns: Columns, values: Floats) -> t
             f"{spec.coder} {names[coder[repeats[0]]]!r} has more than one value where {where}; "
             "add the column that tells them apart to `unit`, or reduce them to one in SQL"
         )
-    clusters, cluster_of_unit = clusters_of(columns, spec.bootstrap, units)
-    return Codings(unit, coder, values[order], names, clusters, cluster_of_unit), take(columns, order)
+    clusters, cluster_of_unit = clusters_of_units(spec, columns, units)
+    codings = Codings(unit, coder, values[order], names, clusters, cluster_of_unit, int((~has_value).sum()))
+    return codings, take(columns, order)
+
+
+def check_level(spec: AlphaEstimate, columns: Columns) -> None:
+    """Refuses to guess whether numbers are ratings or codes: as nominal, a 6 is as far from a 7 as from a 1."""
+    if spec.level:
+        return
+    names = [spec.value, *([spec.reference] if isinstance(spec, Concordance) else [])]
+    labels = {label for name in names for label in coded(columns[name], name).labels if label is not None}
+    if any(isinstance(label, str) and not is_numeric_text(label) for label in labels):
+        return
+    if len({float(label) for label in labels}) > 2:
+        raise InputError(
+            f"column {spec.value!r} holds numbers, so say what they measure: `level: ordinal` for ratings, "
+            "`interval` or `ratio` for amounts, or `nominal` for codes that have no order"
+        )
 
 
 def measured(columns: Columns, name: str, level: MeasurementLevel) -> Floats:
@@ -80,7 +98,7 @@ class Tally:
     unit_size: Floats
     unit_cluster: Ints
     cluster_codes: Ints  # the clusters in use, as `clusters` numbers them
-    clusters: Groups
+    clusters: Clusters
 
     @classmethod
     def of(cls, codings: Codings) -> "Tally":
@@ -104,6 +122,42 @@ class Tally:
     def per_cluster(self, of_unit: Floats) -> Floats:
         return np.asarray(np.bincount(self.unit_cluster, of_unit), dtype=np.float64)
 
-    def statistic(self, term: str, sums: Floats, value: FromTotals) -> Statistic:
-        names = names_of(self.clusters, self.cluster_codes)
-        return Statistic(term, len(self.unit_size), sums, value, names, len(sums), ONE_VALUE, bounds=(-np.inf, 1.0))
+    @property
+    def frequencies(self) -> Floats:
+        return np.asarray(np.bincount(self.category, self.times), dtype=np.float64)
+
+    def statistic(self, term: str, sums: Floats, value: FromTotals, level: MeasurementLevel) -> Statistic:
+        clusters, weights = self.clusters.only(self.cluster_codes), self.per_cluster(self.unit_size)[:, None]
+        found = Statistic(term, len(self.unit_size), sums, value, clusters, weights, ONE_VALUE, bounds=(-np.inf, 1.0))
+        # The worst cluster to allow for is one in which the coders guess.
+        scale = Scale((min(-1.0, found.estimate), 1.0), (0.0, 1.0), self._steps(found.estimate, level))
+        return replace(found, scale=scale)
+
+    def _steps(self, agreement: float, level: MeasurementLevel) -> Span:
+        """How far one more unit would move the agreement: one that splits the coders, and one with a rare value."""
+        shares = self.frequencies / self.frequencies.sum()
+        if level == "nominal":
+            order = np.argsort(-shares, kind="stable")
+            split, outlying = order[:2], order[-1:]
+            distance = (np.arange(len(shares)) != np.append(split, outlying)[:, None]) * 1.0
+            expected = 1 - shares @ shares
+        else:
+            cumulative = np.cumsum(shares)
+            # A ratio's distance is near that between logarithms, and ranks are as good a guide to it as values.
+            position = self.values if level == "interval" else cumulative - shares / 2
+            position = position - shares @ position
+            lower, upper = np.searchsorted(cumulative, [0.25, 0.75])
+            if lower == upper:
+                upper = np.argmax(np.where(np.arange(len(shares)) == lower, 0, shares))
+            split, outlying = np.array([lower, upper]), np.argmax(np.abs(position), keepdims=True)
+            distance = (position - position[np.append(split, outlying)][:, None]) ** 2
+            expected = 2 * shares @ position**2
+        to_others, apart = distance @ shares, distance[0, split[1]]
+        units, coders = len(self.unit_size), self.unit_size.mean()
+
+        def with_unit(observed: float, to_others: float, within: float) -> float:
+            disagreement = (units * (1 - agreement) * expected + observed) * (units + 1)
+            return float(1 - disagreement / (units**2 * expected + 2 * units * to_others + within))
+
+        lowered = with_unit(apart * coders / (2 * (coders - 1)), to_others[:2].mean(), apart / 2)
+        return max(agreement - lowered, 0.0), max(with_unit(0, to_others[2], 0) - agreement, 0.0)

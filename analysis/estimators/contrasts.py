@@ -3,18 +3,36 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from panelrun.analysis.estimators.base import Columns, Scalar
-from panelrun.analysis.estimators.columns import Floats, Groups, Ints, coded, grouped, label_text, numbers, sums, take
-from panelrun.analysis.estimators.means import check_range, mean_of, sensitivity
-from panelrun.analysis.estimators.statistic import Statistic, clusters_of
+from panelrun.analysis.estimators.clusters import Clusters, clusters_of_units
+from panelrun.analysis.estimators.columns import (
+    Floats,
+    Ints,
+    Mask,
+    coded,
+    grouped,
+    label_text,
+    members,
+    numbers,
+    one_row_each,
+    renumber,
+    sums,
+    take,
+)
+from panelrun.analysis.estimators.means import sensitivity
+from panelrun.analysis.estimators.scales import ValueScale
+from panelrun.analysis.estimators.statistic import Span, Statistic, undefined
+from panelrun.analysis.estimators.strata import Strata, mean_of
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import Contrast, PairedDifference, PlannedPrecision
+from panelrun.study.estimate_schema import Contrast, PairedDifference, PlannedPrecision, Resampled, level_pairs
 
 MDE_FACTOR = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(0.80)
+_FIRST_MINUS_SECOND = np.array([1.0, -1.0])
 
 
 def minimum_detectable_effect(sd: float, clusters: int) -> float:
@@ -22,82 +40,186 @@ def minimum_detectable_effect(sd: float, clusters: int) -> float:
     return MDE_FACTOR * sd / math.sqrt(clusters)
 
 
-def contrast(spec: Contrast, columns: Columns) -> list[Statistic]:
+def contrast(spec: Contrast, columns: Columns, scale: ValueScale) -> list[Statistic]:
     """The mean over clusters of a contrast of cell means (Rosenthal and Rosnow 1985)."""
+    if not spec.clusters:
+        raise InputError("a contrast is taken within clusters; name them, as in `cluster: item_id`")
     columns, cell, absent = _in_cells(columns, [cell.when for cell in spec.cells])
-    values = numbers(columns, spec.value)
-    check_range(values, spec.range, spec.value)
-    clusters = grouped(columns, spec.bootstrap.cluster, role="cluster")
-    weights, levels = np.array([cell.weight for cell in spec.cells]), 1
-    if spec.equal_over and len(values):
-        # Every cell is needed at every level; otherwise a contrast could compare one model with another.
-        over = grouped(columns, [spec.equal_over], role="level to weight by")
-        levels = over.count
-        cell, weights = cell * levels + over.codes, np.repeat(weights / levels, levels)
-    table = _CellTable.of(values, clusters, cell, weights)
-    effects, complete = table.effects()
-    statistic = mean_of("contrast", effects, complete, clusters)
+    units = grouped(columns, spec.clusters, role="cluster")
+    strata = Strata.of(spec, columns, () if spec.complete_clusters else spec.cells[0].when)
+    weights = np.array([cell.weight for cell in spec.cells])
+    cells = _Cells(numbers(columns, spec.value), units.codes, cell, strata, weights, spec.complete_clusters)
+    clusters = Clusters.of(units, combined=spec.combine_clusters)
+    statistic = cells.statistic("contrast", clusters, np.arange(units.count), scale)
     extra: dict[str, Scalar] = {
-        "dropped_clusters": clusters.count - len(effects),
-        "answers": int(table.answered[complete].sum()),
-        "missing": int(table.missing.sum()),
-        **_precision(effects, spec.mde, clusters.count),
+        "dropped_clusters": units.count - len(cells.units_used),
+        "answers": int(cells.rows_used.sum()),
+        **statistic.extra,
+        **_precision(cells.effect_of_each_unit() if statistic.n else np.zeros(0), spec.mde, units.count),
     }
-    if spec.equal_over:
-        extra["levels"] = levels if len(values) else 0
     if spec.range:
-        lowest, highest = spec.range
-        extremes = table.filled(positive=lowest, negative=highest), table.filled(positive=highest, negative=lowest)
-        extra |= sensitivity(statistic.estimate, *extremes, null=0.0)
-    reason = absent or "no cluster has an answer in every cell"
-    return [replace(statistic, null=0.0, scale=table.scale, reason=reason, extra=extra)]
+        extra |= cells.sensitivity(statistic.estimate, spec.range)
+    reason = absent or cells.lacking or "no cluster has an answer in every cell"
+    return [replace(statistic, reason=reason, extra=extra)]
 
 
-def paired_difference(spec: PairedDifference, columns: Columns) -> list[Statistic]:
+def paired_difference(spec: PairedDifference, columns: Columns, scale: ValueScale) -> list[Statistic]:
     """The mean difference within pairs (Student 1908). Repeated rows on one side of a pair are averaged first."""
-    columns, side, absent = _in_cells(columns, [{spec.group: level} for level in spec.levels])
-    pairs = grouped(columns, spec.pair, role="pair")
-    clusters, cluster_of_pair = clusters_of(columns, spec.bootstrap, pairs)
-    table = _CellTable.of(numbers(columns, spec.value), pairs, side, np.array([1.0, -1.0]))
-    differences, complete = table.effects()
-    statistic = mean_of("difference", differences, cluster_of_pair[complete], clusters)
-    extra: dict[str, Scalar] = {"dropped_pairs": pairs.count - len(differences)}
-    reason = absent or "no pair has a value on both sides"
-    return [replace(statistic, null=0.0, scale=table.scale, reason=reason, extra=extra)]
+    if not (spec.pair or spec.clusters):
+        raise InputError("name the columns that the two sides of a pair share, as in `pair: item_id`")
+    levels: Sequence[Scalar]
+    if spec.levels:
+        levels = spec.levels
+        columns, side, absent = _in_cells(columns, [{spec.group: level} for level in levels])
+    else:
+        groups = coded(columns[spec.group], spec.group)
+        levels = [label for label in groups.labels if label is not None]
+        columns, side, absent = take(columns, ~groups.is_null), groups.codes[~groups.is_null], None
+    values, strata = numbers(columns, spec.value), Strata.of(spec, columns, [spec.group])
+    pairs = grouped(columns, spec.pair or spec.clusters, role="pair")
+    clusters, cluster_of_pair = clusters_of_units(spec, columns, pairs)
+    rows_of = members(side, max(len(levels), 2))
+
+    def between(term: str, first: int, second: int) -> Statistic:
+        rows = np.concatenate([rows_of[first], rows_of[second]])
+        cell = (side[rows] == second).astype(np.intp)
+        cells = _Cells(values[rows], pairs.codes[rows], cell, strata.only(rows), _FIRST_MINUS_SECOND)
+        statistic = cells.statistic(term, clusters, cluster_of_pair, scale)
+        extra = {"dropped_pairs": renumber(cells.unit)[1] - len(cells.units_used), **statistic.extra}
+        if spec.range:
+            extra |= cells.sensitivity(statistic.estimate, spec.range)
+        if not spec.levels:
+            names = [label_text(levels[at]) if len(levels) > 1 else None for at in (first, second)]
+            extra |= {"first": names[0], "second": names[1]}
+        return replace(statistic, reason=absent or cells.lacking or "no pair has a value on both sides", extra=extra)
+
+    if spec.levels or len(levels) < 2:
+        return [between("difference", 0, 1)]
+    compared = level_pairs(range(len(levels)))
+    return [between(f"{label_text(levels[a])} - {label_text(levels[b])}", a, b) for a, b in compared]
 
 
 @dataclass(frozen=True)
-class _CellTable:
-    """A row for each cluster and a column for each cell."""
+class _Effects:
+    """The contrast in each unit at each level that has the answers for it."""
 
-    total: Floats
-    answered: Ints
-    missing: Ints
-    weights: Floats
-    scale: float
+    effect: Floats
+    means: Floats  # of its cells
+    unit: Ints
+    level: Ints
+    rows: Mask  # the answers that went into them
 
-    @classmethod
-    def of(cls, values: Floats, clusters: Groups, cell: Ints, weights: Floats) -> "_CellTable":
-        shape = clusters.count, len(weights)
-        place, has_value, size = clusters.codes * len(weights) + cell, ~np.isnan(values), math.prod(shape)
-        return cls(
-            sums(place[has_value], values[has_value], size).reshape(shape),
-            np.bincount(place[has_value], minlength=size).reshape(shape),
-            np.bincount(place[~has_value], minlength=size).reshape(shape),
-            weights,
-            float(np.abs(values[has_value]).max(initial=0) * np.abs(weights).max()),
+
+@dataclass(frozen=True)
+class _Cells:
+    """Each row's value, unit (the cluster or pair within which cells are compared), cell and level."""
+
+    values: Floats
+    unit: Ints
+    cell: Ints
+    strata: Strata
+    weights: Floats  # of each cell
+    complete_units: bool = False
+
+    def statistic(self, term: str, clusters: Clusters, cluster_of_unit: Ints, scale: ValueScale) -> Statistic:
+        extra: dict[str, Scalar] = {"missing": int(np.isnan(self.values).sum())}
+        if self.strata.columns:
+            extra["levels"] = self.strata.count
+        found, rows = self._effects, self.rows_used
+        if self.lacking or not rows.any():
+            return replace(undefined(term, ""), null=0.0, extra=extra)
+        cluster = cluster_of_unit[self.unit[rows]]
+        if len(found.effect) == len(self.units_used) * self.strata.count:
+            statistic = mean_of(term, self.effect_of_each_unit(), cluster_of_unit[self.units_used], clusters)
+        else:
+            statistic = mean_of(term, found.effect, cluster_of_unit[found.unit], clusters, found.level, self._block)
+        return replace(
+            statistic,
+            n=len(self.units_used),
+            has_repeats=len(cluster) > statistic.clusters.count * len(self.weights),
+            null=0.0,
+            scale=scale.of_contrast(self.weights, self.values[rows], cluster, self.cell[rows]),
+            magnitude=float(np.nanmax(np.abs(self.values)) * np.abs(self.weights).max()),
+            extra=extra,
         )
 
-    def effects(self) -> tuple[Floats, Ints]:
-        """The contrast in each cluster that has every cell, and which clusters those are."""
-        complete = np.flatnonzero(self.answered.all(axis=1))
-        return (self.total[complete] / self.answered[complete] * self.weights).sum(axis=1), complete
+    @property
+    def rows_used(self) -> Mask:
+        return self._effects.rows
 
-    def filled(self, *, positive: float, negative: float) -> float:
-        """The estimate if missing answers had these values, by the sign of their cell's weight."""
-        total = self.total + self.missing * np.where(self.weights > 0, positive, negative)
-        effects, _ = replace(self, total=total, answered=self.answered + self.missing).effects()
-        return float(effects.mean()) if len(effects) else math.nan
+    @cached_property
+    def units_used(self) -> Ints:
+        return np.flatnonzero(np.bincount(self._effects.unit))
+
+    @cached_property
+    def lacking(self) -> str | None:
+        has_effects = np.bincount(self._effects.level, minlength=self.strata.count) > 0
+        return self.strata.lacking(has_effects, "answers to compare")
+
+    def effect_of_each_unit(self) -> Floats:
+        """Averaged over the levels. Where a unit lacks a level, that level's mean stands in."""
+        found = self._effects
+        position, count = renumber(found.unit)
+        if len(found.effect) == count * self.strata.count:
+            by_cell = found.means.reshape(count, self.strata.count, -1).transpose(0, 2, 1).reshape(count, -1)
+            return np.asarray((by_cell * (self.weights[:, None] / self._peers).ravel()).sum(axis=1))
+        means = self._level_means()
+        departures = (found.effect - means[found.level]) / self._peers[found.level]
+        return float((means / self._peers).sum()) + sums(position, departures, count)
+
+    def sensitivity(self, estimate: float, extremes: Span) -> dict[str, Scalar]:
+        """The estimate if missing answers were at one end of the scale or the other, by the sign of their weight."""
+        bounds = []
+        for positive, negative in (extremes, extremes[::-1]):
+            fill = np.where(self.weights > 0, positive, negative)[self.cell]
+            filled = replace(self, values=np.where(np.isnan(self.values), fill, self.values))
+            bounds.append(float((filled._level_means() / filled._peers).sum()) if filled.rows_used.any() else math.nan)
+        return sensitivity(estimate, bounds[0], bounds[1], null=0.0)
+
+    def _level_means(self) -> Floats:
+        found, count = self._effects, self.strata.count
+        return sums(found.level, found.effect, count) / np.bincount(found.level, minlength=count)
+
+    @cached_property
+    def _needed(self) -> Mask:
+        needed = self.strata.needed(self.cell, len(self.weights))
+        return np.ones_like(needed) if self.complete_units else needed
+
+    @cached_property
+    def _block(self) -> Ints:
+        """Levels that lie in the same cells are averaged with each other."""
+        return renumber(self._needed.argmax(axis=1))[0]
+
+    @cached_property
+    def _peers(self) -> Ints:
+        """How many levels each one is averaged with, itself included."""
+        return np.bincount(self._block)[self._block]
+
+    @cached_property
+    def _effects(self) -> _Effects:
+        cells, has_value = len(self.weights), ~np.isnan(self.values)
+        entry, entries = renumber(self.unit * self.strata.count + self.strata.codes)
+        rows = one_row_each(entry, entries)
+        unit, level = self.unit[rows], self.strata.codes[rows]
+        place, needed = (entry * cells + self.cell)[has_value], self._needed[level]
+        answers = np.bincount(place, minlength=entries * cells).reshape(entries, cells)
+        totals = sums(place, self.values[has_value], entries * cells).reshape(entries, cells)
+        kept = np.asarray(((answers > 0) | ~needed).all(axis=1))
+        if self.complete_units:
+            kept &= np.bincount(unit, kept)[unit] == self.strata.count
+        elif not needed.all():  # the cells have different levels, and a unit still needs every cell
+            kept &= np.all([np.bincount(unit, kept & column)[unit] > 0 for column in needed.T], axis=0)
+        means = totals[kept] / np.maximum(answers[kept], 1)
+        return _Effects((means * self.weights).sum(axis=1), means, unit[kept], level[kept], kept[entry] & has_value)
+
+
+def rows_compared(spec: Resampled, columns: Columns) -> Columns:
+    """Rows in no listed cell are ignored, whatever they hold."""
+    if isinstance(spec, Contrast):
+        return _in_cells(columns, [cell.when for cell in spec.cells])[0]
+    if isinstance(spec, PairedDifference) and spec.levels:
+        return _in_cells(columns, [{spec.group: level} for level in spec.levels])[0]
+    return columns
 
 
 def _in_cells(columns: Columns, cells: Sequence[Mapping[str, Scalar]]) -> tuple[Columns, Ints, str | None]:

@@ -10,13 +10,17 @@ from panelrun.analysis.estimators.columns import Floats
 
 
 def adjust(rows: Sequence[Row], method: Literal["holm", "bh"]) -> None:
-    """Add `p_adjusted` to every row. The family is the rows that have a p, as in R's `p.adjust`."""
-    for row in rows:
-        row.extra["p_adjusted"] = None
+    """Correct each row's p. The family is the rows that have one, as in R's `p.adjust`."""
+    mark_unadjusted(rows)
     if tested := [row for row in rows if row.p is not None]:
         p = np.array([row.p for row in tested], dtype=np.float64)
         for row, adjusted in zip(tested, (_holm if method == "holm" else _bh)(p).tolist(), strict=True):
-            row.extra["p_adjusted"] = adjusted
+            row.p = row.extra["p_adjusted"] = adjusted
+
+
+def mark_unadjusted(rows: Sequence[Row]) -> None:
+    for row in rows:
+        row.extra |= {"p_adjusted": None, "p_unadjusted": row.p}
 
 
 def _holm(p: Floats) -> Floats:

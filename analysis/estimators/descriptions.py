@@ -1,5 +1,9 @@
 """Sentences for the methods section of a report, with their sources."""
 
+from collections.abc import Collection
+
+from panelrun.analysis.estimators.clusters import cluster_columns
+from panelrun.analysis.estimators.strata import strata_columns
 from panelrun.study import estimate_schema as schema
 
 _INTERVALS = {
@@ -7,6 +11,14 @@ _INTERVALS = {
     "expanded": "percentile interval, stretched for the number of clusters (after Hesterberg 2015),",
     "percentile": "percentile interval (Efron and Tibshirani 1993)",
 }
+_JACKKNIFE = (
+    "A jackknife interval has degrees of freedom that follow the clusters' sizes (after Bell and McCaffrey 2002), and "
+    "reaches further towards a long tail and away from the end of a scale, as a score interval does (after Wilson 1927)"
+)
+_CLASSICAL = (
+    "Where each cluster is one observation, a share has the score interval (Wilson 1927), and a mean of values that "
+    "are not piled up has the t interval (Student 1908)"
+)
 _CORRECTIONS = {
     "holm": "Holm's method (Holm 1979)",
     "bh": "the false discovery rate (Benjamini and Hochberg 1995)",
@@ -32,24 +44,11 @@ def describe_target(estimate: schema.Estimate) -> str:
 def describe_procedures(estimate: schema.Estimate) -> list[str]:
     """How its uncertainty is worked out: sentences that many of a study's estimates share."""
     sentences = []
-    if isinstance(estimate, schema.Resampled) and estimate.bootstrap:
-        bootstrap = estimate.bootstrap
-        single = "units" if isinstance(estimate, schema.AgreementEstimate) else "observations"
-        single = "pairs" if isinstance(estimate, schema.PairedDifference) else single
-        resampled = f"whole clusters ({_names(bootstrap.cluster)})" if bootstrap.cluster else f"single {single}"
-        sentences.append(
-            f"95% {_INTERVALS[bootstrap.interval]} from {bootstrap.draws:,} bootstrap draws of {resampled}"
-        )
-    elif isinstance(estimate, schema.Mean | schema.PairedDifference):
-        sentences.append("95% t interval (Student 1908), which takes the observations to be independent")
-    elif isinstance(estimate, schema.Difference):
-        shared = "from the same bootstrap draws of clusters for both sides (Efron and Tibshirani 1993)"
-        sentences.append(
-            f"95% {_INTERVALS[estimate.interval]} {'from the other side' if estimate.hold_fixed else shared}"
-        )
-    if _has_p_from_draws(estimate):
-        sentences.append("The p-value is read off that interval (after Altman and Bland 2011)")
-    if isinstance(estimate, schema.Mean | schema.Contrast) and estimate.range:
+    if isinstance(estimate, schema.Resampled | schema.Difference):
+        sentences += _interval(estimate)
+    if isinstance(estimate, schema.KruskalWallis | schema.MannWhitney):
+        sentences += _rank_test(estimate)
+    if isinstance(estimate, schema.Mean | schema.Contrast | schema.PairedDifference) and estimate.range:
         lowest, highest = estimate.range
         sentences.append(f"Worst-case bounds with missing answers set to {lowest:g} or {highest:g} (Manski 1989)")
     if isinstance(estimate, schema.Contrast) and estimate.mde:
@@ -60,48 +59,98 @@ def describe_procedures(estimate: schema.Estimate) -> list[str]:
     return [f"{sentence}." for sentence in sentences]
 
 
-def _has_p_from_draws(estimate: schema.Estimate) -> bool:
-    if isinstance(estimate, schema.Mean):
-        return estimate.bootstrap is not None and estimate.against is not None
-    if isinstance(estimate, schema.PairedDifference):
-        return estimate.bootstrap is not None
-    return isinstance(estimate, schema.Contrast | schema.Difference)
+def _interval(spec: schema.Resampled | schema.Difference) -> list[str]:
+    method = spec.interval if isinstance(spec, schema.Difference) else spec.interval_method
+    if method == "none":
+        return []
+    is_tested = isinstance(spec, schema.Contrast | schema.PairedDifference | schema.Difference) or (
+        isinstance(spec, schema.Mean) and spec.against is not None
+    )
+    if isinstance(spec, schema.Difference):
+        resampled = "the clusters of the side that is not fixed" if spec.hold_fixed else "both sides' clusters together"
+        draws = "bootstrap draws"
+    else:
+        resampled, draws = _resampled(spec), f"{(spec.bootstrap or schema.Bootstrap()).draws:,} bootstrap draws"
+    if method == "t":
+        return [f"95% t interval (Student 1908) over {resampled}"]
+    if method != "jackknife":
+        read_off = ["The p-value is read off that interval (after Altman and Bland 2011)"]
+        return [f"95% {_INTERVALS[method]} from {draws} of {resampled}", *read_off * is_tested]
+    if isinstance(spec, schema.Proportion) and not (spec.clusters or spec.strata):
+        return ["95% score interval (Wilson 1927), which takes the observations to be independent"]
+    sentences = [f"95% interval{' and test' * is_tested} from a jackknife over {resampled}", _JACKKNIFE]
+    if isinstance(spec, schema.Mean | schema.Proportion | schema.Contrast | schema.PairedDifference):
+        sentences.append(_CLASSICAL)
+    return sentences
+
+
+def _resampled(spec: schema.TableEstimate) -> str:
+    names = cluster_columns(spec)
+    if len(names) > 1 and not spec.combine_clusters:
+        return f"whole clusters of {' and of '.join(names)}, each way where they cross (Cameron et al. 2011; Owen 2007)"
+    if names:
+        return f"whole clusters ({_names(names)})"
+    single = "units" if isinstance(spec, schema.AgreementEstimate) else "observations"
+    return f"single {'pairs' if isinstance(spec, schema.PairedDifference) else single}, taken to be independent"
+
+
+def _rank_test(spec: schema.KruskalWallis | schema.MannWhitney) -> list[str]:
+    if not (spec.clusters or strata_columns(spec, [spec.group])):
+        return ["The rank test takes the observations to be independent"]
+    test = (
+        "an F test of the groups' mean ranks (after Brunner et al. 1997)"
+        if isinstance(spec, schema.KruskalWallis)
+        else "a test of each group's mean place in the other (after Brunner and Munzel 2000)"
+    )
+    return [
+        f"Where rows share a cluster or weigh unequally, p comes from {test}, with a jackknife over {_resampled(spec)}"
+    ]
+
+
+def _equally(spec: schema.Pooled, compared: Collection[str] = ()) -> str:
+    names = strata_columns(spec, compared)
+    return f", each {_names(names)} weighted equally" if names else ""
 
 
 def _what(spec: schema.Estimate) -> str:
     match spec:
         case schema.Mean():
             against = "" if spec.against is None else f", tested against {spec.against:g}"
-            return f"Mean of {spec.value} over the rows that have one (Cochran 1977){against}"
+            return f"Mean of {spec.value} over the rows that have one (Cochran 1977){_equally(spec)}{against}"
         case schema.Contrast():
-            equal = f", each {spec.equal_over} weighted equally" if spec.equal_over else ""
+            equal = _equally(spec, () if spec.complete_clusters else spec.cells[0].when)
+            where = " at every level" if spec.complete_clusters else " at that level"
             cells = ", ".join(f"{'/'.join(map(str, cell.when.values()))} {cell.weight:+g}" for cell in spec.cells)
             return (
                 f"Contrast of mean {spec.value} by {'/'.join(spec.cells[0].when)} (weights: {cells}) within each "
-                f"{_names(spec.bootstrap.cluster)}{equal}, averaged over those that have every cell "
-                "(Rosenthal and Rosnow 1985)"
+                f"{_names(spec.clusters) or 'item'}{equal}, averaged over those that have every cell"
+                f"{where if equal else ''} (Rosenthal and Rosnow 1985)"
             )
         case schema.PairedDifference():
-            first, second = spec.levels
-            return f"Mean difference in {spec.value}, {spec.group} {first} minus {second}, within {_names(spec.pair)}"
+            every = f"for every two levels of {spec.group} (past {schema.MAX_LEVELS_IN_PAIRS}, against the first)"
+            between = f"{spec.group} {spec.levels[0]} minus {spec.levels[1]}" if spec.levels else every
+            within = _names(spec.pair or spec.clusters) or "item"
+            return f"Mean difference in {spec.value}, {between}, within {within}{_equally(spec, [spec.group])}"
         case schema.Proportion():
-            return f"Proportion of {spec.value}, with a 95% score interval (Wilson 1927)"
+            return f"Proportion of {spec.value}{_equally(spec)}"
         case schema.KruskalWallis():
-            return f"Tie-corrected rank test of {spec.value} across {spec.group} (Kruskal and Wallis 1952)"
+            return f"Tie-corrected rank test of {spec.value} across {spec.group} (Kruskal and Wallis 1952)" + _equally(
+                spec, [spec.group]
+            )
         case schema.MannWhitney():
             levels = " and ".join(map(str, spec.levels)) if spec.levels else "two levels"
             return (
-                f"Two-sided rank test of {spec.value} between {levels} of {spec.group} (Mann and Whitney 1947); "
-                "the estimate is the chance that a value in the first is the larger"
+                f"Two-sided rank test of {spec.value} between {levels} of {spec.group} (Mann and Whitney 1947)"
+                f"{_equally(spec, [spec.group])}; the estimate is the chance that a value in the first is the larger"
             )
         case schema.KrippendorffAlpha():
-            return f"Krippendorff's {spec.level} alpha {_coded(spec)} (Krippendorff 2011)"
+            return f"Krippendorff's {_level(spec)} alpha {_coded(spec)} (Krippendorff 2011)"
         case schema.PairwiseAlpha():
             means = f"overall and within and between {spec.attribute}" if spec.attribute else "over pairs"
-            return f"Two-coder {spec.level} alphas {_coded(spec)}, with plain means {means} (Krippendorff 2011)"
+            return f"Two-coder {_level(spec)} alphas {_coded(spec)}, with plain means {means} (Krippendorff 2011)"
         case schema.Concordance():
             return (
-                f"Mean two-coder {spec.level} alpha {_coded(spec)}, each against {spec.reference} (Krippendorff 2011)"
+                f"Mean two-coder {_level(spec)} alpha {_coded(spec)}, each against {spec.reference} (Krippendorff 2011)"
             )
         case schema.CohenKappa():
             return f"Cohen's kappa {_coded(spec)}, averaged over pairs if there are several (Cohen 1960; Light 1971)"
@@ -124,6 +173,10 @@ def _what(spec: schema.Estimate) -> str:
 
 def _names(columns: tuple[str, ...]) -> str:
     return " × ".join(columns)
+
+
+def _level(spec: schema.AlphaEstimate) -> str:
+    return spec.level or "nominal"
 
 
 def _coded(spec: schema.AgreementEstimate) -> str:

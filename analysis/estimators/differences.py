@@ -1,4 +1,4 @@
-"""The difference between two estimates, with both recomputed on each draw of the same clusters."""
+"""The difference between two estimates, with both worked out again on the same clusters."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,32 +8,64 @@ from typing import TypeAlias
 import numpy as np
 
 from panelrun.analysis.estimators.base import Row, Scalar
+from panelrun.analysis.estimators.clusters import cluster_columns
 from panelrun.analysis.estimators.columns import is_level, label_text
 from panelrun.analysis.estimators.intervals import infer
-from panelrun.analysis.estimators.statistic import Statistic, combine, undefined
-from panelrun.study.estimate_schema import Bootstrap, Difference, Side
+from panelrun.analysis.estimators.statistic import Scale, Statistic, subtract, undefined
+from panelrun.errors import InputError
+from panelrun.study.estimate_schema import AgreementEstimate, Difference, PairedDifference, Resampled, Side
 
 ByGroup: TypeAlias = Sequence[tuple[dict[str, Scalar], list[Statistic]]]
 
 
-def difference(spec: Difference, statistics: Mapping[str, ByGroup], bootstrap: Bootstrap, seed: int) -> list[Row]:
-    """The paired cluster bootstrap (Efron and Tibshirani 1993). Clusters are matched by their labels."""
+def difference(
+    spec: Difference, sources: Mapping[str, Resampled], statistics: Mapping[str, ByGroup], seed: int
+) -> list[Row]:
+    """Clusters are matched by their labels, so what the two sides share cancels."""
+    if not spec.hold_fixed:
+        _check_clusters(spec, sources[spec.of.estimate], sources[spec.minus.estimate])
+    bootstrap = sources[(spec.minus if spec.hold_fixed == "of" else spec.of).estimate].bootstrap
     groups: dict[tuple[str | None, ...], dict[str, Scalar]] = {}
     for side in spec.sides.values():
         for by, _ in statistics[side.estimate]:
             if _matches(by, side.by):
                 key = tuple(None if by[name] is None else label_text(by[name]) for name in spec.by)
                 groups.setdefault(key, {name: by[name] for name in spec.by})
-    bootstrap = bootstrap.model_copy(update={"interval": spec.interval})
     rows = []
     for by in groups.values() or [dict.fromkeys(spec.by)]:
         of, minus = (_pick(side, by, statistics[side.estimate]) for side in (spec.of, spec.minus))
         figures = {"of": of.estimate, "minus": minus.estimate}
         extra: dict[str, Scalar] = {key: None if math.isnan(figure) else figure for key, figure in figures.items()}
-        row = infer(replace(_subtract(spec, of, minus), null=0.0, extra=extra), bootstrap, seed)
+        row = infer(replace(_subtract(spec, of, minus), null=0.0, extra=extra), spec.interval, bootstrap, seed)
         row.by = by
         rows.append(row)
     return rows
+
+
+def _check_clusters(spec: Difference, of: Resampled, minus: Resampled) -> None:
+    """Sides with no labels to match are resampled apart, which is too narrow if one rises where the other falls."""
+    first, second = _matched_on(of), _matched_on(minus)
+    if first != second or (len(first) > 1 and of.combine_clusters != minus.combine_clusters):
+        have = " and by ".join(", ".join(names) or "nothing" for names in (first, second))
+        raise InputError(f"its sides are clustered by {have}; give both estimates the same `cluster`")
+    if first or any(not is_level(level, spec.minus.by.get(name, level)) for name, level in spec.of.by.items()):
+        return
+    if of.table == minus.table and of.value != minus.value:
+        raise InputError(
+            f"{of.value} and {minus.value} may come from the same rows; give both estimates a `cluster` that names "
+            "the row, or subtract them in SQL and take the mean"
+        )
+    if of.table != minus.table and not (of.independent and minus.independent):
+        raise InputError(
+            "its sides have no clusters to match; give both estimates the same `cluster`, "
+            "or `independent: true` if their rows have nothing in common"
+        )
+
+
+def _matched_on(spec: Resampled) -> tuple[str, ...]:
+    if isinstance(spec, AgreementEstimate):
+        return spec.clusters or spec.unit
+    return cluster_columns(spec) or (spec.pair if isinstance(spec, PairedDifference) else ())
 
 
 def _matches(by: Mapping[str, Scalar], wanted: Mapping[str, Scalar]) -> bool:
@@ -57,18 +89,19 @@ def _subtract(spec: Difference, of: Statistic, minus: Statistic) -> Statistic:
             return undefined("difference", f"{side.estimate} is undefined: {statistic.reason}")
     if spec.hold_fixed:
         moving, sign, fixed = (of, 1, -minus.estimate) if spec.hold_fixed == "minus" else (minus, -1, of.estimate)
+        constant, inner = Scale((sign * -fixed,) * 2, (sign * -fixed,) * 2), moving.centred or moving.value
+        scale = moving.scale.minus(constant) if sign > 0 else constant.minus(moving.scale)
         return replace(
             moving,
             term="difference",
             value=lambda totals: fixed + sign * moving.value(totals),
+            centred=lambda totals: sign * inner(totals),
+            is_binomial=False,
+            scale=replace(scale, places=moving.scale.places),
             bounds=(-np.inf, np.inf),
             at_least=moving.at_least and _ascending(*(fixed + sign * end for end in moving.at_least)),
         )
-    # The side with fewer clusters sets the degrees of freedom, which errs towards a wide interval.
-    clusters = min(of.clusters, minus.clusters)
-    return combine(
-        "difference", [of, minus], lambda both: both[:, 0] - both[:, 1], n=min(of.n, minus.n), clusters=clusters
-    )
+    return subtract("difference", of, minus)
 
 
 def _ascending(*ends: float) -> tuple[float, float]:

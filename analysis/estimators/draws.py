@@ -1,12 +1,12 @@
 """The one definition of a bootstrap draw: k clusters taken with replacement from k (Field and Welsh 2007)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from panelrun.analysis.estimators.columns import Floats
+from panelrun.analysis.estimators.columns import Floats, Ints
 
 MAX_LISTED_CLUSTERS = 2_000  # with more, picking each cluster of each draw takes too long
 COUNTED_PATTERNS = 128
@@ -24,6 +24,17 @@ def resampled_totals(sums: Floats, draws: int, seed: int) -> Iterator[Floats]:
     step = min(_CHUNK_DRAWS, _CHUNK_CELLS // clusters)
     for start in range(0, draws, step):
         yield _times_drawn(seed, clusters, start, min(step, draws - start)).astype(np.float64) @ sums
+
+
+def crossed_totals(sums: Floats, ways: Sequence[Ints], draws: int, seed: int) -> Iterator[Floats]:
+    """Each way's clusters are drawn apart, and a combination counts as often as their product (Owen 2007)."""
+    generator, step = np.random.default_rng(seed % 2**64), max(1, _CHUNK_CELLS // len(sums))
+    for start in range(0, draws, step):
+        times = np.ones((min(step, draws - start), len(sums)))
+        for way in ways:
+            clusters = int(way.max()) + 1
+            times *= generator.multinomial(clusters, np.full(clusters, 1 / clusters), size=len(times))[:, way]
+        yield times @ sums
 
 
 @lru_cache(maxsize=256)  # at most 32 MB; a study's estimates mostly resample the same number of clusters

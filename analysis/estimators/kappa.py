@@ -47,7 +47,7 @@ def _kappa(term: str, tally: Tally, first: _Shares, second: _Shares) -> Statisti
         return np.where(chance < 1 - 1e-12, (totals[:, 1] / units - chance) / (1 - chance), np.nan)
 
     sums = np.column_stack([tally.per_cluster(np.ones(len(size))), tally.per_cluster(agreement), *margins])
-    return tally.statistic(term, sums, value)
+    return tally.statistic(term, sums, value, "nominal")
 
 
 def _first_order_margins(tally: Tally, first: _Shares, second: _Shares) -> list[Floats]:

@@ -1,4 +1,4 @@
-"""Means over rows, and how far the missing answers could move an estimate."""
+"""Means and proportions over rows, and how far the missing answers could move an estimate."""
 
 import math
 from dataclasses import replace
@@ -6,79 +6,84 @@ from dataclasses import replace
 import numpy as np
 
 from panelrun.analysis.estimators.base import Columns, Scalar
-from panelrun.analysis.estimators.columns import Floats, Groups, Ints, grouped, numbers, renumber, sums, take
-from panelrun.analysis.estimators.statistic import Statistic, names_of, undefined
+from panelrun.analysis.estimators.clusters import clusters_of_rows
+from panelrun.analysis.estimators.columns import Floats, Ints, numbers, sums, take
+from panelrun.analysis.estimators.scales import ValueScale, is_share
+from panelrun.analysis.estimators.statistic import UNBOUNDED, Span, Statistic, undefined
+from panelrun.analysis.estimators.strata import Strata, mean_of
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import Mean
+from panelrun.study.estimate_schema import Mean, Proportion
 
 
-def mean(spec: Mean, columns: Columns) -> list[Statistic]:
+def mean(spec: Mean, columns: Columns, scale: ValueScale) -> list[Statistic]:
     """The mean over rows that have a value. A larger cluster weighs more: the ratio estimator of Cochran (1977)."""
-    values = numbers(columns, spec.value)
-    check_range(values, spec.range, spec.value)
-    answered = ~np.isnan(values)
-    missing, values = int((~answered).sum()), values[answered]
-    if spec.bootstrap and spec.bootstrap.cluster:
-        clusters = grouped(take(columns, answered), spec.bootstrap.cluster, role="cluster")
-    else:
-        values, clusters = np.sort(values), Groups(np.arange(len(values)), len(values))
-    statistic = mean_of("mean", values, clusters.codes, clusters)
-    extra: dict[str, Scalar] = {"missing": missing}
+    values, strata = numbers(columns, spec.value), Strata.of(spec, columns)
+    statistic, cluster = _over_rows(spec, columns, values, strata, scale)
+    extra = dict(statistic.extra)
     if spec.range:
-        total, rows = math.fsum(values.tolist()), len(answered) or math.nan
-        lowest, highest = ((total + missing * extreme) / rows for extreme in spec.range)
+        lowest, highest = (_filled(values, strata, extreme) for extreme in spec.range)
         extra |= sensitivity(statistic.estimate, lowest, highest, spec.against)
-    is_share = bool(((values == 0) | (values == 1)).all())
-    bounds = spec.range or ((0.0, 1.0) if is_share else statistic.bounds)
+    values = values[~np.isnan(values)]
+    bounds = spec.range or ((0.0, 1.0) if is_share(values) else UNBOUNDED)
     # Nothing but ones could as well be the lowest of some ratings, so there the scale must be known.
-    if len(values) and (spec.range or columns[spec.value].dtype == bool or (is_share and np.ptp(values))):
-        statistic = replace(statistic, at_least=_unseen_clusters(values, clusters, statistic.estimate, bounds))
+    if statistic.n and (spec.range or columns[spec.value].dtype == bool or (is_share(values) and np.ptp(values))):
+        statistic = replace(statistic, at_least=_unseen_clusters(values, cluster, statistic.estimate, bounds))
     return [replace(statistic, null=spec.against, bounds=bounds, extra=extra)]
 
 
-def _unseen_clusters(
-    values: Floats, clusters: Groups, estimate: float, bounds: tuple[float, float]
-) -> tuple[float, float] | None:
-    """Where most clusters lie wholly at one end of the scale, resampling cannot tell how far the rare others reach.
+def proportion(spec: Proportion, columns: Columns, scale: ValueScale) -> list[Statistic]:
+    """The share of ones."""
+    values = numbers(columns, spec.value)
+    if len(others := values[(values != 0) & (values != 1) & ~np.isnan(values)]):
+        raise InputError(f"column {spec.value!r} has {others.max():g}; a proportion takes 0 and 1, or true and false")
+    statistic, _ = _over_rows(spec, columns, values, Strata.of(spec, columns), scale)
+    return [replace(statistic, bounds=(0.0, 1.0), extra={"successes": int(np.nansum(values)), **statistic.extra})]
+
+
+def _over_rows(
+    spec: Mean | Proportion, columns: Columns, values: Floats, strata: Strata, scale: ValueScale
+) -> tuple[Statistic, Ints]:
+    """The statistic, and the cluster of each row that has a value."""
+    answered = ~np.isnan(values)
+    extra: dict[str, Scalar] = {"missing": int((~answered).sum())}
+    if strata.columns:
+        extra["levels"] = strata.count
+    values, level = values[answered], strata.codes[answered]
+    clusters, cluster = clusters_of_rows(spec, take(columns, answered), values, level)
+    reason = strata.lacking(np.bincount(level, minlength=strata.count) > 0, "value")
+    if reason or not len(values):
+        return replace(undefined(spec.method, reason or "no rows have a value"), extra=extra), cluster
+    statistic = mean_of(spec.method, values, cluster, clusters, level)
+    are_independent = statistic.is_mean and statistic.clusters.fewest == len(values) and len(clusters.ways) == 1
+    return replace(
+        statistic,
+        is_binomial=are_independent and scale.is_known and scale.ends == (0, 1) and is_share(values),
+        scale=scale.of_contrast(np.ones(1), values, cluster, np.zeros_like(cluster)),
+        extra=extra,
+    ), cluster
+
+
+def _filled(values: Floats, strata: Strata, extreme: float) -> float:
+    """The estimate if every missing answer had this value."""
+    if not len(values):
+        return math.nan
+    filled = np.where(np.isnan(values), extreme, values)
+    if strata.count == 1:
+        return math.fsum(filled.tolist()) / len(filled)
+    return float((sums(strata.codes, filled, strata.count) / np.bincount(strata.codes)).mean())
+
+
+def _unseen_clusters(values: Floats, cluster: Ints, estimate: float, bounds: Span) -> Span | None:
+    """Where most clusters lie wholly at one end of the scale, a bootstrap cannot tell how far the rare others reach.
 
     A kind that none of k clusters shows may still be 1 − 0.025^(1/k) of all (Hanley and Lippman-Hand 1983). This is
     the span from the estimate to where that many at the scale's other end would take it.
     """
     for end, other in (bounds, bounds[::-1]):
-        if np.mean(np.bincount(clusters.codes, values != end) == 0) > 0.5:
-            moved = estimate + (1 - 0.025 ** (1 / clusters.count)) * (other - estimate)
+        if np.mean(at_end := np.bincount(cluster, values != end) == 0) > 0.5:
+            moved = estimate + (1 - 0.025 ** (1 / len(at_end))) * (other - estimate)
             return min(estimate, moved), max(estimate, moved)
     return None
-
-
-def mean_of(term: str, values: Floats, cluster: Ints, clusters: Groups) -> Statistic:
-    """The mean of `values`, each of which lies in the given one of `clusters`."""
-    if not len(values):
-        return undefined(term, "no rows have a value")
-    position, count = renumber(cluster)
-    # Centring keeps the sums of squares accurate. On a value from the data, it also keeps whole numbers whole.
-    centre = float(np.partition(values, len(values) // 2)[len(values) // 2])
-    size, total = np.bincount(position).astype(np.float64), sums(position, values - centre, count)
-
-    def value(totals: Floats) -> Floats:
-        return np.asarray((totals[:, 1] + centre * totals[:, 0]) / totals[:, 0])
-
-    def standard_error(totals: Floats) -> Floats:
-        """Cluster-robust; with one row a cluster, the usual s / √n."""
-        rows, shift = totals[:, 0], totals[:, 1] / totals[:, 0]
-        squared_residuals = totals[:, 4] - 2 * shift * totals[:, 3] + shift**2 * totals[:, 2]
-        return np.asarray(np.sqrt(np.maximum(squared_residuals, 0) * count / (count - 1)) / rows)
-
-    moments = np.column_stack([size, total, size**2, size * total, total**2])
-    names = names_of(clusters, np.flatnonzero(np.bincount(cluster)))
-    scale = float(np.abs(values).max())
-    return Statistic(term, len(values), moments, value, names, count, standard_error=standard_error, scale=scale)
-
-
-def check_range(values: Floats, declared: tuple[float, float] | None, name: str) -> None:
-    if declared and len(outside := values[(values < declared[0]) | (values > declared[1])]):
-        lowest, highest = declared
-        raise InputError(f"column {name!r} has {outside.max():g}, outside the `range` [{lowest:g}, {highest:g}]")
 
 
 def sensitivity(estimate: float, lowest: float, highest: float, null: float | None) -> dict[str, Scalar]:

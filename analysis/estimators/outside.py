@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from panelrun.analysis.estimators.base import Columns, Row, Scalar
 from panelrun.analysis.estimators.columns import coded, plain, take
@@ -28,7 +29,12 @@ def python_estimate(spec: PythonEstimate, columns: Columns, hook: Callable[[str]
         return [_no_rows()]
     function = hook(spec.python)
     try:
-        result = function(_in_sorted_order(columns))
+        result = function(
+            {
+                name: nulls_as_nan(column) if spec.nulls == "nan" else column
+                for name, column in _in_sorted_order(columns).items()
+            }
+        )
         rows = [result] if isinstance(result, Mapping | Row) else list(result)
     except (Exception, SystemExit) as error:
         raise InputError(f"{spec.python} gave no rows: {type(error).__name__}: {error}") from error
@@ -50,6 +56,17 @@ def command_estimate(spec: CommandEstimate, columns: Columns, files: Mapping[str
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{program} must print only a JSON list of rows, but printed {output[:200]!r}") from error
     return _tidy(result if isinstance(result, list) else [result], program)
+
+
+def nulls_as_nan(column: NDArray[Any]) -> NDArray[Any]:
+    """Still masked, but with NaN or None under the mask, since `np.asarray` drops a mask and shows what it hid."""
+    if not np.ma.is_masked(column):
+        return column
+    mask, data = np.ma.getmaskarray(column), np.asarray(column)
+    too_long = data.dtype.kind in "iu" and np.abs(data[~mask].astype(np.float64)).max(initial=0) >= 2**53
+    shown = data.astype(np.float64 if data.dtype.kind in "biuf" and not too_long else object)
+    shown[mask] = None  # NaN, in floats
+    return np.ma.array(shown, mask=mask, fill_value=np.nan if shown.dtype != object else None)
 
 
 def _row_count(columns: Columns) -> int:

@@ -3,10 +3,18 @@
 REFERENCES = {
     "Altman and Bland 2011": "How to obtain the P value from a confidence interval. BMJ 343, d2304.",
     "Bates et al. 2015": "Fitting linear mixed-effects models using lme4. Journal of Statistical Software 67(1), 1–48.",
+    "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with multi-stage samples. "
+    "Survey Methodology 28(2), 169–181.",
     "Benjamini and Hochberg 1995": "Controlling the false discovery rate: a practical and powerful approach to "
     "multiple testing. Journal of the Royal Statistical Society B 57, 289–300.",
     "Bloom 1995": "Minimum detectable effects: a simple way to report the statistical power of experimental designs. "
     "Evaluation Review 19(5), 547–556.",
+    "Brunner and Munzel 2000": "The nonparametric Behrens–Fisher problem: asymptotic theory and a small-sample "
+    "approximation. Biometrical Journal 42, 17–25.",
+    "Brunner et al. 1997": "Box-type approximations in nonparametric factorial designs. Journal of the American "
+    "Statistical Association 92, 1494–1502.",
+    "Cameron et al. 2011": "Robust inference with multiway clustering. Journal of Business and Economic Statistics "
+    "29(2), 238–249.",
     "Cochran 1977": "Sampling Techniques, 3rd edition. Wiley.",
     "Cohen 1960": "A coefficient of agreement for nominal scales. Educational and Psychological Measurement 20(1), "
     "37–46.",
@@ -29,6 +37,7 @@ REFERENCES = {
     "Mann and Whitney 1947": "On a test of whether one of two random variables is stochastically larger than the "
     "other. The Annals of Mathematical Statistics 18, 50–60.",
     "Manski 1989": "Anatomy of the selection problem. Journal of Human Resources 24(3), 343–360.",
+    "Owen 2007": "The pigeonhole bootstrap. The Annals of Applied Statistics 1(2), 386–411.",
     "Rosenthal and Rosnow 1985": "Contrast Analysis: Focused Comparisons in the Analysis of Variance. Cambridge "
     "University Press.",
     "Student 1908": "The probable error of a mean. Biometrika 6(1), 1–25.",

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from panelrun.analysis.estimators import agreement, contrasts, means, outside, proportions, rank_tests
+from panelrun.analysis.estimators import agreement, contrasts, means, outside, rank_tests
 from panelrun.analysis.estimators.base import Columns, Row
+from panelrun.analysis.estimators.codings import check_level
 from panelrun.analysis.estimators.columns import split
-from panelrun.analysis.estimators.corrections import adjust
+from panelrun.analysis.estimators.corrections import adjust, mark_unadjusted
 from panelrun.analysis.estimators.descriptions import describe
 from panelrun.analysis.estimators.differences import ByGroup, difference
 from panelrun.analysis.estimators.intervals import infer
+from panelrun.analysis.estimators.scales import ValueScale
 from panelrun.analysis.estimators.statistic import Statistic
 from panelrun.errors import InputError, suggest
 from panelrun.study import estimate_schema as schema
@@ -22,10 +24,13 @@ from panelrun.study.estimate_schema import Estimate, depends_on
 
 __all__ = ["columns_needed", "depends_on", "describe", "estimate_all"]
 
-_STATISTICS: dict[str, Callable[[Any, Columns], list[Statistic]]] = {
+_MEANS: dict[str, Callable[[Any, Columns, ValueScale], list[Statistic]]] = {
     "mean": means.mean,
+    "proportion": means.proportion,
     "contrast": contrasts.contrast,
     "paired_difference": contrasts.paired_difference,
+}
+_AGREEMENTS: dict[str, Callable[[Any, Columns], list[Statistic]]] = {
     "krippendorff_alpha": agreement.krippendorff_alpha,
     "pairwise_alpha": agreement.pairwise_alpha,
     "concordance": agreement.concordance,
@@ -51,7 +56,6 @@ def estimate_all(
     for path, message in schema.check_differences(estimates):
         raise InputError(f"{'.'.join(map(str, path))}: {message}")
     estimators: dict[str, Callable[[Any, Columns], list[Row]]] = {
-        "proportion": proportions.proportion,
         "kruskal_wallis": rank_tests.kruskal_wallis,
         "mann_whitney": rank_tests.mann_whitney,
         "mixed_model": _mixed_model,
@@ -70,22 +74,26 @@ def estimate_all(
             for column in needed or spec.by:
                 if column not in columns:
                     raise InputError(f"no column {column!r}; {suggest(column, columns)}")
-            groups = split(columns if needed is None else {column: columns[column] for column in needed}, spec.by)
+            columns = columns if needed is None else {column: columns[column] for column in needed}
             if isinstance(spec, schema.Resampled):
-                found = [(by, _STATISTICS[spec.method](spec, group)) for by, group in groups]
-                grouped_rows = [(by, [infer(each, spec.bootstrap, seed) for each in terms]) for by, terms in found]
+                found = _statistics(spec, columns)
+                grouped_rows = [
+                    (by, [infer(each, spec.interval_method, spec.bootstrap, seed) for each in terms])
+                    for by, terms in found
+                ]
                 if name in subtracted:
                     statistics[name] = found
             else:
-                grouped_rows = [(by, estimators[spec.method](spec, group)) for by, group in groups]
+                grouped_rows = [(by, estimators[spec.method](spec, group)) for by, group in split(columns, spec.by)]
         for by, own in grouped_rows:
             for row in own:
                 row.by = {**by, **row.by}
         rows[name] = [row for _, own in grouped_rows for row in own]
+    sources = {name: spec for name, spec in estimates.items() if isinstance(spec, schema.Resampled)}
     for name, spec in estimates.items():
         if isinstance(spec, schema.Difference):
             with _estimating(name):
-                rows[name] = difference(spec, statistics, _shared_bootstrap(spec, estimates), seed)
+                rows[name] = difference(spec, sources, statistics, seed)
     return {name: _finished(rows[name], spec) for name, spec in estimates.items()}
 
 
@@ -105,8 +113,8 @@ def columns_needed(estimate: Estimate) -> list[str] | None:
         names += [named] if isinstance(named, str) else named
     if isinstance(estimate, schema.Contrast):
         names += estimate.cells[0].when
-    if isinstance(estimate, schema.Resampled) and estimate.bootstrap:
-        names += estimate.bootstrap.cluster
+    if isinstance(estimate, schema.Pooled | schema.AgreementEstimate):
+        names += estimate.clusters
     return list(dict.fromkeys(names))
 
 
@@ -116,10 +124,14 @@ def _mixed_model(spec: schema.MixedModel, columns: Columns) -> list[Row]:
     return mixed_model(spec, columns)
 
 
-def _shared_bootstrap(spec: schema.Difference, estimates: Mapping[str, Estimate]) -> schema.Bootstrap:
-    source = estimates[(spec.minus if spec.hold_fixed == "of" else spec.of).estimate]
-    assert isinstance(source, schema.Resampled) and source.bootstrap  # by check_differences
-    return source.bootstrap
+def _statistics(spec: schema.Resampled, columns: Columns) -> ByGroup:
+    """What kind of values a column holds is settled once, on all of its rows, and not in each `by` group."""
+    if isinstance(spec, schema.AgreementEstimate):
+        if isinstance(spec, schema.AlphaEstimate):
+            check_level(spec, columns)
+        return [(by, _AGREEMENTS[spec.method](spec, group)) for by, group in split(columns, spec.by)]
+    scale = ValueScale.of(contrasts.rows_compared(spec, columns), spec.value, getattr(spec, "range", None))
+    return [(by, _MEANS[spec.method](spec, group, scale)) for by, group in split(columns, spec.by)]
 
 
 @contextmanager
@@ -149,8 +161,7 @@ def _families(rows: list[Row], spec: Estimate) -> list[list[Row]]:
     """A mixed model's effects are one family and its tests of terms another. The intercept is in neither."""
     if not isinstance(spec, schema.MixedModel):
         return [rows]
-    for row in rows:
-        row.extra["p_adjusted"] = None
+    mark_unadjusted(rows)
     effects = [row for row in rows if row.extra["kind"] == "fixed" and row.term != "Intercept"]
     return [effects, [row for row in rows if row.extra["kind"] == "test"]]
 

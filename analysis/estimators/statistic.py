@@ -1,16 +1,42 @@
-"""A statistic as a function of per-cluster sums, so that a bootstrap draw is one dot product."""
+"""A statistic as a function of per-cluster sums, so that it is cheap to work out again on other clusters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Scalar
-from panelrun.analysis.estimators.columns import Floats, Groups, Ints, grouped, label_text, one_row_each
-from panelrun.errors import InputError
-from panelrun.study.estimate_schema import Bootstrap
+from panelrun.analysis.estimators.base import Scalar
+from panelrun.analysis.estimators.clusters import Clusters, joined
+from panelrun.analysis.estimators.columns import Floats, Ints
 
 FromTotals = Callable[[Floats], Floats]  # one row of totals a draw -> one value a draw, NaN where undefined
+Span: TypeAlias = tuple[float, float]
+
+UNBOUNDED = (-np.inf, np.inf)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What is known of the values that a statistic, and a cluster that the sample missed, could have."""
+
+    limits: Span = UNBOUNDED  # of the statistic
+    extremes: Span | None = None  # the statistic in the lowest and in the highest cluster that there could be
+    steps: Span = (0.0, 0.0)  # how far down and how far up one more unit could move it
+    # Clusters × cells × 2: how many answers there are, and the sum of their places on the scale, from 0 to 1.
+    places: Floats | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.limits).all())
+
+    def minus(self, other: "Scale") -> "Scale":
+        return Scale(
+            _minus(self.limits, other.limits),
+            self.extremes and other.extremes and _minus(self.extremes, other.extremes),
+            (max(self.steps[0], other.steps[1]), max(self.steps[1], other.steps[0])),
+        )
 
 
 @dataclass(frozen=True)
@@ -19,61 +45,87 @@ class Statistic:
     n: int
     sums: Floats  # a row for each cluster that has data
     value: FromTotals
-    cluster_names: Callable[[], list[tuple[str, ...]]]  # of those rows; only needed to line up two statistics
-    clusters: int  # how many independent clusters the interval can count on
+    clusters: Clusters  # those rows
+    weights: Floats  # how much each row counts; a column for each mean that is set against another
     reason: str = "no rows have a value"  # given if the value turns out undefined
-    standard_error: FromTotals | None = None
+    centred: FromTotals | None = None  # `value` less a constant, if that keeps small changes from being rounded away
+    is_mean: bool = False  # its sums are `moments`
+    has_repeats: bool = True  # some cluster has more than one observation
+    is_binomial: bool = False  # a share of independent rows
     null: float | None = None  # the value that `p` tests, if any
-    bounds: tuple[float, float] = (-np.inf, np.inf)  # of the values that are possible
-    at_least: tuple[float, float] | None = None  # what the interval must span, for clusters that the sample missed
-    scale: float = 1.0  # of the data, to tell variation from rounding
+    scale: Scale = Scale()
+    bounds: Span = UNBOUNDED  # where a bootstrap or t interval is cut
+    at_least: Span | None = None  # what a bootstrap or t interval must span, for clusters that the sample missed
+    magnitude: float = 1.0  # of the data, to tell variation from rounding
     extra: dict[str, Scalar] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def estimate(self) -> float:
         return float(self.value(self.sums.sum(axis=0, keepdims=True))[0]) if len(self.sums) else np.nan
 
+    @property
+    def fewest_clusters(self) -> int:
+        """How many independent clusters the interval can count on: the fewest in any way, and on any side."""
+        return min(int((totals_by(way, self.weights) > 0).sum(axis=0).min()) for way in self.clusters.ways)
+
 
 def undefined(term: str, reason: str, n: int = 0) -> Statistic:
-    return Statistic(term, n, np.zeros((0, 0)), lambda totals: np.full(len(totals), np.nan), list, 0, reason)
+    nothing = np.zeros((0, 1))
+    return Statistic(term, n, nothing, lambda totals: np.full(len(totals), np.nan), Clusters(0), nothing, reason)
 
 
-def clusters_of(columns: Columns, bootstrap: Bootstrap | None, units: Groups) -> tuple[Groups, Ints]:
-    """The clusters, and the one that each unit lies in. With no cluster declared, each unit is its own."""
-    if bootstrap is None or not bootstrap.cluster:
-        return units, np.arange(units.count)
-    clusters = grouped(columns, bootstrap.cluster, role="cluster")
-    of_unit = clusters.codes[one_row_each(units.codes, units.count)]
-    straddling = units.codes[of_unit[units.codes] != clusters.codes]
-    if len(straddling):
-        unit = ", ".join(map(label_text, units.labels()[straddling.min()]))
-        names = ", ".join(bootstrap.cluster)
-        raise InputError(f"the rows of ({unit}) lie in more than one cluster; add {names} to the columns that name it")
-    return clusters, of_unit
+def totals_by(way: Ints, sums: Floats) -> Floats:
+    """The rows of `sums`, added up within each cluster of one way."""
+    count = int(way.max(initial=-1)) + 1
+    totals = np.zeros((count, *sums.shape[1:]))
+    if count == len(way):
+        totals[way] = sums
+    else:
+        np.add.at(totals, way, sums)
+    return totals
 
 
-def names_of(clusters: Groups, used: Ints) -> Callable[[], list[tuple[str, ...]]]:
-    """Names are text, so that trace 303 in one table is trace "303" in another."""
-
-    def names() -> list[tuple[str, ...]]:
-        labels = clusters.labels()
-        return [tuple(map(label_text, labels[code])) for code in used.tolist()]
-
-    return names
+def moments(size: Floats, total: Floats) -> Floats:
+    """The sums from which a mean and its standard error both follow."""
+    return np.column_stack([size, total, size**2, size * total, total**2])
 
 
-def combine(term: str, parts: Sequence[Statistic], how: FromTotals, *, n: int, clusters: int) -> Statistic:
-    """A function of several statistics (a column each), all recomputed on the same draw of clusters."""
-    names = [part.cluster_names() for part in parts]
-    row_of = {name: row for row, name in enumerate(dict.fromkeys(name for own in names for name in own))}
+def combine(term: str, parts: Sequence[Statistic], how: FromTotals, *, n: int) -> Statistic:
+    """A linear function of several statistics (a column each), all worked out again on the same clusters."""
+    clusters, rows = joined([part.clusters for part in parts])
     ends = np.cumsum([part.sums.shape[1] for part in parts]).tolist()
     spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-    sums = np.zeros((len(row_of), ends[-1]))
-    for part, own, span in zip(parts, names, spans, strict=True):
-        sums[[row_of[name] for name in own], span] = part.sums
 
-    def value(totals: Floats) -> Floats:
-        return how(np.column_stack([part.value(totals[:, span]) for part, span in zip(parts, spans, strict=True)]))
+    def side_by_side(blocks: Sequence[Floats]) -> Floats:
+        table, start = np.zeros((clusters.count, sum(block.shape[1] for block in blocks), *blocks[0].shape[2:])), 0
+        for block, own in zip(blocks, rows, strict=True):
+            table[own, start : start + block.shape[1]] = block
+            start += block.shape[1]
+        return table
 
-    scale = max(part.scale for part in parts)
-    return Statistic(term, n, sums, value, lambda: list(row_of), clusters, scale=scale)
+    def of(values: Sequence[FromTotals]) -> FromTotals:
+        return lambda totals: how(
+            np.column_stack([value(totals[:, span]) for value, span in zip(values, spans, strict=True)])
+        )
+
+    places = [part.scale.places for part in parts if part.scale.places is not None]
+    return Statistic(
+        term,
+        n,
+        side_by_side([part.sums for part in parts]),
+        of([part.value for part in parts]),
+        clusters,
+        side_by_side([part.weights for part in parts]),
+        centred=of([part.centred or part.value for part in parts]),
+        scale=Scale(places=side_by_side(places) if len(places) == len(parts) else None),
+        magnitude=max(part.magnitude for part in parts),
+    )
+
+
+def subtract(term: str, of: Statistic, minus: Statistic) -> Statistic:
+    both = combine(term, [of, minus], lambda sides: sides[:, 0] - sides[:, 1], n=min(of.n, minus.n))
+    return replace(both, scale=replace(of.scale.minus(minus.scale), places=both.scale.places))
+
+
+def _minus(first: Span, second: Span) -> Span:
+    return first[0] - second[1], first[1] - second[0]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from panelrun.analysis.estimators.base import Row
 from panelrun.analysis.estimators.corrections import adjust
-from panelrun.analysis.estimators.intervals import t_95, t_from_interval
+from panelrun.analysis.estimators.student import t_95, t_from_interval
 from panelrun.comparison.results import ComparedRow, Figure
 
 LEVEL = 0.05

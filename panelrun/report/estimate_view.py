@@ -13,7 +13,8 @@ MOST_ROWS = 40
 WIDEST_MATRIX = 25
 _CODED_LEVEL = re.compile(r"\[T\.(.*?)\]")  # as in tone[T.warm]
 _AROUND_ZERO = ("contrast", "paired_difference", "difference", "mixed_model")
-_IN_THE_TERM = ("coder_a", "coder_b", "coder", "kind", "p_adjusted")  # extras that a row's label or p already shows
+# Extras that a row's label already shows. Of a corrected p, only the one that decisions read is shown.
+_NOT_NOTED = ("coder_a", "coder_b", "coder", "kind", "p_adjusted", "p_unadjusted")
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,17 @@ def estimate_views(estimates: Mapping[str, EstimateFinding]) -> list[EstimateVie
 
 def row_label(finding: EstimateFinding, row: FlatRow) -> str:
     levels = [shorten(row.get(column)) for column in finding.by]
-    several_terms = any(other["term"] != row["term"] for other in finding.rows[:MOST_ROWS])
+    several_terms = " - " in row["term"] or any(other["term"] != row["term"] for other in finding.rows[:MOST_ROWS])
     term = _CODED_LEVEL.sub(r": \1", row["term"]) if finding.method == "mixed_model" else row["term"]
     return " · ".join([*levels, shorten(term)] if several_terms or not levels else levels)
 
 
 def statistic_name(finding: EstimateFinding, row: FlatRow) -> str:
     """As a paper gives it, with its degrees of freedom."""
+    if finding.method in ("kruskal_wallis", "mixed_model") and row.get("denominator_df") is not None:
+        return f"F({round(row['df'], 1):g}, {row['denominator_df']:.1f}) ="
     if finding.method == "kruskal_wallis":
         return f"H({row['df']}) ="
-    if finding.method == "mixed_model" and row["denominator_df"] is not None:
-        return f"F({row['df']}, {row['denominator_df']:.1f}) ="
     return f"χ²({row['df']}) =" if finding.method == "mixed_model" else "statistic"
 
 
@@ -90,11 +91,10 @@ def row_summary(finding: EstimateFinding, row: FlatRow) -> str:
         parts.append(f"{statistic_name(finding, row)} {figure(row['statistic'])}")
     elif row["p"] is None:
         return f"not estimable: {shorten(row['reason'], 300)}"
-    parts += [
-        f"{name} = {p_value(row[key])}"
-        for key, name in (("p", "p"), ("p_adjusted", "adjusted p"))
-        if row.get(key) is not None
-    ]
+    if row.get("p_adjusted") is not None:
+        parts.append(f"adjusted p = {p_value(row['p_adjusted'])}")
+    elif row["p"] is not None:
+        parts.append(f"p = {p_value(row['p'])}")
     return "; ".join([*parts, *([f"n = {figure(row['n'])}"] if row["n"] is not None else [])])
 
 
@@ -132,10 +132,14 @@ def _view(name: str, finding: EstimateFinding, scale: Scale) -> EstimateView:
 
 
 def _extras(finding: EstimateFinding, row: FlatRow) -> dict[str, object]:
-    shown = (*ROW_COLUMNS, *finding.by, *_IN_THE_TERM)
+    shown = (*ROW_COLUMNS, *finding.by, *_NOT_NOTED)
     extras = {key: value for key, value in row.items() if key not in shown and value is not None}
-    if extras.get("interval") == "t":  # no bootstrap: the description says so, and each row is its own cluster
+    if extras.get("interval") in ("t", "wilson") and extras.get("clusters") == row["n"]:  # each row is its own cluster
         extras = {key: value for key, value in extras.items() if key not in ("interval", "clusters")}
+    if finding.method == "paired_difference":  # its term names them
+        extras = {key: value for key, value in extras.items() if key not in ("first", "second")}
+    if finding.method == "mixed_model":  # the same count as `missing`
+        extras.pop("dropped_rows", None)
     return {key: value for key, value in extras.items() if value or not key.startswith(("undefined_", "dropped_"))}
 
 

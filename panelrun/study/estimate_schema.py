@@ -1,7 +1,8 @@
 """The `estimates:` block of a study file: one class per `method`."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -9,8 +10,11 @@ from panelrun.errors import suggest
 from panelrun.study.base import Count, Flag, Hook, KeyPath, NamedFile, NonNegative, Number, Positive, Spec, shorthand
 
 MAX_DRAWS = 200_000
+MAX_LEVELS_IN_PAIRS = 20  # 190 pairs
+_T = TypeVar("_T")
 _FIRST_TERM = {
     "mean": "mean",
+    "proportion": "proportion",
     "contrast": "contrast",
     "paired_difference": "difference",
     "krippendorff_alpha": "alpha",
@@ -49,23 +53,23 @@ ColumnNames = Annotated[Names, AfterValidator(_distinct)]
 SomeColumnNames = Annotated[ColumnNames, Field(min_length=1)]
 TwoLevels = Annotated[tuple[Level, Level], AfterValidator(_two_levels)]
 ValueRange = Annotated[tuple[Number, Number], AfterValidator(_ascending)]
-Interval = Literal["expanded", "percentile"]
+Interval = Literal["jackknife", "expanded", "percentile"]
 MeasurementLevel = Literal["nominal", "ordinal", "interval", "ratio"]
 
 
 class Bootstrap(Spec):
-    """Resample whole clusters. With no `cluster`, each row (or unit, or pair) is its own."""
+    """The draws of a bootstrap interval. `cluster` and `interval` may be written here or on the estimate."""
 
     cluster: ColumnNames = ()
     draws: Annotated[int, Field(strict=True, ge=100, le=MAX_DRAWS)] = 10_000
-    interval: Interval = "expanded"
+    interval: Interval | None = None
     seed: Annotated[int, Field(strict=True, ge=0)] | None = None  # the study's, unless set
 
 
 class MeanBootstrap(Bootstrap):
-    """Scores and shares are often skewed, which only the studentised interval copes with in few clusters."""
+    """Only a mean has a standard error in each draw, which the studentised interval needs."""
 
-    interval: Literal["studentised", "expanded", "percentile"] = "studentised"  # type: ignore[assignment]
+    interval: Literal[Interval, "studentised"] | None = None  # type: ignore[assignment]
 
 
 class AnyEstimate(Spec):
@@ -79,6 +83,7 @@ class TableEstimate(AnyEstimate):
     table: str
     where: str | None = None
     cluster: ColumnNames = ()  # the design's, unless set
+    combine_clusters: Flag = False  # each combination of several cluster columns is one cluster, even if they cross
     independent: Flag = False  # takes rows that share an item to be independent
     unusable: Literal["missing", "counted"] = "missing"  # `counted` lets its table give non-answers a value
 
@@ -100,9 +105,29 @@ class Pooled(TableEstimate):
         return (self.equal_over,) if isinstance(self.equal_over, str) else self.equal_over or ()
 
 
-class Mean(Pooled):
+class WithInterval(TableEstimate):
+    """An estimate whose interval comes from resampling its clusters."""
+
+    interval: Interval = "jackknife"
+    bootstrap: Bootstrap | None = None
+
+    @property
+    def interval_method(self) -> str:
+        """As named by `interval` or by `bootstrap.interval`."""
+        return (self.bootstrap and self.bootstrap.interval) or self.interval
+
+    @model_validator(mode="after")
+    def _says_each_thing_once(self) -> Self:
+        for key in ("cluster", "interval"):
+            if key in self.model_fields_set and getattr(self, key) and getattr(self.bootstrap, key, None):
+                raise ValueError(f"write `{key}` or `bootstrap.{key}`, not both")
+        return self
+
+
+class Mean(Pooled, WithInterval):
     method: Literal["mean"]
     value: str
+    interval: Literal[Interval, "studentised", "t"] = "jackknife"  # type: ignore[assignment]
     bootstrap: MeanBootstrap | None = None
     against: Number | None = None  # the value that `p` and `sign_flip` compare the mean with
     range: ValueRange | None = None
@@ -119,18 +144,16 @@ class PlannedPrecision(Spec):
     clusters: Count | None = None  # all that the table has, unless set
 
 
-class Contrast(Pooled):
+class Contrast(Pooled, WithInterval):
     method: Literal["contrast"]
     value: str
     cells: Annotated[tuple[Cell, ...], Field(min_length=1)]
-    bootstrap: Bootstrap
+    complete_clusters: Flag = False  # drops a cluster unless it has every cell at every level of `equal_over`
     range: ValueRange | None = None
     mde: PlannedPrecision | None = None
 
     @model_validator(mode="after")
-    def _has_clusters_and_separate_cells(self) -> Self:
-        if not self.bootstrap.cluster:
-            raise ValueError("a contrast is taken within clusters; name them, as in `bootstrap: {cluster: quad}`")
+    def _has_separate_cells(self) -> Self:
         for index, cell in enumerate(self.cells):
             if cell.when.keys() != self.cells[0].when.keys():
                 raise ValueError("every cell's `when` must name the same columns")
@@ -141,16 +164,24 @@ class Contrast(Pooled):
         return self
 
 
-class PairedDifference(Pooled):
+class PairedDifference(Pooled, WithInterval):
     method: Literal["paired_difference"]
     value: str
-    pair: SomeColumnNames
+    pair: ColumnNames = ()  # the clusters, unless set
     group: str
-    levels: TwoLevels  # the first minus the second
-    bootstrap: Bootstrap | None = None
+    levels: TwoLevels | None = None  # the first minus the second; every two levels, unless set
+    interval: Literal[Interval, "t"] = "jackknife"  # type: ignore[assignment]
+    range: ValueRange | None = None
 
 
-class Proportion(Pooled):
+def level_pairs(levels: Sequence[_T]) -> list[tuple[_T, _T]]:
+    """What a paired difference with no `levels` compares: every two or, with too many, each with the first."""
+    if len(levels) > MAX_LEVELS_IN_PAIRS:
+        return [(level, levels[0]) for level in levels[1:]]
+    return list(combinations(levels, 2))
+
+
+class Proportion(Pooled, WithInterval):
     method: Literal["proportion"]
     value: str
 
@@ -168,27 +199,28 @@ class MannWhitney(Pooled):
     levels: TwoLevels | None = None  # needed when the column has more than two
 
 
-class AgreementEstimate(TableEstimate):
+class AgreementEstimate(WithInterval):
     unit: SomeColumnNames
     coder: str
     value: str
-    bootstrap: Bootstrap | None = None
+    interval: Literal[Interval, "none"] = "jackknife"  # type: ignore[assignment]
 
 
-class KrippendorffAlpha(AgreementEstimate):
+class AlphaEstimate(AgreementEstimate):
+    level: MeasurementLevel | None = None  # nominal, unless the values are numbers that may be ordered
+
+
+class KrippendorffAlpha(AlphaEstimate):
     method: Literal["krippendorff_alpha"]
-    level: MeasurementLevel = "nominal"
 
 
-class PairwiseAlpha(AgreementEstimate):
+class PairwiseAlpha(AlphaEstimate):
     method: Literal["pairwise_alpha"]
-    level: MeasurementLevel = "nominal"
     attribute: str | None = None  # a column that describes the coder, such as its family
 
 
-class Concordance(AgreementEstimate):
+class Concordance(AlphaEstimate):
     method: Literal["concordance"]
-    level: MeasurementLevel = "nominal"
     reference: str  # the column that holds each unit's reference label
 
 
@@ -206,6 +238,7 @@ class MixedModel(TableEstimate):
     reml: Flag = True
     reference: dict[str, Level] = {}  # noqa: RUF012 (pydantic copies defaults)
     test: Literal["satterthwaite", "wald_z"] = "satterthwaite"
+    scale_over: Literal["all_rows", "complete_rows"] = "all_rows"  # whose mean and sd `center` and `scale` use
     constant_effects: Flag = False  # the study assumes that an effect is the same in every level of a random term
 
 
@@ -213,6 +246,7 @@ class PythonEstimate(TableEstimate):
     method: Literal["python"]
     python: Hook
     columns: SomeColumnNames | None = None  # all, unless set
+    nulls: Literal["nan", "masked"] = "nan"  # `masked` keeps a column's type, with any value under the mask
 
 
 class CommandEstimate(TableEstimate):
@@ -239,7 +273,7 @@ class Difference(AnyEstimate):
     of: WrittenSide
     minus: WrittenSide
     hold_fixed: Literal["of", "minus"] | None = None
-    interval: Interval = "expanded"
+    interval: Interval = "jackknife"
 
     @property
     def sides(self) -> dict[str, Side]:
@@ -247,10 +281,18 @@ class Difference(AnyEstimate):
 
 
 Resampled = (
-    Mean | Contrast | PairedDifference | KrippendorffAlpha | PairwiseAlpha | Concordance | CohenKappa | FleissKappa
+    Mean
+    | Proportion
+    | Contrast
+    | PairedDifference
+    | KrippendorffAlpha
+    | PairwiseAlpha
+    | Concordance
+    | CohenKappa
+    | FleissKappa
 )
 Estimate = Annotated[
-    Resampled | Proportion | KruskalWallis | MannWhitney | MixedModel | PythonEstimate | CommandEstimate | Difference,
+    Resampled | KruskalWallis | MannWhitney | MixedModel | PythonEstimate | CommandEstimate | Difference,
     Field(discriminator="method"),
 ]
 
@@ -277,27 +319,23 @@ def _terms(source: Resampled) -> tuple[str, ...]:
     return (_FIRST_TERM[source.method],)
 
 
-def _may_name_coders(source: Resampled, term: str) -> bool:
+def _may_name_a_pair(source: Resampled, term: str) -> bool:
+    if isinstance(source, PairedDifference):
+        return source.levels is None and " - " in term
     return isinstance(source, PairwiseAlpha | Concordance) and " & " in term
 
 
 def _faults(difference: Difference, estimates: Mapping[str, Estimate]) -> Iterator[tuple[str, str]]:
-    clusters = set()
     for key, side in difference.sides.items():
         source = estimates.get(side.estimate)
         if source is None:
             yield key, f"no estimate {side.estimate!r}; {suggest(side.estimate, estimates)}"
         elif not isinstance(source, Resampled):
-            yield key, f"{side.estimate!r} is a {source.method}, which has no bootstrap draws to share"
+            yield key, f"{side.estimate!r} is a {source.method}, which cannot be a side of a difference"
         elif sorted(source.by) != sorted([*side.by, *difference.by]):
             have = ", ".join(source.by) or "no column"
             yield key, f"{side.estimate!r} is split by {have}; name each such column once, in `{key}.by` or in `by`"
-        elif side.term is not None and side.term not in _terms(source) and not _may_name_coders(source, side.term):
+        elif side.term is not None and side.term not in _terms(source) and not _may_name_a_pair(source, side.term):
             yield key, f"{side.estimate!r} has no term {side.term!r}; {suggest(side.term, _terms(source))}"
-        elif key != difference.hold_fixed:
-            if source.bootstrap is None or not source.bootstrap.cluster:
-                yield key, f"give {side.estimate!r} a `bootstrap` with a `cluster`, so that its draws can be shared"
-            else:
-                clusters.add(source.bootstrap.cluster)
-    if len(clusters) > 1:
-        yield "minus", "both estimates must have the same `bootstrap.cluster` to share draws"
+        elif isinstance(source, PairedDifference) and source.levels is None and " - " not in (side.term or ""):
+            yield key, f"{side.estimate!r} has a row for every two levels; pick one, as in `term: a - b`"

@@ -19,7 +19,17 @@ def term_problem(term: str, estimate: schema.Estimate, levels: Levels) -> str | 
     if isinstance(estimate, schema.PairwiseAlpha | schema.Concordance) and " & " not in term:
         means = ["mean", *["within", "between"] * bool(getattr(estimate, "attribute", None))]
         return None if term in means else suggest(term, [*means, "A & B"])
+    if isinstance(estimate, schema.PairedDifference) and estimate.levels is None:
+        return _between_levels(term, levels(estimate.group))
     return None
+
+
+def _between_levels(term: str, known: set[str] | None) -> str | None:
+    # Numbers sort as numbers in one table and as text in another.
+    if not known or any(not level[:1].isalpha() for level in known):
+        return None if " - " in term else "name two levels, as in `a - b`"
+    terms = [f"{first} - {second}" for first, second in schema.level_pairs(sorted(known))]
+    return None if term in terms else suggest(term, terms)
 
 
 def _in_formula(term: str, model: schema.MixedModel, levels: Levels) -> str | None:

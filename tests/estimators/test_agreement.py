@@ -11,7 +11,7 @@ from panelrun.errors import InputError
 from tests.estimators.tables import CODED, codings, row, rows
 
 LEVELS = ["nominal", "ordinal", "interval", "ratio"]
-BY_TRACE = {"cluster": "trace", "draws": 2000}
+BY_TRACE = {"cluster": "trace", "draws": 2000, "interval": "expanded"}
 
 
 def matrix(*lines):
@@ -26,7 +26,7 @@ def ratings(seed, coders=4, units=60, step=1.0, missing=0.2):
 
 def test_alpha_matches_the_textbook():
     data = matrix(". . . . . 3 4 1 2 1 1 3 3 . 3", "1 . 2 1 3 3 4 3 . . . . . . .", ". . 2 1 3 4 4 . 2 1 1 3 3 . 4")
-    found = row(codings(data), "krippendorff_alpha", **CODED)
+    found = row(codings(data), "krippendorff_alpha", **CODED, level="nominal", interval="none")
     assert (round(found.estimate, 3), found.n, found.low, found.reason) == (0.691, 12, None, None)
 
 
@@ -93,7 +93,7 @@ def test_undefined_agreement_is_null_with_a_reason(method, lines, reason):
     assert reason in found.reason
 
 
-def test_perfect_agreement_has_no_interval():
+def test_perfect_agreement_has_no_bootstrap_interval():
     found = row(codings(matrix("0 1 0 1 1 0", "0 1 0 1 1 0")), "krippendorff_alpha", **CODED, bootstrap=BY_TRACE)
     assert (found.estimate, found.low, found.high) == (1, None, None)
     assert found.extra["undefined_draws"] > 0
@@ -114,7 +114,9 @@ def test_a_unit_in_two_clusters_is_refused():
 def test_pairwise_alphas_and_their_means_by_family():
     data = ratings(5)
     table = codings(data)
-    found = rows({**table, "family": table["coder"] // 2}, "pairwise_alpha", **CODED, attribute="family")
+    found = rows(
+        {**table, "family": table["coder"] // 2}, "pairwise_alpha", **CODED, attribute="family", level="nominal"
+    )
     pairs = {
         f"{a} & {b}": krippendorff.alpha(data[[a, b]], level_of_measurement="nominal")
         for a, b in combinations(range(4), 2)

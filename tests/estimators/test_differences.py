@@ -14,7 +14,7 @@ MEAN = {"method": "mean", "value": "v", "bootstrap": {"cluster": "item", "interv
 
 def subtract(a=A, b=B, first=MEAN, second=MEAN, **keys):
     estimates = {
-        "gap": {"method": "difference", "of": "a", "minus": "b", **keys},
+        "gap": {"method": "difference", "of": "a", "minus": "b", "interval": "expanded", **keys},
         "a": {**first, "table": "a"},
         "b": {**second, "table": "b"},
     }
@@ -70,9 +70,7 @@ def test_a_side_with_one_cluster_gives_no_interval():
     ("keys", "message"),
     [
         ({"minus": "bb"}, "no estimate 'bb'"),
-        ({"minus": "gap"}, "no bootstrap draws"),
-        ({"second": {"method": "mean", "value": "v"}}, "give 'b' a `bootstrap`"),
-        ({"second": {**MEAN, "bootstrap": {"cluster": "half"}}}, "same `bootstrap.cluster`"),
+        ({"minus": "gap"}, "cannot be a side"),
         ({"second": {**MEAN, "by": "half"}}, "split by half"),
         ({"minus": {"estimate": "b", "term": "within"}}, "has no term 'within'"),
     ],

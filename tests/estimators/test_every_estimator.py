@@ -74,8 +74,9 @@ def test_an_estimate_needs_only_its_own_columns_and_no_other_estimate(method, ta
     )
 
 
-def test_the_seed_moves_the_interval_but_not_the_estimate(table, results):
-    first, other = results["mean"][0], run_all({"mean": ESTIMATES["mean"]}, {"t": table}, seed=-2)["mean"][0]
+def test_the_seed_moves_a_bootstrap_interval_but_not_the_estimate(table):
+    drawn = {"mean": {**ESTIMATES["mean"], "interval": "studentised"}}
+    first, other = (run_all(drawn, {"t": table}, seed=seed)["mean"][0] for seed in (1, -2))
     assert first.estimate == other.estimate
     assert first.low != other.low
 
@@ -106,7 +107,7 @@ def test_a_mistyped_column_gets_a_suggestion(table):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"bootstrap": {}}, "name them"),
+        ({"cluster": "trace"}, "`cluster` or `bootstrap.cluster`, not both"),
         ({"cells": [CELLS[0], CELLS[0]]}, "listed twice"),
         ({"cells": [CELLS[0], {"when": {"side": 1}, "weight": 1}]}, "same columns"),
         ({"range": [1, 0]}, "lowest possible value first"),

@@ -42,14 +42,20 @@ def test_the_studentised_interval_is_that_of_resampling_rows():
     arm = np.quantile(np.abs(samples.mean(axis=1) - values.mean()) / stats.sem(samples, axis=1), 0.95) * stats.sem(
         values
     )
-    found = row({"v": values}, "mean", value="v", bootstrap={"draws": 300})
+    found = row({"v": values}, "mean", value="v", bootstrap={"draws": 300}, interval="studentised")
     assert [found.low, found.high] == pytest.approx([values.mean() - arm, values.mean() + arm])
 
 
 def test_copies_within_a_cluster_do_not_narrow_the_interval():
     values = np.random.default_rng(3).normal(size=20)
     once, eightfold = (
-        row({"v": values.repeat(n), "c": np.arange(20).repeat(n)}, "mean", value="v", bootstrap={"cluster": "c"})
+        row(
+            {"v": values.repeat(n), "c": np.arange(20).repeat(n)},
+            "mean",
+            value="v",
+            cluster="c",
+            interval="studentised",
+        )
         for n in (1, 8)
     )
     assert [eightfold.low, eightfold.high, eightfold.n] == pytest.approx([once.low, once.high, 160])
@@ -58,7 +64,10 @@ def test_copies_within_a_cluster_do_not_narrow_the_interval():
 @pytest.mark.parametrize("clusters", [2, 3, 5])
 def test_very_few_clusters_get_an_interval_near_students(clusters):
     values = np.arange(clusters) + 10.0
-    found, students = row({"v": values}, "mean", value="v", bootstrap={}), row({"v": values}, "mean", value="v")
+    found, students = (
+        row({"v": values}, "mean", value="v", interval="studentised"),
+        row({"v": values}, "mean", value="v"),
+    )
     assert found.extra["interval"] == "expanded"
     assert found.high - found.low == pytest.approx(students.high - students.low, rel=0.3)
 
@@ -87,7 +96,7 @@ def test_no_interval_is_given_without_variation_between_clusters(interval, clust
 
 
 def test_the_interval_of_a_share_stays_within_zero_and_one():
-    found = row({"v": [True] * 9 + [False]}, "mean", value="v", bootstrap={})
+    found = row({"v": [True] * 9 + [False]}, "mean", value="v", interval="studentised")
     assert (found.estimate, found.high) == (0.9, 1)
 
 
@@ -206,7 +215,7 @@ def test_by_gives_a_row_for_each_group_including_null():
     ]
 
 
-CEILING = {"value": "v", "bootstrap": {"cluster": "c"}}
+CEILING = {"value": "v", "cluster": "c", "interval": "studentised"}
 
 
 def test_a_perfect_score_has_the_exact_binomial_interval_over_its_clusters():

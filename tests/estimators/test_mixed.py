@@ -242,7 +242,7 @@ def test_intervals_cover_95_percent_at_the_preamble_studys_size(terms):
 
 def test_a_correction_counts_the_effects_and_not_the_intercept_or_the_terms_tests():
     found = rows(DATA, "mixed_model", formula="y ~ f + (1|a)", correct="holm")
-    by_term = {row.term: (row.p, row.extra["p_adjusted"]) for row in found}
+    by_term = {row.term: (row.extra["p_unadjusted"], row.extra["p_adjusted"]) for row in found}
     p, adjusted = min(by_term["f[T.f1]"], by_term["f[T.f2]"])
     assert adjusted == pytest.approx(2 * p, abs=0)
     assert by_term["Intercept"][1] is None and by_term["test(f)"][0] == by_term["test(f)"][1]

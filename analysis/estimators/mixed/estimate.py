@@ -1,4 +1,4 @@
-"""Linear mixed models with random intercepts. Importing this module loads neither SciPy nor formulaic."""
+"""Linear mixed models with random intercepts. Importing this module does not load SciPy."""
 
 from typing import TYPE_CHECKING
 
@@ -33,14 +33,14 @@ def mixed_model(spec: "MixedModel", columns: Columns) -> list[Row]:
         from panelrun.analysis.estimators.mixed.rows import tidy_rows
 
         with one_thread():
-            design = build_design(
-                formula, read_variables(formula, complete, spec.reference), read_groups(formula, complete)
-            )
+            scale_over = columns if spec.scale_over == "all_rows" else complete
+            variables = read_variables(formula, complete, spec.reference, scale_over)
+            design = build_design(formula, variables, read_groups(formula, complete))
             fit = fit_model(design, reml=spec.reml)
             rows = tidy_rows(design, fit, reml=spec.reml, wald=spec.test == "wald_z")
     except UnfittableError as error:
         rows = [Row("model", reason=str(error))]
     for row in rows:
         row.n = n
-        row.extra = dict.fromkeys(_EXTRAS) | row.extra | {"dropped_rows": dropped}
+        row.extra = dict.fromkeys(_EXTRAS) | row.extra | {"dropped_rows": dropped, "missing": dropped}
     return rows

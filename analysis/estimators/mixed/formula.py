@@ -27,6 +27,7 @@ class Variable:
 
 
 Term = tuple[Variable, ...]  # the empty term is the intercept
+_Terms = dict[frozenset[int], None]  # an ordered set of terms, by their predictors' positions
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,8 @@ class Formula:
 
     def fixed_terms(self) -> list[Term]:
         """The expanded terms in R's order: by degree, then as written."""
-        # Loading it takes most of a second, so checking a formula does without it.
-        import formulaic  # type: ignore[import-untyped]
-
-        expanded = formulaic.SimpleFormula.from_spec(self.fixed_part)
-        positions = (sorted(int(part.expr[1:]) for part in term.factors if part.expr != "1") for term in expanded)
-        return [tuple(self.predictors[position] for position in term) for term in positions]
+        terms = sorted(_sum(re.findall(r"v\d+|.", self.fixed_part)[::-1]), key=len)
+        return [tuple(self.predictors[position] for position in sorted(term)) for term in terms]
 
 
 def parse_formula(text: str) -> Formula:
@@ -95,6 +92,44 @@ def _parse(text: str) -> Formula:
     formula = Formula(response, tuple(predictors), fixed_part, tuple(groupings))
     _check_roles(formula)
     return formula
+
+
+def _sum(tokens: list[str]) -> _Terms:
+    """Expands a checked formula, whose tokens are popped from the end. `:` binds tightest, then `*`, then `+`."""
+    terms = _product(tokens)
+    while tokens and tokens[-1] in "+-":
+        sign = tokens.pop()
+        if tokens[-1] == "0":
+            sign, tokens[-1] = "-", "1"
+        other = _product(tokens)
+        terms = terms | other if sign == "+" else {term: None for term in terms if term not in other}
+    return terms
+
+
+def _product(tokens: list[str]) -> _Terms:
+    terms = _interaction(tokens)
+    while tokens[-1:] == ["*"]:
+        tokens.pop()
+        other = _interaction(tokens)
+        terms = terms | other | _crossed(terms, other)
+    return terms
+
+
+def _interaction(tokens: list[str]) -> _Terms:
+    token = tokens.pop()
+    if token == "(":
+        terms = _sum(tokens)
+        tokens.pop()
+    else:
+        terms = {frozenset(() if token == "1" else [int(token[1:])]): None}
+    if tokens[-1:] == [":"]:
+        tokens.pop()
+        return _crossed(terms, _interaction(tokens))
+    return terms
+
+
+def _crossed(first: _Terms, second: _Terms) -> _Terms:
+    return {left | right: None for left in first for right in second}
 
 
 def _variable(token: re.Match[str]) -> Variable | None:

@@ -1,6 +1,6 @@
 """Reads the columns that a formula names as numbers, factors and groups."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,30 +24,34 @@ class UnfittableError(Exception):
     """These rows do not determine the model. The message becomes the reason of a null row."""
 
 
-def complete_rows(columns: Columns, names: list[str]) -> Columns:
+def complete_rows(columns: Columns, names: list[str], keep: Sequence[str] = ()) -> Columns:
     """The rows with no null in these columns, sorted so that their order cannot change even a last bit."""
     parts = [coded(columns[name], name) for name in names]
     complete = np.flatnonzero(~np.any([part.is_null for part in parts], axis=0))
     order = np.lexsort([part.codes[complete] for part in parts])
-    return take({name: columns[name] for name in names}, complete[order])
+    return take({name: columns[name] for name in (*names, *keep)}, complete[order])
 
 
 def read_variables(
-    formula: Formula, columns: Columns, reference: Mapping[str, Scalar]
+    formula: Formula, columns: Columns, reference: Mapping[str, Scalar], scale_over: Columns
 ) -> dict[Variable, Floats | Coded]:
     """The response and each predictor. A factor's first label is its reference level."""
-    response = _numbers(formula.response, columns)
+    response = _numbers(formula.response, columns, scale_over)
     if np.ptp(response) == 0:
         raise UnfittableError(f"{formula.response} is the same in every row")
     values: dict[Variable, Floats | Coded] = {formula.response: response}
     for variable in formula.predictors:
         column = coded(columns[variable.column], variable.column)
-        has_levels = isinstance(column.labels[-1], str | bool) or variable.column in reference
-        if variable.transform == "factor" or (has_levels and not variable.transform):
+        if is_factor(variable, column, reference):
             values[variable] = _factor(variable, column, reference.get(variable.column))
         else:
-            values[variable] = _numbers(variable, columns)
+            values[variable] = _numbers(variable, columns, scale_over)
     return values
+
+
+def is_factor(variable: Variable, column: Coded, reference: Mapping[str, Scalar]) -> bool:
+    has_levels = isinstance(column.labels[-1], str | bool) or variable.column in reference
+    return variable.transform == "factor" or (has_levels and not variable.transform)
 
 
 def read_groups(formula: Formula, columns: Columns) -> dict[str, Ints]:
@@ -76,16 +80,16 @@ def _factor(variable: Variable, column: Coded, reference: Scalar) -> Coded:
     return Coded(np.where(codes == first, 0, codes + (codes < first)), [labels.pop(first), *labels])
 
 
-def _numbers(variable: Variable, columns: Columns) -> Floats:
+def _numbers(variable: Variable, columns: Columns, scale_over: Columns) -> Floats:
     values = np.asarray(numbers(columns, variable.column))
     with np.errstate(all="ignore"):
         match variable.transform:
             case "log" | "log1p" | "sqrt":
                 values = getattr(np, variable.transform)(values)
-            case "center":
-                values = values - values.mean()
-            case "scale":
-                values = (values - values.mean()) / values.std(ddof=1)
+            case "center" | "scale":
+                every = values if scale_over is columns else np.sort(numbers(scale_over, variable.column))
+                every = every[~np.isnan(every)]
+                values = (values - every.mean()) / (every.std(ddof=1) if variable.transform == "scale" else 1)
         # Dropping such rows would select the sample.
         if undefined := np.sum(~np.isfinite(values**2)):
             raise UnfittableError(f"{variable} is too large or undefined in {undefined} of {len(values)} rows")

@@ -1,0 +1,53 @@
+"""The defaults under which format-1 locks and runs were made, written out as ordinary options."""
+
+from typing import Any
+
+from panelrun.study import estimate_schema as schema
+
+
+def released_defaults(estimate: schema.Estimate) -> dict[str, Any]:
+    """The options that format 1 assumed for an estimate, as a study file would write them. None is already written."""
+    assumed: dict[str, Any] = {}
+    if isinstance(estimate, schema.TableEstimate):
+        # No cluster was added to those that were named, and a table could give a non-answer any value.
+        assumed |= {"independent": True, "unusable": "counted"}
+        if len(estimate.clusters) > 1:
+            assumed["combine_clusters"] = True
+    if isinstance(estimate, schema.Pooled):
+        assumed["equal_over"] = []
+    if interval := _interval(estimate):
+        assumed["interval"] = interval
+    match estimate:
+        case schema.Contrast() if estimate.strata:
+            assumed["complete_clusters"] = True
+        case schema.AlphaEstimate():
+            assumed["level"] = "nominal"
+        case schema.MixedModel():
+            assumed |= {"scale_over": "complete_rows", "constant_effects": True}
+        case schema.PythonEstimate():
+            assumed["nulls"] = "masked"
+    # Format 1 read `equal_over: null` as no key at all.
+    written = {key for key in estimate.model_fields_set if getattr(estimate, key) is not None}
+    return {key: value for key, value in assumed.items() if key not in written}
+
+
+def as_released(estimate: schema.Estimate) -> schema.Estimate:
+    """The estimate with those options, which gives the figures that format 1 gave."""
+    options = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in released_defaults(estimate).items()
+    }
+    return estimate.model_copy(update=options)
+
+
+def _interval(estimate: schema.Estimate) -> str | None:
+    if isinstance(estimate, schema.Difference):
+        return "expanded"
+    if not isinstance(estimate, schema.WithInterval) or isinstance(estimate, schema.Proportion):
+        return None
+    if estimate.bootstrap is None:
+        if isinstance(estimate, schema.Contrast):  # format 1 had no contrast without a `bootstrap`
+            return None
+        return "none" if isinstance(estimate, schema.AgreementEstimate) else "t"
+    if estimate.bootstrap.interval:
+        return None
+    return "studentised" if isinstance(estimate, schema.Mean) else "expanded"
