@@ -9,6 +9,7 @@ from panelrun.analysis.catalog import AnalysisError
 from panelrun.analysis.decisions import evaluate, rows_read
 from panelrun.analysis.design_sql import floor_strata
 from panelrun.analysis.estimates import Estimates
+from panelrun.analysis.labels import refuse_label_problems
 from panelrun.analysis.levels import check_levels
 from panelrun.analysis.misspellings import refuse_misspellings
 from panelrun.analysis.pipeline import Analysis
@@ -54,6 +55,7 @@ def _try(study: Study) -> None:
                     raise study.fail(("decisions", name, position), explain(error)) from None
         check_levels(analysis.catalog)
         refuse_misspellings(analysis.catalog)
+        refuse_label_problems(analysis.catalog)
 
 
 class _DryRun(Analysis):

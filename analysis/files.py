@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from panelrun.analysis.database import Bulk, Database
+from panelrun.analysis.database import Bulk, Database, private
+from panelrun.analysis.sql import quote
 from panelrun.analysis.values import label_key
 from panelrun.study.table import Table
+
+ROW, SPELLING = quote(private("row")), quote(private("spelling"))
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,19 @@ def load_file(database: Database, name: str, table: Table, given: Mapping[str, S
             values.append(text or None for text in table.columns[column])
     size = database.store_rows(name, types, zip(*values, strict=True))
     return LoadedFile(name, typed, written, size // max(1, len(table)), Bulk.of(size, len(table)))
+
+
+def stored_rows(name: str, table: Table, *, spelling: str = "NULL") -> str:
+    """SQL for a loaded file under its own column names, with each row's index as ROW and `spelling` as SPELLING."""
+    columns = (f"typed{position} AS {quote(column)}" for position, column in enumerate(table.columns))
+    return f"(SELECT position AS {ROW}, {spelling} AS {SPELLING}, {', '.join(columns)} FROM {quote(name)})"
+
+
+def stored_spelling(database: Database, name: str, table: Table, column: str) -> str | None:
+    """Where a loaded file has a column as text. Nowhere if each of its numbers has just the usual spelling."""
+    position = list(table.columns).index(column)
+    stored = f"typed{position}" if table.sql_types()[column] == "VARCHAR" else f"written{position}"
+    return stored if stored in database.columns(name) else None
 
 
 def _exports_as_written(values: Sequence[Any], texts: Sequence[str]) -> bool:

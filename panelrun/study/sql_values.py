@@ -69,7 +69,10 @@ class ColumnType(NamedTuple):
             "DOUBLE": lambda cell: float(cell.translate(plain)),
         }
         read = readers[self.sql]
-        return (None if cell in _MISSING or cell in self.missing else read(cell) for cell in map(str.strip, cells))
+        values = (None if cell in _MISSING or cell in self.missing else read(cell) for cell in map(str.strip, cells))
+        # pandas saves the code -99 as -99.0
+        codes = {float(code) for code in self.missing if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", code)}
+        return (None if value in codes else value for value in values) if codes and self.sql != "BOOLEAN" else values
 
 
 _TEXT = ColumnType("VARCHAR")

@@ -13,7 +13,9 @@ MEAN = "method: mean, value: truth"
 def checked(word, sql, estimate):
     cells = (word if row == 7 else "NA" if row == 2 else f"{row}.5" for row in range(10))
     gold = "item_id,truth,kind\n" + "".join(f"i{row},{cell},k{row % 2}\n" for row, cell in enumerate(cells))
-    analysis = f'tables:\n  gold: {{file: gold.csv}}\n  t: "{sql}"\nestimates:\n  e: {{table: t, {estimate}}}\n'
+    analysis = (
+        f'tables:\n  gold: {{file: gold.csv, missing: []}}\n  t: "{sql}"\nestimates:\n  e: {{table: t, {estimate}}}\n'
+    )
     return check_study(study(ASK, analysis, gold_csv=gold))
 
 

@@ -52,6 +52,7 @@ def test_a_declared_type_wins():
 def test_declared_cells_are_missing_among_text_and_numbers():
     assert column(["NA", "good", "N/A"], missing=["NA"]) == [None, "good", "N/A"]
     assert column(["-99", "3", "skipped", "NA"], missing=["-99", "skipped"]) == [None, 3, None, None]
+    assert column(["-99.0", "3.5", "−99"], missing=["-99"]) == [None, 3.5, None]
     by_column = read("country,label\nNA,NA\nZA,good\n", missing={"label": ["NA"], "country": []})
     assert values(by_column) == {"country": ["NA", "ZA"], "label": [None, "good"]}
 
