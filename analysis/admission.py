@@ -66,7 +66,7 @@ def _admitting_gates(study: "Study", stage: "Stage", readings: Iterable["Reading
 
     with Analysis(study) as analysis:
         analysis.catalog.load(readings, _stages_read(analysis.catalog, stage))
-        return {name: analysis.gate(name) for name in stage.admitted_by}
+        return {name: analysis.gate(name, study.spec.gates[name]) for name in stage.admitted_by}
 
 
 def _objections(name: str, gate: GateFinding, model: str) -> Iterator[str]:

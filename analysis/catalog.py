@@ -1,5 +1,6 @@
 """Every table that a study's SQL can name, each computed when it is first needed."""
 
+import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from panelrun.analysis.database import Bulk, Database, TooSlowError, private
 from panelrun.analysis.files import LoadedFile, load_file
 from panelrun.analysis.gates import gate_sources, gate_sql
 from panelrun.analysis.python_tables import store_python_table
+from panelrun.analysis.scores import ScoreColumn, score_column, with_scores
 from panelrun.analysis.sql import SqlError, explain, quote
 from panelrun.analysis.stage_tables import StageTable, StageTables
 from panelrun.errors import InputError, suggest
@@ -41,6 +43,8 @@ class Built:
 
 
 class Catalog:
+    """The study's tables over one set of replies. A `variant` has the same tables over altered replies."""
+
     def __init__(self, study: Study) -> None:
         self.study = study
         self.database = Database()
@@ -55,6 +59,12 @@ class Catalog:
         self._built: dict[str, Built] = {}
         self._building: list[str] = []
         self._too_slow: dict[KeyPath, AnalysisError] = {}  # so that what depends on one does not wait again
+        self.scores: dict[str, dict[str, ScoreColumn]] = {}  # of each stage that has been shown
+        self.failed_scores: dict[tuple[str, str], AnalysisError] = {}
+        self.scratch: dict[str, int] = {}  # private tables made from these replies, and their sizes
+        self._variants: dict[object, Catalog] = {}
+        self._altered: Mapping[str, str] | None = None
+        self._scoring_non_answers = True
 
     def __enter__(self) -> "Catalog":
         return self
@@ -64,9 +74,29 @@ class Catalog:
 
     def load(self, readings: Iterable[Reading], stages: Iterable[str], *, simulated: bool = False) -> None:
         """Replaces the readings. Tables that come from files alone are kept."""
+        self.clear()
+        self.stages = self.stage_tables.load(readings, stages, simulated=simulated)
+
+    def clear(self) -> None:
         self._forget(set(self.study.stages))
         self._too_slow.clear()
-        self.stages = self.stage_tables.load(readings, stages, simulated=simulated)
+        self.stages, self.scores, self.failed_scores, self.scratch = {}, {}, {}, {}
+
+    def variant(self, rows: Mapping[str, str], *, scoring_non_answers: bool = True) -> "Catalog":
+        """`rows` has SQL for each stage's rows. The gates' own tables stay as they are here."""
+        if scoring_non_answers and all(sql == self.stages[name].rows for name, sql in rows.items()):
+            return self
+        key = (*rows.items(), scoring_non_answers)
+        if key not in self._variants:
+            for name in rows:
+                self.need(name)
+            variant = copy.copy(self)
+            variant.database, variant._variants, variant._building = self.database.branch(), {}, []
+            variant._altered, variant._scoring_non_answers = rows, scoring_non_answers
+            gates = self.study.spec.gates
+            variant._built = {name: built for name, built in self._built.items() if name in gates or not built.stages}
+            self._variants[key] = variant
+        return self._variants[key]
 
     def resolve(self, name: str) -> str:
         if name.lower() not in self._names:
@@ -101,7 +131,7 @@ class Catalog:
                 self._too_slow[path] = AnalysisError(self.study, path, str(error))
             except (SqlError, duckdb.Error) as error:
                 if not self._guess_field(inputs, error):
-                    raise self.failure(path, explain(error), inputs) from None
+                    raise self._failed_score(inputs, error) or self.failure(path, explain(error), inputs) from None
         raise self._too_slow[path]
 
     def failure(self, path: KeyPath, message: str, inputs: Built) -> AnalysisError:
@@ -118,14 +148,21 @@ class Catalog:
 
     def _guess_field(self, inputs: Built, error: Exception) -> bool:
         """A Python parser that has parsed nothing has not named its fields. Take a missing column for one of them."""
-        missing = _MISSING_COLUMN.search(str(error)) if isinstance(error, duckdb.BinderException) else None
+        missing = _missing_column(error)
         for stage in reversed(self.stages):
-            if missing and stage in inputs.stages and self.stages[stage].guess_field(missing[1]):
+            if missing and stage in inputs.stages and self.stages[stage].guess_field(missing):
                 self._forget({stage})
                 return True
         return False
 
+    def _failed_score(self, inputs: Built, error: Exception) -> AnalysisError | None:
+        missing = (_missing_column(error) or "").lower()
+        failed = self.failed_scores.items()
+        return next((why for (stage, name), why in failed if stage in inputs.stages and name.lower() == missing), None)
+
     def _forget(self, stages: set[str]) -> None:
+        while self._variants:
+            self._variants.popitem()[1].database.close()
         self._built = {name: built for name, built in self._built.items() if not built.stages & stages}
 
     def _build(self, name: str) -> Built:
@@ -133,7 +170,7 @@ class Catalog:
         if name in self.study.stages:
             if name not in self.stages:
                 raise SqlError(f"the replies of stage {name!r} do not exist yet when this runs")
-            return Built(self.stages[name].show(), self.stages[name].bulk, frozenset([name]))
+            return self._show_stage(self.stages[name])
         if name in spec.gates:
             gate = spec.gates[name]
             return self._store(("gates", name), lambda: gate_sources(database, gate), lambda: gate_sql(database, gate))
@@ -153,6 +190,31 @@ class Catalog:
             return Built(f"FROM {quote(path[1])}", inputs.bulk, inputs.stages, inputs.from_hook)
 
         return self.attempt(path, sources, store)
+
+    def _show_stage(self, table: StageTable) -> Built:
+        if table.name not in self.scores:
+            self._add_scores(table)
+        scores, rows = self.scores[table.name], (self._altered or {}).get(table.name, table.rows)
+        shown = with_scores(table.with_guesses(rows), scores, scoring_non_answers=self._scoring_non_answers)
+        self.database.view(table.name, shown)
+        return Built(table.export(scores), table.bulk, frozenset([table.name]))
+
+    def _add_scores(self, table: StageTable) -> None:
+        """A score that fails on some reply is left out, and costs only what reads it."""
+        scores = self.scores[table.name] = {}
+        inputs = Built("", stages=frozenset([table.name]))
+        for name, score in self.study.stages[table.name].spec.scores.items():
+            while name not in scores and (table.name, name) not in self.failed_scores:
+                rows = with_scores(table.with_guesses(table.rows), scores)
+                try:
+                    with self.database.time_limit():
+                        scores[name] = score_column(
+                            self.database, score, rows, [*table.answers, *table.guessed, *scores]
+                        )
+                except (SqlError, duckdb.Error) as error:
+                    if not self._guess_field(inputs, error):
+                        path = ("stages", table.name, "scores", name)
+                        self.failed_scores[table.name, name] = self.failure(path, explain(error), inputs)
 
     def _show_file(self, name: str, file: LoadedFile) -> Built:
         def select(columns: Mapping[str, str]) -> str:
@@ -179,6 +241,11 @@ class Catalog:
             raise self.failure(("tables", name), message, Built("", from_hook=bool(combined(read).stages))) from None
         stages = combined(read).stages
         return Built(f"FROM {quote(name)}", None, stages, from_hook=bool(stages))
+
+
+def _missing_column(error: Exception) -> str | None:
+    missing = _MISSING_COLUMN.search(str(error)) if isinstance(error, duckdb.BinderException) else None
+    return missing[1] if missing else None
 
 
 def combined(tables: list[Built]) -> Built:

@@ -1,5 +1,7 @@
 """A private DuckDB that can touch nothing but its own temporary folder, and gives the same figures every time."""
 
+import copy
+import itertools
 import math
 import os
 import shutil
@@ -7,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,37 +58,25 @@ def private(name: str) -> str:
     return f"panelrun: {name}"
 
 
-class Database:
+class _TimeLimit:
+    """Interrupts a statement that runs too long. One thread for all: one each would be a seventh of a rehearsal."""
+
     def __init__(self) -> None:
         self._seconds = _time_limit()
-        self._temporary = tempfile.TemporaryDirectory(prefix="panelrun-analysis-")
-        self.folder = Path(self._temporary.name).resolve()
-        self.connection = duckdb.connect(config=SETTINGS | {"temp_directory": str(self.folder / "spill")})
-        self.connection.execute(
-            f"SET allowed_directories = [{literal(str(self.folder))}]; SET TimeZone = 'UTC';"
-            "SET enable_progress_bar = false; SET enable_external_access = false; SET lock_configuration = true"
-        )
-        self.syntax = Syntax(self.connection)
-        self._kinds: dict[str, str] = {}
-        self._files: dict[str, Path] = {}
-        self._file_count = 0
-        self._columns: dict[str, dict[str, str]] = {}
-        self._remembered: dict[str, list[tuple[Any, ...]]] = {}
         self._deadline, self._interrupting, self._closed = math.inf, threading.Lock(), threading.Event()
+        self._connection: duckdb.DuckDBPyConnection | None = None
         threading.Thread(target=self._watch, name="panelrun-sql-limit", daemon=True).start()
 
     def close(self) -> None:
         with self._interrupting:
-            self._deadline = math.inf
+            self._connection = None
             self._closed.set()
-        self.connection.close()
-        self._temporary.cleanup()
 
     @contextmanager
-    def time_limit(self) -> Iterator[None]:
-        """Around a study's own SQL, which might never end."""
-        outer = self._deadline
-        deadline = self._deadline = min(outer, time.monotonic() + self._seconds)
+    def on(self, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+        outer = self._deadline, self._connection
+        deadline = min(self._deadline, time.monotonic() + self._seconds)
+        self._deadline, self._connection = deadline, connection
         try:
             yield
         except duckdb.Error:
@@ -98,19 +88,59 @@ class Database:
             ) from None
         finally:
             with self._interrupting:
-                self._deadline = outer
+                self._deadline, self._connection = outer
 
     def _watch(self) -> None:
-        """One thread for all statements: one for each would be a seventh of a rehearsal's time."""
         left = self._seconds
         while not self._closed.wait(min(max(left, 0.05), self._seconds)):  # an interrupt between statements is lost
             with self._interrupting:
-                if (left := self._deadline - time.monotonic()) <= 0:
-                    self.connection.interrupt()
+                if (left := self._deadline - time.monotonic()) <= 0 and self._connection:
+                    self._connection.interrupt()
+
+
+class Database:
+    def __init__(self) -> None:
+        self._limit = _TimeLimit()
+        self._temporary = tempfile.TemporaryDirectory(prefix="panelrun-analysis-")
+        self.folder = Path(self._temporary.name).resolve()
+        self.connection = duckdb.connect(config=SETTINGS | {"temp_directory": str(self.folder / "spill")})
+        self.connection.execute(
+            f"SET allowed_directories = [{literal(str(self.folder))}]; SET GLOBAL TimeZone = 'UTC';"
+            "SET enable_progress_bar = false; SET enable_external_access = false; SET lock_configuration = true"
+        )
+        self.syntax = Syntax(self.connection)
+        self._kinds: dict[str, str] = {}
+        self._files: dict[str, Path] = {}
+        self._file_numbers = itertools.count(1)
+        self._is_branch = False
+        self._columns: dict[str, dict[str, str]] = {}
+        self._remembered: dict[str, list[tuple[Any, ...]]] = {}
+        self.remembered_arrays: dict[str, dict[str, NDArray[Any]]] = {}  # by the SQL of their rows, then by column
+
+    def branch(self) -> "Database":
+        """Sees this one's tables. Those that it makes hide them, for itself alone, until it is closed."""
+        branch = copy.copy(self)
+        branch.connection, branch._is_branch = self.connection.cursor(), True
+        branch._kinds, branch._files, branch._columns, branch._remembered = {}, {}, {}, {}
+        branch.remembered_arrays = {}
+        return branch
+
+    def close(self) -> None:
+        if self._is_branch:
+            self.connection.close()
+            for file in self._files.values():
+                file.unlink()
+            return
+        self._limit.close()
+        self.connection.close()
+        self._temporary.cleanup()
+
+    def time_limit(self) -> AbstractContextManager[None]:
+        """Around a study's own SQL, which might never end."""
+        return self._limit.on(self.connection)
 
     def new_file(self) -> Path:
-        self._file_count += 1
-        return self.folder / str(self._file_count)
+        return self.folder / str(next(self._file_numbers))
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql, parameters).fetchall()
@@ -133,6 +163,9 @@ class Database:
         if table not in self._columns:
             self._columns[table] = self.types(f"FROM {quote(table)}")
         return self._columns[table]
+
+    def has(self, table: str) -> bool:
+        return table in self._kinds
 
     def remembered_rows(self, sql: str) -> list[tuple[Any, ...]]:
         """For a small query that many estimates ask alike."""
@@ -184,10 +217,10 @@ class Database:
         return file
 
     def _create(self, kind: str, name: str, sql: str) -> None:
-        self._columns, self._remembered = {}, {}
+        self._columns, self._remembered, self.remembered_arrays = {}, {}, {}
         if self._kinds.get(name, kind) != kind:
             self.connection.execute(f"DROP {self._kinds.pop(name)} {quote(name)}")
-        self.connection.execute(f"CREATE OR REPLACE {kind} {quote(name)} AS {sql}")
+        self.connection.execute(f"CREATE OR REPLACE {'TEMP' * self._is_branch} {kind} {quote(name)} AS {sql}")
         self._kinds[name] = kind
         if name in self._files:
             self._files.pop(name).unlink()

@@ -38,16 +38,11 @@ def decide(
     rules: Sequence[DecisionRule],
     estimates: Mapping[str, EstimateFinding],
     withholding: Callable[[str, Labels], str | None],
-    absent_rows: Callable[[str, EstimateFinding], list[FlatRow]],
+    unsound: Mapping[int, str],
     refuse: Callable[[int, Exception], str],
 ) -> DecisionFinding:
-    """`refuse` is told of a rule that cannot be applied. It raises, or returns the reason to record."""
-
-    def rows_for(rule: DecisionRule, name: str) -> list[FlatRow]:
-        # "Every model" must not come to mean every model that answered.
-        absent = absent_rows(name, estimates[name]) if rule.rows else []
-        return [*estimates[name].rows, *(row | {"term": rule.term or row["term"]} for row in absent)]
-
+    """`unsound` says, by position, why a rule must not be applied. `refuse` is told of one that cannot be: it raises,
+    or returns the reason to record."""
     finding = DecisionFinding(NOT_ESTIMABLE, rules=[describe_rule(rule) for rule in rules])
     for rule in rules:
         if rule.estimate is not None:
@@ -59,7 +54,11 @@ def decide(
         return finding
     for position, rule in enumerate(rules):
         try:
-            outcome = rule.estimate is None or apply_rule(database, rule, rows_for(rule, rule.estimate))
+            outcome = (
+                rule.estimate is None
+                or unsound.get(position)
+                or apply_rule(database, rule, _with_every_group(rule, estimates[rule.estimate]))
+            )
         except (SqlError, duckdb.Error) as error:
             outcome = refuse(position, error)
         if isinstance(outcome, str):
@@ -69,6 +68,17 @@ def decide(
             finding.verdict, finding.rule, finding.means = rule.verdict, position + 1, rule.means
             break
     return finding
+
+
+def _with_every_group(rule: DecisionRule, estimate: EstimateFinding) -> list[FlatRow]:
+    """A group with no figure may lack the rule's term too, and "every model" must not become each that answered."""
+    if not (rule.rows and rule.term):
+        return estimate.rows
+    groups: dict[tuple[str | None, ...], list[FlatRow]] = {}
+    for row in estimate.rows:
+        groups.setdefault(tuple(label_key(row[column]) for column in estimate.by), []).append(row)
+    lacking = (rows[0] for rows in groups.values() if all(row["term"] != rule.term and row["reason"] for row in rows))
+    return [*estimate.rows, *(row | {"term": rule.term} for row in lacking)]
 
 
 def apply_rule(database: Database, rule: DecisionRule, all_rows: Sequence[FlatRow]) -> bool | str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from panelrun.analysis.catalog import Catalog
+    from panelrun.study.analysis_schema import Gate
     from panelrun.study.model import Stage, Study
 
 SHOWN_ROWS = 5
@@ -67,11 +68,10 @@ def kept_crossings(study: "Study", stage: "Stage") -> "NDArray[Any]":
     return kept
 
 
-def floor_strata(study: "Study", gate_name: str) -> "tuple[NDArray[Any], list[dict[str, Any]]] | None":
+def floor_strata(study: "Study", gate_name: str, gate: "Gate") -> "tuple[NDArray[Any], list[dict[str, Any]]] | None":
     """Each crossing's stratum (-1 outside the gate's `where`) and the strata's labels; None if replies decide them."""
     import numpy as np
 
-    gate = study.spec.gates[gate_name]
     stage = study.stages[gate.source]
     if not gate.by and gate.where is None:
         return np.zeros(crossing_shape(study, stage), dtype=np.int32), [{}]

@@ -1,12 +1,16 @@
 """Tries a study's whole analysis on empty tables, so that a mistake in it is found before anything is spent."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import duckdb
 
 from panelrun.analysis.admission import check_admission
 from panelrun.analysis.catalog import AnalysisError
 from panelrun.analysis.decisions import evaluate, rows_read
+from panelrun.analysis.design.resolve import OWN_CODE
+from panelrun.analysis.design.sentences import planned_defaults
+from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.design_sql import floor_strata
 from panelrun.analysis.estimates import Estimates
 from panelrun.analysis.labels import refuse_label_problems
@@ -15,47 +19,58 @@ from panelrun.analysis.misspellings import refuse_misspellings
 from panelrun.analysis.pipeline import Analysis
 from panelrun.analysis.results import EstimateFinding, FlatRow
 from panelrun.analysis.sql import SqlError, explain
-from panelrun.analysis.stray_words import explain_text_columns
+from panelrun.analysis.stray_words import explain_text_columns, refuse_stray_words
 from panelrun.errors import InputError, suggest
 from panelrun.study import estimate_schema as schema
 from panelrun.study.analysis_schema import DecisionRule
 from panelrun.study.model import Study
 
 _SEVERAL_TERMS = (schema.PairwiseAlpha, schema.Concordance, schema.MixedModel)
-_OWN_CODE = (schema.PythonEstimate, schema.CommandEstimate)
 _FIGURES = ("estimate", "se", "low", "high", "statistic", "p")
 
 
-def check_analysis(study: Study) -> None:
-    if not (study.spec.tables or study.spec.gates or study.spec.estimates):
-        return
+class CheckedAnalysis(NamedTuple):
+    resolved: dict[str, Any]  # what a lock holds of the defaults that the design gave
+    defaults: list[str]  # the same, in sentences
+    unsound: list[str]
+
+
+def check_analysis(study: Study, *, strict: bool = True) -> CheckedAnalysis:
+    """Unless `strict`, what would be unsound is only noted: the analysis corrects or withholds it."""
     study.load_hooks()
-    try:
-        _try(study)
-    except AnalysisError as error:
-        raise explain_text_columns(study, error) from None
-
-
-def _try(study: Study) -> None:
-    spec = study.spec
     with _DryRun(study) as analysis:
-        analysis.catalog.load((), study.stages)
-        analysis.failed_tables()
-        gates = {name: analysis.gate(name) for name in spec.gates}
-        check_admission(analysis.catalog)
-        for name, gate in spec.gates.items():
-            if gate.is_floor and gate.where and (strata := floor_strata(study, name)) and (strata[0] < 0).all():
-                raise study.fail(("gates", name, "where"), "no planned call meets it, so the gate could only fail")
-        found = Estimates(analysis.catalog, gates, analysis.refuse, partial=False, without_rows=True).findings()
-        for name, rules in spec.decisions.items():
-            for position, rule in enumerate(rules):
-                try:
-                    analysis.check_rule(rule, found)
-                except (SqlError, duckdb.Error) as error:
-                    raise study.fail(("decisions", name, position), explain(error)) from None
-        check_levels(analysis.catalog)
-        refuse_misspellings(analysis.catalog)
-        refuse_label_problems(analysis.catalog)
+        design = StudyDesign.foreseen(analysis.catalog)
+        try:
+            _try(analysis, design)
+        except AnalysisError as error:
+            raise explain_text_columns(study, error) from None
+        if strict:
+            refuse_label_problems(analysis.catalog)
+        refuse_stray_words(analysis.catalog, design)
+    refusals = [study.fail(*refusal) for refusal in design.refusals()]
+    if strict and refusals:
+        raise refusals[0]
+    return CheckedAnalysis(design.for_lock(), planned_defaults(study, design), list(map(str, refusals)))
+
+
+def _try(analysis: "_DryRun", design: StudyDesign) -> None:
+    study, spec = analysis.study, analysis.study.spec
+    analysis.catalog.load((), study.stages)
+    analysis.failed_tables()
+    gates = analysis.gates(design)
+    check_admission(analysis.catalog)
+    for name, gate in spec.gates.items():
+        if gate.is_floor and gate.where and (strata := floor_strata(study, name, gate)) and (strata[0] < 0).all():
+            raise study.fail(("gates", name, "where"), "no planned call meets it, so the gate could only fail")
+    found = Estimates(analysis.catalog, design, gates, analysis.refuse, without_rows=True).findings()
+    for name, rules in spec.decisions.items():
+        for position, rule in enumerate(rules):
+            try:
+                analysis.check_rule(rule, found)
+            except (SqlError, duckdb.Error) as error:
+                raise study.fail(("decisions", name, position), explain(error)) from None
+    check_levels(analysis.catalog)
+    refuse_misspellings(analysis.catalog)
 
 
 class _DryRun(Analysis):
@@ -76,7 +91,7 @@ class _DryRun(Analysis):
         columns = sorted(self.catalog.database.syntax.expression(rule.when).columns)
         _check_one_row(rule, estimate)
         row: FlatRow = {name.lower(): value for each in rows for name, value in each.items()}
-        if not isinstance(estimate, _OWN_CODE) and rows[0]["reason"] not in self._unchecked:
+        if not isinstance(estimate, OWN_CODE) and rows[0]["reason"] not in self._unchecked:
             for column in (*columns, *rule.row):
                 if column.lower() not in row:
                     raise SqlError(f"{rule.estimate} has no column {column!r}; {suggest(column, row)}")

@@ -3,35 +3,49 @@
 from collections.abc import Callable, Mapping
 
 from panelrun.analysis.catalog import AnalysisError, Catalog
-from panelrun.analysis.estimate_data import EstimateData
-from panelrun.analysis.estimators.base import Row
+from panelrun.analysis.design.groups import Dependence, Key
+from panelrun.analysis.design.sentences import TAKEN_OUT, procedures
+from panelrun.analysis.design.study_design import StudyDesign
+from panelrun.analysis.estimate_data import EstimateData, UnsoundError
+from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.descriptions import WIDENED, describe_procedures, describe_target
 from panelrun.analysis.estimators.registry import estimate_all
 from panelrun.analysis.gates import precedence
-from panelrun.analysis.reach import Reach
 from panelrun.analysis.results import PARTIAL_RUN, EstimateFinding, FlatRow, GateFinding, Labels, describe_labels
-from panelrun.analysis.sources import silent_groups
-from panelrun.analysis.values import finite, label_key
+from panelrun.analysis.values import finite
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import TIDY_COLUMNS
-from panelrun.study.estimate_schema import Difference, TableEstimate, depends_on
+from panelrun.study.estimate_schema import Difference, depends_on
+
+_NEED_EACH_NON_ANSWER = ("missing", "sensitivity_low", "sensitivity_high", "sign_flip")
+_HIDDEN = (
+    "Its table does not show each unusable reply, so they are not counted here and there are no worst-case bounds."
+)
 
 
 class Estimates:
     def __init__(
         self,
         catalog: Catalog,
+        design: StudyDesign,
         gates: Mapping[str, GateFinding],
         refuse: Callable[[InputError], str],
         *,
-        partial: bool,
-        without_rows: bool,
+        partial: bool = False,
+        without_rows: bool = False,
+        as_written: bool = False,
     ) -> None:
-        self._catalog, self._gates, self._refuse = catalog, gates, refuse
-        self._partial = partial
-        self._data = EstimateData(catalog, gates, without_rows=without_rows)
-        self._specs = catalog.study.spec.estimates
-        self._reaches: dict[tuple[str, str], Reach] = {}
+        self._catalog, self._design, self._gates, self._refuse = catalog, design, gates, refuse
+        self._partial, self._without_rows, self._as_written = partial, without_rows, as_written
+        self._specs = catalog.study.spec.estimates | {name: found.spec for name, found in design.estimates.items()}
+        self._gate_specs = catalog.study.spec.gates | design.default_floors
+        self._data = {
+            name: EstimateData(catalog, name, found, self._acting(name, "exclude"), as_written=as_written)
+            for name, found in design.estimates.items()
+        }
+        self._computed: set[str] = set()
+        self._dependences: dict[str, Dependence] = {}
+        self._reached: dict[tuple[str, str, str | None, bool], set[Key] | None] = {}
 
     def findings(self) -> dict[str, EstimateFinding]:
         try:
@@ -45,25 +59,17 @@ class Estimates:
         if self._partial:
             return PARTIAL_RUN
         spec = self._specs[name]
-        gates = (*also, *spec.gates)
+        named = (*also, *spec.gates)
         if isinstance(spec, Difference):
-            verdicts = (self.withholding(side.estimate, labels | side.by, gates) for side in spec.sides.values())
+            verdicts = [self.withholding(side.estimate, labels | side.by, named) for side in spec.sides.values()]
         else:
-            verdicts = (self._reach(gate, name, spec).verdict(labels) for gate in gates if self._withholds(gate))
+            failed = filter(self._withholds, (*named, *self._design.gates[name]))
+            verdicts = [self._verdict(gate, name, labels, is_named=gate in named) for gate in failed]
         return min(filter(None, verdicts), key=precedence, default=None)
 
-    def absent_rows(self, name: str, finding: EstimateFinding) -> list[FlatRow]:
-        """A null row for each group that never answered, and so is not in the estimate's table at all."""
-        spec = self._specs[name]
-        if not isinstance(spec, TableEstimate):
-            return []
-        excluded = [group for groups in finding.excluded.values() for group in groups]
-        blank = dict.fromkeys(finding.rows[0]) | {"term": finding.rows[0]["term"]}
-        return [
-            blank | labels | {"reason": f"no reply is usable for {describe_labels(labels)}"}
-            for labels in silent_groups(self._catalog, spec.table, spec.where, spec.by)
-            if not any(_overlap(labels, other) for other in (*finding.rows, *excluded))
-        ]
+    def _acting(self, name: str, otherwise: str) -> dict[str, GateFinding]:
+        names = (gate for each in (name, *depends_on(self._specs[name])) for gate in self._design.gates[each])
+        return {gate: self._gates[gate] for gate in names if otherwise in ("any", self._gates[gate].otherwise)}
 
     def _withholds(self, gate: str) -> bool:
         finding = self._gates[gate]
@@ -71,58 +77,81 @@ class Estimates:
         holds_back = finding.otherwise == "withhold" or (finding.otherwise == "exclude" and not finding.groups)
         return holds_back and not finding.passed
 
-    def _reach(self, gate: str, name: str, spec: TableEstimate) -> Reach:
-        if (gate, name) not in self._reaches:
-            self._reaches[gate, name] = Reach(
-                self._catalog, self._catalog.study.spec.gates[gate], self._gates[gate], spec
-            )
-        return self._reaches[gate, name]
+    def _verdict(self, gate: str, name: str, labels: Labels, *, is_named: bool) -> str | None:
+        """That of the gate's first failed group that these rows draw on."""
+        spec, finding = self._gate_specs[gate], self._gates[gate]
+        failed_alike = spec.where is None and all(group.verdict == finding.verdict for group in finding.groups)
+        if failed_alike or not finding.groups or name not in self._computed or self._without_rows:
+            return finding.verdict
+        dependence = self._dependence(name)
+        for verdict in sorted(dict.fromkeys(group.verdict for group in finding.failed), key=precedence):
+            if (key := (gate, name, verdict, is_named)) not in self._reached:
+                groups = [group.by for group in finding.failed if group.verdict == verdict]
+                self._reached[key] = dependence.on(spec, groups, is_named=is_named)
+            if dependence.reaches(self._reached[key], labels):
+                return verdict
+        return None
+
+    def _dependence(self, name: str) -> Dependence:
+        if name not in self._dependences:
+            data = self._data[name]
+            self._dependences[name] = Dependence(data.complete, data.rows, self._design.estimates[name])
+        return self._dependences[name]
+
+    def _read(self, name: str, columns: list[str] | None) -> Columns:
+        table = self._data[name].read(columns, without_rows=self._without_rows)
+        self._computed.add(name)
+        return table
 
     def _estimate(self, names: list[str]) -> dict[str, list[Row]]:
         study = self._catalog.study
         specs = {name: self._specs[name] for name in names}
-        return estimate_all(specs, self._data.read, seed=study.spec.seed, hook=study.hook, files=study.files)
+        return estimate_all(specs, self._read, seed=study.spec.seed, hook=study.hook, files=study.files)
 
     def _estimate_alone(self, name: str) -> list[Row]:
         try:
             return self._estimate([*depends_on(self._specs[name]), name])[name]
+        except UnsoundError as error:
+            reason = error.reason
         except AnalysisError as error:
-            failure = error
+            reason = self._refuse(error)
         except Exception as error:  # an estimator's fault must not cost the other findings of a paid run
             message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            failure = AnalysisError(
-                self._catalog.study, ("estimates", name), message.removeprefix(f"estimates.{name}: ")
-            )
-        return [Row("estimate", reason=self._refuse(failure), by=dict.fromkeys(self._specs[name].by))]
+            message = message.removeprefix(f"estimates.{name}: ")
+            reason = self._refuse(AnalysisError(self._catalog.study, ("estimates", name), message))
+        return [Row("estimate", reason=reason, by=dict.fromkeys(self._specs[name].by))]
 
     def _finding(self, name: str, rows: list[Row]) -> EstimateFinding:
-        spec = self._specs[name]
-        inherited = (gate for source in depends_on(spec) for gate in self._specs[source].gates)
-        gates = {gate: self._gates[gate] for gate in (*spec.gates, *inherited)}
-        verdict = self.withholding(name, {})
-        is_widened = any(row.extra.get("interval") == "widened" for row in rows)
+        spec, gates, verdict = self._specs[name], self._acting(name, "any"), self.withholding(name, {})
+        sentences = describe_procedures(spec) + [WIDENED] * any(row.extra.get("interval") == "widened" for row in rows)
+        if name in self._computed and not self._as_written:
+            data, found = self._data[name], self._design.estimates[name]
+            sentences += procedures(self._catalog.study, found)
+            sentences += [TAKEN_OUT] * (found.treatment.kind != "counted" and data.takes_out)
+            if data.hides_missing and (hidden := [key for key in _NEED_EACH_NON_ANSWER if key in rows[0].extra]):
+                sentences += [_HIDDEN] * ("sign_flip" in hidden)
+                for row in rows:
+                    row.extra |= dict.fromkeys(hidden)
+            for by in data.absent:
+                rows.append(Row(rows[0].term, reason=f"no reply is usable for {describe_labels(by)}", by=by))
         return EstimateFinding(
             withheld=verdict is not None,
             verdict=verdict,
             rows=[_flat(row, self.withholding(name, row.by) if verdict else None) for row in rows],
             method=spec.method,
             description=describe_target(spec),
-            procedures=describe_procedures(spec) + [WIDENED] * is_widened,
+            procedures=sentences,
             measure=getattr(spec, "value", None),
             by=list(spec.by),
             gates=list(gates),
-            flags=[gate for gate, finding in gates.items() if finding.otherwise == "flag" and not finding.passed],
+            flags=[gate for gate, finding in self._acting(name, "flag").items() if not finding.passed],
             excluded={
                 gate: [group.by for group in finding.failed]
-                for gate, finding in gates.items()
-                if finding.otherwise == "exclude" and finding.failed
+                for gate, finding in self._acting(name, "exclude").items()
+                if finding.failed
             },
             label=spec.label,
         )
-
-
-def _overlap(labels: Labels, other: Labels) -> bool:
-    return all(label_key(value) == label_key(other[column]) for column, value in labels.items() if column in other)
 
 
 def _flat(row: Row, verdict: str | None) -> FlatRow:

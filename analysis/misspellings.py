@@ -42,7 +42,7 @@ def _misspelling(column: str, texts: list[str], known: set[str]) -> str | None:
 
 
 def score_sql(stage: StageSpec) -> dict[str, str]:
-    return {name: score.sql for name, score in getattr(stage, "scores", {}).items()}
+    return {name: score.sql for name, score in stage.scores.items()}
 
 
 def _pieces(catalog: Catalog) -> Iterator[tuple[KeyPath, Query, str | None]]:

@@ -8,14 +8,19 @@ from typing import Self
 from panelrun.analysis.admission import awaited_stages
 from panelrun.analysis.catalog import AnalysisError, Catalog
 from panelrun.analysis.decisions import decide
+from panelrun.analysis.design.groups import silent_groups
+from panelrun.analysis.design.replies import UNUSABLE, Replies
+from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.estimates import Estimates
 from panelrun.analysis.gates import evaluate_gate, failed_gate, gate_sources
-from panelrun.analysis.results import NOT_ESTIMABLE, DecisionFinding, EstimateFinding, Findings, GateFinding
-from panelrun.analysis.sources import silent_groups
+from panelrun.analysis.results import NOT_ESTIMABLE, DecisionFinding, EstimateFinding, Findings, GateFinding, Labels
+from panelrun.analysis.selection import Selection
 from panelrun.analysis.sql import explain
 from panelrun.analysis.summaries import summarise
+from panelrun.analysis.values import finite
 from panelrun.errors import InputError
 from panelrun.readings import Reading
+from panelrun.study.analysis_schema import Gate
 from panelrun.study.model import Study
 
 
@@ -26,17 +31,20 @@ def analyse(
     partial: bool = False,
     tables_dir: Path | None = None,
     simulated: bool = False,
+    as_written: bool = False,
 ) -> Findings:
     """`readings` has one for each planned trial, in any order. Each stage and table is saved in `tables_dir`."""
-    with Analysis(study) as analysis:
+    with Analysis(study, as_written=as_written) as analysis:
         return analysis.analyse(readings, partial=partial, tables_dir=tables_dir, simulated=simulated)
 
 
 class Analysis:
     """A study's analysis, prepared once for any number of sets of readings."""
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, *, as_written: bool = False) -> None:
+        """`as_written` takes each table as it stands, and nothing from the design. It checks a published figure."""
+        self.study, self._as_written = study, as_written
+        self._design: StudyDesign | None = None
         self.catalog = Catalog(study)
 
     def __enter__(self) -> Self:
@@ -59,16 +67,17 @@ class Analysis:
     ) -> Findings:
         """Without `summaries`, which only a report needs, it finds just the gates, estimates and decisions."""
         spec = self.study.spec
-        self.catalog.load(readings, self.study.stages, simulated=simulated)
-        gates = {name: self.gate(name) for name in spec.gates}
-        estimates = Estimates(self.catalog, gates, self.refuse, partial=partial, without_rows=False)
+        design = self._load(readings, simulated)
+        gates = self.gates(design)
+        estimates = Estimates(self.catalog, design, gates, self.refuse, partial=partial, as_written=self._as_written)
         found = estimates.findings()
-        findings = Findings({name: self._decision(name, estimates, found) for name in spec.decisions}, found, gates)
+        decisions = {name: self._decision(name, design, estimates, found) for name in spec.decisions}
+        findings = Findings(decisions, found, gates)
         if summaries:
+            findings.failed_tables = self.failed_tables()
             findings.stages = {
                 name: summarise(self.catalog.stages[name], self.study.stages[name]) for name in self._stage_order()
             }
-            findings.failed_tables = self.failed_tables()
         if tables_dir is not None:
             self._save(tables_dir, simulated)
         return findings
@@ -79,26 +88,43 @@ class Analysis:
             raise error
         return error.reason if isinstance(error, AnalysisError) else str(error)
 
-    def gate(self, name: str) -> GateFinding:
-        gate, database = self.study.spec.gates[name], self.catalog.database
+    def gates(self, design: StudyDesign) -> dict[str, GateFinding]:
+        return {name: self.gate(name, gate) for name, gate in (self.study.spec.gates | design.default_floors).items()}
 
-        def evaluate(_: object) -> GateFinding:
-            silent = silent_groups(self.catalog, gate.table, gate.where, gate.by) if gate.table else []
-            return evaluate_gate(database, gate, silent)
-
+    def gate(self, name: str, gate: Gate) -> GateFinding:
+        catalog, database = self.catalog, self.catalog.database
         try:
-            return self.catalog.attempt(("gates", name), lambda: gate_sources(database, gate), evaluate)
+            silent = self._silent_groups(Selection(("gates", name), gate.table, gate.where), gate) if gate.table else []
+            return catalog.attempt(
+                ("gates", name), lambda: gate_sources(database, gate), lambda _: evaluate_gate(database, gate, silent)
+            )
         except InputError as error:
             return failed_gate(gate, self.refuse(error), NOT_ESTIMABLE)
 
     def failed_tables(self) -> dict[str, str]:
+        """With the scores that failed, as `STAGE.SCORE`."""
         failed = {}
-        for name in self.study.spec.tables:
+        for name in (*self.study.stages, *self.study.spec.tables):
             try:
                 self.catalog.need(name)
             except InputError as error:
                 failed[name] = self.refuse(error)
-        return failed
+        return {".".join(name): self.refuse(error) for name, error in self.catalog.failed_scores.items()} | failed
+
+    def _load(self, readings: Iterable[Reading], simulated: bool) -> StudyDesign:
+        design = None if self._as_written else self._design or StudyDesign.foreseen(self.catalog)
+        self.catalog.load(readings, self.study.stages, simulated=simulated)
+        if design is None:
+            return StudyDesign.as_written(self.catalog)
+        self._design = design.with_replies(self.catalog)
+        return self._design
+
+    def _silent_groups(self, rows: Selection, gate: Gate) -> list[Labels]:
+        replies = Replies.of(self.catalog)
+        if not (gate.by and replies.has(UNUSABLE, rows.stages(self.catalog))):
+            return []
+        silent = silent_groups(replies, Replies.complete(self.catalog), rows, gate.by)
+        return [dict(zip(gate.by, map(finite, group), strict=True)) for group in silent]
 
     def _stage_order(self) -> list[str]:
         """As they happen: each after its parent and the stages that admit its models."""
@@ -107,12 +133,15 @@ class Analysis:
         except (InputError, CycleError):  # its gates say what is wrong
             return list(self.study.stages)
 
-    def _decision(self, name: str, estimates: Estimates, found: dict[str, EstimateFinding]) -> DecisionFinding:
+    def _decision(
+        self, name: str, design: StudyDesign, estimates: Estimates, found: dict[str, EstimateFinding]
+    ) -> DecisionFinding:
         def refuse(position: int, error: Exception) -> str:
             return self.refuse(AnalysisError(self.study, ("decisions", name, position), explain(error)))
 
+        unsound = {position: why for (decision, position), why in design.rule_problems.items() if decision == name}
         rules = self.study.spec.decisions[name]
-        return decide(self.catalog.database, rules, found, estimates.withholding, estimates.absent_rows, refuse)
+        return decide(self.catalog.database, rules, found, estimates.withholding, unsound, refuse)
 
     def _save(self, folder: Path, simulated: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)

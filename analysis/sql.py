@@ -40,6 +40,16 @@ def literal(text: str | None) -> str:
     return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
 
 
+def one_of(column: str, texts: Iterable[str]) -> str:
+    listed = ", ".join(map(literal, texts))
+    return f"{column} IN ({listed})" if listed else "false"
+
+
+def as_label(column: str) -> str:
+    """As text, less any `.0`: one table may hold a label as a number and another as text."""
+    return rf"regexp_replace({column}::VARCHAR, '^(-?\d+)\.0$', '\1')"
+
+
 def all_of(conditions: Iterable[str]) -> str:
     return " AND ".join(conditions) or "true"
 

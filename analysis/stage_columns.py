@@ -48,6 +48,7 @@ def stage_columns(study: Study, stage: Stage, items: LoadedFile) -> StageColumns
     stages = lineage(study, stage)
     depth = len(stages) - 1
     columns = StageColumns(taken={*RESERVED_COLUMNS, "simulated", *([TRANSCRIPT] if stage.step else [])})
+    columns.taken.update(map(str.lower, stage.spec.scores))  # so a Python parser's field gets a prefix
     columns.design = {"item_id": f"item.{items.typed['id']}", "model": f"place.model{depth}"}
     factors = {
         columns.claim(factor, "factor_"): f"[{', '.join(literal(c[factor]) for c in each.conditions)}]"

@@ -1,10 +1,11 @@
 """Readings become one table for each stage, with a row for every planned trial, in the order of the trials."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from panelrun.analysis.database import Bulk, Database, private
 from panelrun.analysis.files import LoadedFile, load_file
+from panelrun.analysis.scores import ScoreColumn, with_scores
 from panelrun.analysis.spool import Spool
 from panelrun.analysis.sql import quote, quote_all
 from panelrun.analysis.stage_columns import IMPORTED_MODEL, LEADING, TRAILING, StageColumns, lineage, stage_columns
@@ -20,17 +21,43 @@ _FROM_READING = {name: f"place.{name}" for name in (*LEADING, *TRAILING)} | {
     "turns": "coalesce(place.turns, 1)",
     "imported": "coalesce(place.imported, false)",
 }
+_OF_THE_DESIGN = ("item_id", "model", "sample", "parent_trial", "parent_sample", "trial", "imported", "simulated")
 
 
 @dataclass
 class StageTable:
+    """A stage's rows as they are stored. The catalog shows them, with their scores, under the stage's name."""
+
     database: Database
     name: str
     columns: StageColumns
     visible: list[str]
     bulk: Bulk | None
+    field_types: dict[str, str]
     fields_unknown: bool  # a Python parser has parsed nothing
     guessed: list[str] = field(default_factory=list)
+
+    @property
+    def stored(self) -> str:
+        return quote(private(self.name))
+
+    @property
+    def rows(self) -> str:
+        return f"SELECT {', '.join(quote_all(self.visible))} FROM {self.stored}"
+
+    @property
+    def design(self) -> set[str]:
+        """The columns that no reply can change, in lower case."""
+        return {name.lower() for name in self.visible if name in self.columns.design or name in _OF_THE_DESIGN}
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [name for name in self.visible if name.lower() not in self.design]
+
+    @property
+    def answers(self) -> list[str]:
+        """The columns that hold what a reply said."""
+        return ["text", *self.columns.fields.values(), *(name for name in self.outcomes if name == TRANSCRIPT)]
 
     def guess_field(self, column: str) -> bool:
         if not self.fields_unknown or column.lower() in self.columns.taken:
@@ -38,18 +65,18 @@ class StageTable:
         self.guessed.append(self.columns.claim(column, ""))
         return True
 
-    def show(self) -> str:
-        """Puts the table under the stage's name, and returns the query that exports it."""
-        stored = quote(private(self.name))
-        guessed = [f"NULL AS {quote(column)}" for column in self.guessed]
-        self.database.view(self.name, f"SELECT {', '.join([*quote_all(self.visible), *guessed])} FROM {stored}")
-        if self.bulk and list(self.database.columns(private(self.name))) == self.visible:
-            return f"FROM {stored}"  # so that its file can be saved as it is
+    def with_guesses(self, rows: str) -> str:
+        guessed = "".join(f", NULL AS {quote(column)}" for column in self.guessed)
+        return f"SELECT *{guessed} FROM ({rows})" if guessed else rows
+
+    def export(self, scores: Mapping[str, ScoreColumn]) -> str:
+        if not scores and self.bulk and list(self.database.columns(private(self.name))) == self.visible:
+            return f"FROM {self.stored}"  # so that its file can be saved as it is
         exported = (
             f"{quote(_as_written(name))} AS {quote(name)}" if name in self.columns.written else quote(name)
-            for name in self.visible
+            for name in (*self.visible, *scores)
         )
-        return f"SELECT {', '.join(exported)} FROM {stored}"
+        return f"SELECT {', '.join(exported)} FROM ({with_scores(self.with_guesses(f'FROM {self.stored}'), scores)})"
 
 
 def _as_written(column: str) -> str:
@@ -86,9 +113,37 @@ class StageTables:
         return {stage.name: self._store(stage, spools[stage.name], simulated) for stage in stages}
 
     def _store(self, stage: Stage, spool: Spool, simulated: bool) -> StageTable:
+        file, source = spool.finish()
+        parents = quote(private(stage.parent or ""))
+        sql = self.select(stage, source, parents, spool.field_types, simulated=simulated, is_empty=not spool.count)
+        bulk = Bulk.of(spool.bytes + spool.count * self.columns(stage)[0].row_bytes, spool.count)
+        table = self.store(stage, sql, spool.field_types, bulk)
+        file.unlink()
+        return table
+
+    def store(self, stage: Stage, sql: str, field_types: dict[str, str], bulk: Bulk | None) -> StageTable:
+        """Keeps rows that `select` gives as the stage's own."""
+        self._database.store(private(stage.name), sql, bulk)
+        _, columns = self.columns(stage)
+        columns.add_fields(field_types)
+        visible = [name for name in self._database.columns(private(stage.name)) if not name.startswith(private(""))]
+        fields_unknown = stage.field_types is None and not field_types
+        return StageTable(self._database, stage.name, columns, visible, bulk, field_types, fields_unknown)
+
+    def select(
+        self,
+        stage: Stage,
+        readings: str,
+        parents: str,
+        field_types: dict[str, str],
+        *,
+        simulated: bool,
+        is_empty: bool = False,
+    ) -> str:
+        """SQL for the stage's rows, from SQL for its readings and for its parent's stored rows."""
         bank, columns = self.columns(stage)
-        columns.add_fields(spool.field_types)
-        split, fields = unpack("reading.fields", spool.field_types)
+        columns.add_fields(field_types)
+        split, fields = unpack("reading.fields", field_types)
         known = _FROM_READING | columns.design
         visible = {name: known[name] for name in LEADING}
         visible |= {columns.fields[name]: sql for name, sql in fields.items()} | columns.design
@@ -103,23 +158,16 @@ class StageTables:
         if any(other.parent == stage.name for other in self._study.stages.values()):
             hidden |= {private(name): f"place.{name}" for name in places if name != "parent_sample"}
 
-        file, source = spool.finish()
-        source += " AS reading"
+        source = f"{readings} AS reading"
         if stage.parent is not None:
-            source += f" LEFT JOIN {quote(private(stage.parent))} AS parent ON parent.trial = reading.row"
+            source += f" LEFT JOIN {parents} AS parent ON parent.trial = reading.row"
         place = f"SELECT reading.*, {split}, {_select(places)} FROM {source}"
         # A join holds all its items in memory, even for no reading at all.
-        items = quote(bank.name) if spool.count else f"(FROM {quote(bank.name)} LIMIT 0)"
-        bulk = Bulk.of(spool.bytes + spool.count * bank.row_bytes, spool.count)
-        self._database.store(
-            private(stage.name),
+        items = f"(FROM {quote(bank.name)} LIMIT 0)" if is_empty else quote(bank.name)
+        return (
             f"SELECT {_select(visible | hidden)} FROM ({place}) AS place "
-            f"LEFT JOIN {items} AS item ON item.position = place.item_row",
-            bulk,
+            f"LEFT JOIN {items} AS item ON item.position = place.item_row"
         )
-        file.unlink()
-        fields_unknown = stage.field_types is None and not fields
-        return StageTable(self._database, stage.name, columns, list(visible), bulk, fields_unknown)
 
     def _places(self, stage: Stage) -> dict[str, str]:
         """Where a trial lies in the design: its item, and its condition and model in each stage that led to it."""

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from panelrun.analysis.estimate_data import EstimateData
+from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.design.made_up import load_made_up
+from panelrun.analysis.design.resolve import OWN_CODE, selection_of
+from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.columns import NotANumberError, is_numeric_text, take
 from panelrun.analysis.estimators.registry import columns_needed, estimate_all
-from panelrun.analysis.sources import Planned, mock_up
+from panelrun.analysis.selection import fetch
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
 from panelrun.study.base import FileSource
@@ -21,21 +24,21 @@ _Suspect = tuple[Table, str]  # a file and one of its columns
 _CELLS_JUDGED, _ROWS_TRIED = 1000, 20
 
 
-def refuse_stray_words(study: Study, planned: Planned) -> None:
-    """The study's own SQL and estimators decide, on a mock-up of the replies, so a word that they drop is let be."""
-    estimates = {name: spec for name, spec in study.spec.estimates.items() if _can_be_tried(study, spec)}
+def refuse_stray_words(catalog: Catalog, design: StudyDesign) -> None:
+    """The study's own SQL and estimators decide, on made-up replies, so a word that they drop is let be."""
+    study = catalog.study
+    estimates = {name: each.spec for name, each in design.estimates.items() if _can_be_tried(study, each.spec)}
     if not estimates or not (suspects := list(_suspects(study, estimates.values()))):
         return
-    with mock_up(study, planned) as catalog:
-        data = EstimateData(catalog, {}, without_rows=False)
-        for name, spec in estimates.items():
-            try:
-                words = _words_met(study, name, data.read(name, columns_needed(spec)))
-            except InputError as error:  # anything but a failed cast may be the mock-up's doing
-                words = set(re.findall(r"Could not convert string ['\"](.*?)['\"] to", str(error)))
-            for table, column in suspects:
-                if not words.isdisjoint(map(str.strip, table.columns[column])):
-                    raise study.fail(("estimates", name), _describe(table, column, words))
+    load_made_up(catalog, None)
+    for name, spec in estimates.items():
+        try:
+            words = _words_met(study, name, spec, fetch(catalog, selection_of(name, spec), columns_needed(spec)))
+        except InputError as error:  # anything but a failed cast may be the made-up replies' doing
+            words = set(re.findall(r"Could not convert string ['\"](.*?)['\"] to", str(error)))
+        for table, column in suspects:
+            if not words.isdisjoint(map(str.strip, table.columns[column])):
+                raise study.fail(("estimates", name), _describe(table, column, words))
 
 
 def explain_text_columns(study: Study, error: InputError) -> InputError:
@@ -50,7 +53,7 @@ def _can_be_tried(study: Study, spec: schema.Estimate) -> bool:
     """The study's own code may take words, and a gate on a table may be there to exclude them."""
     gates = (study.spec.gates[name] for name in spec.gates)
     has_filter = any(gate.otherwise == "exclude" and not gate.is_floor for gate in gates)
-    return not (has_filter or isinstance(spec, schema.Difference | schema.PythonEstimate | schema.CommandEstimate))
+    return not (has_filter or isinstance(spec, OWN_CODE))
 
 
 def _describe(table: Table, column: str, met: set[str]) -> str:
@@ -69,6 +72,7 @@ def _suspects(study: Study, estimates: Iterable[schema.Estimate]) -> Iterator[_S
     files = [study.read_table(source) for source in sources if isinstance(source, FileSource)]
     files += [stage.bank for stage in study.stages.values() if not stage.source]
     queries = [source for source in sources if isinstance(source, str)]
+    queries += [score.sql for stage in study.spec.stages.values() for score in stage.scores.values()]
     named = " ".join([*queries, *(column for spec in estimates for column in columns_needed(spec) or ())]).lower()
     for table in files:
         for column, kind in table.sql_types().items():
@@ -82,7 +86,7 @@ def _mostly_numbers(cells: Sequence[str]) -> bool:
     return 2 * sum(map(is_text, filled)) <= len(filled) and any(map(is_text, set(cells)))
 
 
-def _words_met(study: Study, name: str, columns: Columns) -> set[str]:
+def _words_met(study: Study, name: str, spec: schema.Estimate, columns: Columns) -> set[str]:
     """Only the estimator knows which columns it takes as numbers, so it is tried on a few rows with words in them."""
     words: dict[str, dict[str, int]] = {}
     for column, values in columns.items():
@@ -92,7 +96,7 @@ def _words_met(study: Study, name: str, columns: Columns) -> set[str]:
     if tried:
         few = take(columns, np.array(sorted(tried.union(range(min(_ROWS_TRIED, max(tried)))))))
         try:
-            estimate_all({name: study.spec.estimates[name]}, lambda *_: few, seed=0, hook=study.hook)
+            estimate_all({name: spec}, lambda *_: few, seed=0, hook=study.hook)
         except InputError as error:
             if isinstance(error.__cause__, NotANumberError):
                 return set(words[error.__cause__.column])

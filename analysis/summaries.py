@@ -35,7 +35,6 @@ class _Cell:
 
 
 def summarise(table: StageTable, stage: Stage) -> StageSummary:
-    table.show()
     conditions = [*table.columns.factors, *_item_conditions(table, stage)]
     if "parent_model" in table.columns.design:
         conditions.append("parent_model")

@@ -1,123 +1,153 @@
 """The calls that can no longer count once some strata have missed their floors.
 
 A call is wasted if it feeds a row that is sure to be withheld, and nothing else: no other row, no gate on one, no
-admission and no later call that is still wanted. Where we cannot tell, it is wanted.
+admission and no later call that is still wanted. What calls feed is learnt by leaving them out of made-up replies.
+Where we cannot tell, a call is wanted.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from panelrun.analysis.admission import stages_needed
-from panelrun.analysis.reach import Reach
-from panelrun.analysis.results import BELOW_FLOOR, GateFinding, GateGroup, Labels
-from panelrun.analysis.sources import Planned, Source, mock_up, sources
-from panelrun.study.estimate_schema import TableEstimate, depends_on
+from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.design.groups import Dependence, Key
+from panelrun.analysis.design.made_up import items_to_try, load_made_up, samples_in_line
+from panelrun.analysis.design.replies import Replies
+from panelrun.analysis.design.resolve import selection_of
+from panelrun.analysis.design.study_design import StudyDesign
+from panelrun.analysis.design_sql import floor_strata
+from panelrun.analysis.gates import gate_sources
+from panelrun.analysis.selection import Selection
+from panelrun.errors import InputError
+from panelrun.study.estimate_schema import depends_on
 from panelrun.study.model import Study
+from panelrun.study.references import lineage
 
-Crossings = dict[str, NDArray[np.bool_]]  # by stage and flat crossing
-
-
-@dataclass(frozen=True)
-class Strata:
-    of_crossing: NDArray[Any]  # flat; -1 where the floor does not apply
-    labels: list[Labels]
+Planned = Mapping[str, NDArray[np.int64]]  # by stage, the trials of each crossing, shaped (origins, conditions, models)
+Mask = NDArray[np.bool_]  # by flat crossing
+Crossings = dict[str, Mask]  # by stage
+Fed = dict[str, set[Key]]  # by estimate, the `by` values of some rows
+MOST_CELLS = 64  # each takes a run of the study's tables
 
 
 class Waste:
-    def __init__(self, study: Study, planned: Planned, floors: Mapping[str, Strata]) -> None:
-        self._study, self._planned, self._floors = study, planned, floors
-        self._catalog = catalog = mock_up(study, planned)
-        self._estimates = {name: spec for name, spec in study.spec.estimates.items() if isinstance(spec, TableEstimate)}
-        self._sources = {
-            name: sources(catalog, planned, spec.table, spec.where, spec.by) for name, spec in self._estimates.items()
+    def __init__(self, study: Study, planned: Planned, strata: Mapping[str, NDArray[Any]]) -> None:
+        """`strata` has, for each floor that is watched, each flat crossing's stratum, or -1 where it has none."""
+        self._study, self._planned = study, planned
+        self._catalog = Catalog(study)
+        self._design = design = StudyDesign.foreseen(self._catalog)
+        load_made_up(self._catalog, items_to_try(study))
+        self._complete = Replies.of(self._catalog)
+        self._dependences = {
+            name: Dependence(self._complete, selection_of(name, found.spec), found)
+            for name, found in design.estimates.items()
         }
-        self._read_by_gate: dict[str, list[Source]] = {}
-        for name, gate in study.spec.gates.items():
-            others = catalog.database.syntax.expression(gate.require or "true").tables
-            reads = [(gate.source, gate.where), *((table, None) for table in others)]
-            self._read_by_gate[name] = [each for read in reads for each in sources(catalog, planned, *read)]
+        self._gates = study.spec.gates | design.default_floors
+        self._strata = dict(strata)
+        for name, gate in self._gates.items():
+            if gate.is_floor and name not in strata and (found := floor_strata(study, name, gate)):
+                self._strata[name] = found[0].reshape(-1)
         self._admitting = {name for stage in study.stages.values() for name in stages_needed(study, stage)}
-        self._reaches: dict[tuple[str, str, int], Reach] = {}
+        self._fed: dict[tuple[str, bytes], Fed] = {}
 
     def close(self) -> None:
         self._catalog.database.close()
 
     def wasted(self, missed: Mapping[str, Collection[int]]) -> Crossings:
         """`missed` has the strata of each floor that are taken to fail it."""
+        failed = {gate: np.isin(self._strata[gate], list(strata)) for gate, strata in missed.items() if strata}
+        standing = self._standing(failed)
         spoilt, wanted = self._nothing(), self._nothing()
-        standing: dict[str, list[Labels]] = {}
-        for name, spec in self._estimates.items():
-            reaches = {gate: self._reach(gate, spec, missed[gate], ok=1) for gate in spec.gates if missed.get(gate)}
-            for source in self._sources[name]:
-                sure = [gate for gate in reaches if source.is_understood or self._fails_whole(gate, missed[gate])]
-                if all(any(reaches[gate].verdict(row) for gate in sure) for row in source.rows):
-                    _mark(spoilt, [source])
-                    for gate in sure:
-                        spoilt[self._stage_of(gate)] |= np.isin(self._floors[gate].of_crossing, list(missed[gate]))
-                else:
-                    _mark(wanted, [source])
-                    standing.setdefault(name, []).extend(source.rows)
-        for stage, parent in self._children_first():
-            spoilt[parent] |= self._of_parent(stage, spoilt[stage])
-        self._want_for_gates(wanted, spoilt, standing)
+        for stage in self._study.stages:
+            for cell in self._cells(stage, failed):
+                for name, rows in self._feeds(stage, cell).items():
+                    (wanted if rows & standing.get(name, set()) else spoilt)[stage][cell] |= bool(rows)
+        for name, found in self._design.estimates.items():
+            for stage in () if self._dependences[name].keys else found.stages:
+                (wanted if name in standing else spoilt)[stage][:] = True
+        self._want_for_gates(wanted, standing.keys())
         for stage in self._admitting:
             wanted[stage][:] = True
         for stage, parent in self._children_first():
             is_sent = (wanted[stage] | ~spoilt[stage]) & (self._planned[stage].reshape(-1) > 0)
-            wanted[parent] |= self._of_parent(stage, is_sent)
+            wanted[parent] |= is_sent.reshape(self._planned[stage].shape).any(axis=(1, 2))
         return {stage: spoilt[stage] & ~wanted[stage] for stage in spoilt}
 
-    def _want_for_gates(self, wanted: Crossings, spoilt: Crossings, standing: Mapping[str, list[Labels]]) -> None:
+    def _standing(self, failed: Crossings) -> Fed:
+        """The estimates that may yet give a figure, with those of their rows that we know of."""
+        standing = {}
+        for name, dependence in self._dependences.items():
+            acting = [gate for gate in self._design.gates[name] if gate in failed]
+            if any(self._fails_whole(gate, failed[gate]) for gate in acting):
+                continue
+            withheld = (self._feeds(self._gates[gate].source, failed[gate])[name] for gate in acting)
+            if (rows := dependence.keys.difference(*withheld)) or not dependence.keys:
+                standing[name] = rows
+        return standing
+
+    def _want_for_gates(self, wanted: Crossings, standing: Collection[str]) -> None:
         """Unsent calls must not fail a gate that a standing row depends on, or one that is a finding in itself."""
-        estimates = self._study.spec.estimates
-        for gate in self._study.spec.gates:
-            naming = [name for name, spec in estimates.items() if gate in spec.gates]
-            guarded = {each for name in naming for each in depends_on(estimates[name]) or [name]} & standing.keys()
-            if not naming or (guarded and gate not in self._floors):
-                _mark(wanted, self._read_by_gate[gate])
-            elif guarded:
-                stage, strata = self._stage_of(gate), self._floors[gate].of_crossing
-                at_risk = np.unique(strata[spoilt[stage] & (strata >= 0)]).tolist()
-                needed = [s for s in at_risk if any(self._may_reach(gate, s, name, standing[name]) for name in guarded)]
-                wanted[stage] |= np.isin(strata, needed)
+        estimates, fed = self._study.spec.estimates, {stage: mask.copy() for stage, mask in wanted.items()}
+        for name, gate in self._gates.items():
+            acted_on = [estimate for estimate in estimates if name in self._design.gates[estimate]]
+            guarded = [side for each in acted_on for side in depends_on(estimates[each]) or [each] if side in standing]
+            is_fed_by_strata = gate.where is None and all(gate.source in self._stages(each) for each in guarded)
+            if name in self._strata and acted_on and is_fed_by_strata:
+                strata = self._strata[name]
+                wanted[gate.source] |= np.isin(strata, strata[fed[gate.source] & (strata >= 0)]) & bool(guarded)
+            elif guarded or not acted_on:
+                for stage in self._stages_judged(name):
+                    wanted[stage][:] = True
 
-    def _may_reach(self, gate: str, stratum: int, estimate: str, rows: list[Labels]) -> bool:
-        key = gate, estimate, stratum
-        if key not in self._reaches:
-            self._reaches[key] = self._reach(gate, self._estimates[estimate], [stratum], ok=0)
-        return any(map(self._reaches[key].verdict, rows))
+    def _stages(self, estimate: str) -> Collection[str]:
+        return self._design.estimates[estimate].stages
 
-    def _reach(self, gate: str, estimate: TableEstimate, failed: Collection[int], *, ok: int) -> Reach:
-        """A stratum with usable replies reaches the fewest rows that it can, and one with none the most."""
-        groups = [
-            GateGroup(labels, stratum not in failed, BELOW_FLOOR if stratum in failed else None, 1, ok)
-            for stratum, labels in enumerate(self._floors[gate].labels)
-        ]
-        finding = GateFinding(False, BELOW_FLOOR, "", "withhold", groups)
-        return Reach(self._catalog, self._study.spec.gates[gate], finding, estimate)
+    def _stages_judged(self, gate: str) -> Collection[str]:
+        with suppress(InputError):
+            tables = gate_sources(self._catalog.database, self._gates[gate])
+            return {stage for table in tables for stage in Selection(("gates", gate), table).stages(self._catalog)}
+        return self._study.stages
 
-    def _fails_whole(self, gate: str, failed: Collection[int]) -> bool:
-        spec = self._study.spec.gates[gate]
-        return not spec.by or (spec.where is None and len(failed) == len(self._floors[gate].labels))
+    def _cells(self, stage: str, failed: Crossings) -> Iterator[Mask]:
+        """The stage's crossings, parted by the strata of the floors in its line. If too many, by those that failed."""
+        for parts in (self._strata, failed):
+            columns = [self._along(stage, self._gates[gate].source, each) for gate, each in parts.items()]
+            cell = np.zeros(self._planned[stage].size, np.int64)
+            for column in (each for each in columns if each is not None):
+                cell = np.unique(cell * (int(column.max()) + 2) + column + 1, return_inverse=True)[1]
+            if cell.max() < MOST_CELLS:
+                break
+        return (cell == number for number in range(cell.max() + 1))
 
-    def _stage_of(self, gate: str) -> str:
-        return self._study.spec.gates[gate].source
+    def _along(self, stage: str, other: str, values: NDArray[Any]) -> NDArray[Any] | None:
+        """Another stage's value for each crossing of this one, if one of the two follows from the other."""
+        study, size = self._study, self._planned[stage].size
+        if other in lineage(study.spec, stage):
+            return np.repeat(values, size // len(values))
+        return values.reshape(size, -1).max(axis=1) if stage in lineage(study.spec, other) else None
+
+    def _feeds(self, stage: str, crossings: Mask) -> Fed:
+        key = stage, np.packbits(crossings).tobytes()
+        if key not in self._fed:
+            bits = (crossings.view(np.uint8) + ord("0")).tobytes().decode()
+            crossing = f"(trial // {samples_in_line(self._study, self._study.stages[stage])})::INT"
+            without = self._complete.without(f"get_bit('{bits}'::BIT, {crossing}) = 1", [stage])
+            self._fed[key] = {
+                name: dependence.changed_by(without) if stage in self._stages(name) else set()
+                for name, dependence in self._dependences.items()
+            }
+        return self._fed[key]
+
+    def _fails_whole(self, gate: str, failed: Mask) -> bool:
+        spec = self._gates[gate]
+        return spec.where is None and bool(failed[self._planned[spec.source].reshape(-1) > 0].all())
 
     def _nothing(self) -> Crossings:
         return {stage: np.zeros(planned.size, bool) for stage, planned in self._planned.items()}
 
     def _children_first(self) -> Iterator[tuple[str, str]]:
         return ((name, stage.parent) for name, stage in reversed(self._study.stages.items()) if stage.parent)
-
-    def _of_parent(self, stage: str, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return np.asarray(marked.reshape(self._planned[stage].shape).any(axis=(1, 2)))
-
-
-def _mark(crossings: Crossings, found: list[Source]) -> None:
-    for source in found:
-        for stage, positions in source.crossings.items():
-            crossings[stage][positions] = True

@@ -8,6 +8,8 @@ from panelrun.providers.wire import Message
 
 Status = Literal["ok", "unparseable", "truncated", "refused", "empty", "failed", "unavailable", "not_sent"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+NON_ANSWERS: tuple[Status, ...] = ("unparseable", "truncated", "refused", "empty")  # the model replied, unusably
+NEVER_ANSWERED: tuple[Status, ...] = ("failed", "unavailable", "not_sent")
 
 
 class Reading(msgspec.Struct, omit_defaults=True, gc=False):

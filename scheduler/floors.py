@@ -98,12 +98,12 @@ class FloorWatch:
     def _wasted(self, *, doubted: bool) -> "Crossings":
         floors = self._floors
         if self._waste is None:
-            from panelrun.analysis.waste import Strata, Waste
+            from panelrun.analysis.waste import Waste
 
             self._waste = Waste(
                 self._collection.study,
                 {name: state.trials.samples_by_crossing for name, state in self._collection.stages.items()},
-                {floor.gate: Strata(floor.of_crossing, [each.labels for each in floor.strata]) for floor in floors},
+                {floor.gate: floor.of_crossing for floor in floors},
             )
             weakref.finalize(self, self._waste.close)
         return self._waste.wasted({f.gate: f.missed | f.doubted if doubted else f.missed for f in floors})
@@ -129,7 +129,7 @@ def _floors(collection: Collection) -> Iterator[Floor]:
     gates = {name: gate for name, gate in study.spec.gates.items() if gate.is_floor and gate.otherwise == "withhold"}
     admitting = {name for stage in study.stages.values() if gates for name in stages_needed(study, stage)}
     for name, gate in gates.items():
-        if gate.source in admitting or (found := floor_strata(study, name)) is None:
+        if gate.source in admitting or (found := floor_strata(study, name, gate)) is None:
             continue
         trials, (strata, labels) = collection.stages[gate.source].trials, found
         # A stratum that the stage's `where` leaves without calls will not be in the gate's results either.

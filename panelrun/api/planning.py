@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -47,6 +48,7 @@ class Plan(msgspec.Struct, kw_only=True):
     outdated_smoke_calls: int
     unreadable_smokes: list[str]
     loose_ends: list[str]
+    defaults: list[str] = []  # what the analysis takes from the design, in sentences
     standing: Standing | None = None  # only from `plan`; a run has refused any departure from its lock by then
 
 
@@ -55,6 +57,7 @@ class CheckedStudy:
     study: Study
     trials: dict[str, StageTrials]
     plan: Plan
+    resolved: dict[str, Any]  # the defaults that the analysis takes from the design
 
 
 def plan(study: str | Path) -> Plan:
@@ -63,27 +66,31 @@ def plan(study: str | Path) -> Plan:
     return msgspec.structs.replace(check_study(loaded, path).plan, standing=standing(loaded, path, lock))
 
 
-def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
-    """Everything that can be found wrong before a call. With the study's path, its plan uses its smoke calls."""
+def check_study(study: Study, path: Path | None = None, *, strict: bool = True) -> CheckedStudy:
+    """Everything that can be found wrong before a call. With the study's path, its plan uses its smoke calls.
+
+    Unless `strict`, an unsound analysis is only noted in the plan, and is corrected or withheld when it runs.
+    """
     study.load_hooks()
     run_checks(study)
     if study.spec.simulate:
         from panelrun.simulator.script import check_scenarios
 
         check_scenarios(study)
+    resolved: dict[str, Any] = {"estimates": {}, "gates": {}}
+    defaults: list[str] = []
+    unsound: list[str] = []
     if study.spec.tables or study.spec.gates or study.spec.estimates:
         from panelrun.analysis.dry_run import check_analysis
 
-        check_analysis(study)
+        resolved, defaults, unsound = check_analysis(study, strict=strict)
     trials = number_trials(study)
     for each in trials.values():
         refuse_empty_cells(study, each.stage, each.samples_by_crossing)
         refuse_failing_prompts(each.stage, each.samples_by_crossing)
-    if study.spec.estimates:
-        from panelrun.analysis.stray_words import refuse_stray_words
-
-        refuse_stray_words(study, {name: each.samples_by_crossing for name, each in trials.items()})
-    return CheckedStudy(study, trials, make_plan(study, trials, path))
+    made = make_plan(study, trials, path)
+    made.defaults, made.loose_ends = defaults, [*unsound, *made.loose_ends]
+    return CheckedStudy(study, trials, made, resolved)
 
 
 def make_plan(study: Study, trials: dict[str, StageTrials], path: Path | None) -> Plan:

@@ -63,7 +63,7 @@ def revise(store: Store, study_path: Path, *, partial: bool, trust: bool) -> Sto
 def _refuse_more_than_analysis(run: StoredRun, study_path: Path, changes: list[str]) -> None:
     def sends_nothing(change: str) -> bool:
         path = change.partition(":")[0].split(".")
-        return path[0] in _SENDING_NOTHING or (path[0] == "stages" and path[2:3] == ["parse"])
+        return path[0] in _SENDING_NOTHING or (path[0] == "stages" and path[2:3] in (["parse"], ["scores"]))
 
     if others := [change for change in changes if not sends_nothing(change)]:
         advice = "Use `panelrun run`." if history_of(run) else "Undo that, or start a new run."

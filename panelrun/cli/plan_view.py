@@ -22,6 +22,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     yield headline(plan)
     yield from standing_lines(plan.standing) if plan.standing else ()
     yield from (f"! {note}" for note in plan.loose_ends)
+    yield from plan.defaults
     if not plan.forecasts:
         return
     rows = [["stage", "model", "calls", "input tokens", "low", "expected", "worst case"]]

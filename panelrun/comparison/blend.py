@@ -53,7 +53,7 @@ def blend(first: Study, own: Study, rosters: Mapping[str, tuple[str, ...]]) -> S
 
 def _stage(study: Study, first: Stage, own: Stage) -> StageSpec:
     if first.replies or own.replies:  # imported replies come with no prompt to hold them to
-        written = _with_own_files(own.spec).model_copy(update={"parse": first.spec.parse})
+        written = _with_own_files(own.spec).model_copy(update={"parse": first.spec.parse, "scores": first.spec.scores})
         return written.model_copy(update={"overrides": [_by_model(study, each) for each in written.overrides]})
     overrides = [each.model_copy(update={"settings": None}) for each in first.spec.overrides]
     overrides += [_by_model(study, each).model_copy(update={"prompt": None}) for each in own.spec.overrides]

@@ -9,11 +9,13 @@ from random import Random
 
 from msgspec import Struct
 
-from panelrun.analysis.sources import mock_up, sources
-from panelrun.analysis.stage_columns import lineage
+from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.design.groups import items_read
+from panelrun.analysis.design.made_up import items_to_try, load_made_up
+from panelrun.analysis.design.replies import Replies
+from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.errors import InputError, suggest
-from panelrun.scheduler.trials import number_trials
-from panelrun.study.estimate_schema import TableEstimate, depends_on
+from panelrun.study.estimate_schema import depends_on
 from panelrun.study.model import Stage, Study
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import Table
@@ -49,24 +51,22 @@ def designs(vary: Mapping[str, Sequence[int]]) -> list[dict[str, int]]:
 def plan_changes(study: Study, names: Iterable[str], decision: str, scenario: str | None) -> dict[str, Change]:
     """What each varied name means for this study and decision."""
     read = [rule.estimate for rule in study.spec.decisions[decision] if rule.estimate]
-    specs = [study.spec.estimates[each] for name in read for each in depends_on(study.spec.estimates[name]) or [name]]
-    estimates = [spec for spec in specs if isinstance(spec, TableEstimate)]
-    planned = {name: trials.samples_by_crossing for name, trials in number_trials(study).items()}
+    sides = dict.fromkeys(each for name in read for each in depends_on(study.spec.estimates[name]) or [name])
     rows: dict[str, set[int]] = {}
     changes: dict[str, Change] = {}
-    with mock_up(study, planned) as catalog:
-        for source in (each for spec in estimates for each in sources(catalog, planned, spec.table, spec.where)):
-            for name, crossings in source.crossings.items():
-                per_item = planned[name].size // len(study.stages[name].bank)
-                for stage in lineage(study, study.stages[name]):
-                    rows.setdefault(stage.name, set()).update((crossings // per_item).tolist())
+    with Catalog(study) as catalog:
+        estimates = {name: StudyDesign.foreseen(catalog).estimates[name] for name in sides}
+        load_made_up(catalog, items_to_try(study))
+        for name, found in estimates.items():
+            for each in found.stages:
+                rows.setdefault(each, set()).update(items_read(Replies.of(catalog), name, found, each))
         for name in names:
             stage, what = _stage_to_vary(study, name, decision, [each for each in study.stages if rows.get(each)])
             if any((stage.name, what) == (other.stage, other.what) for other in changes.values()):
                 raise InputError(f"--vary {name}: the {what} of {stage.name} are varied twice; give one list")
             in_bank = {column.lower(): own for own, column in catalog.stages[stage.name].columns.item_columns.items()}
-            bootstrap = next(filter(None, (getattr(spec, "bootstrap", None) for spec in estimates)), None)
-            cluster = [in_bank[c] for c in map(str.lower, bootstrap.cluster if bootstrap else ()) if c in in_bank]
+            clusters = next((found.spec.clusters for found in estimates.values() if found.spec.clusters), ())
+            cluster = [in_bank[column] for column in map(str.lower, clusters) if column in in_bank]
             random = [in_bank[column] for column in _random_columns(study, scenario) if column in in_bank]
             changes[name] = Change(stage.name, what, sorted(rows[stage.name]), cluster or ["id"], random)
     return changes

@@ -50,7 +50,7 @@ def _collection(results: Results) -> Iterator[str]:
         if name in results.rosters and (left_out := results.rosters[name].left_out):
             yield f"Admission left out {listing(left_out)}."
     if any(not stage.imported for stage in results.stages.values()):
-        yield "Unusable replies were treated as missing; none was repaired or asked for again."
+        yield "No unusable reply was repaired or asked for again."
         if not results.simulated:
             dates = dict.fromkeys(time[:10] for time in (results.created_at, results.finished_at) if time)
             when = f" ran {'on' if len(dates) == 1 else 'between'} {listing(dates)} and" if dates else ""

@@ -41,6 +41,13 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
                 templates[template_place] = Template(template_text(template, files))
         bank = source.bank if source else items
         assert bank is not None
+        tags = (tag for model in spec.models.values() for tag in model.tags)
+        columns = {name.lower() for name in (*taken, *bank.columns, *tags, *(parser.field_types or ()))}
+        for score in written.scores:
+            if score.lower() in columns:
+                message = f"the stage's table already has a column {score!r}; give the score another name"
+                raise document.fail((*place, "scores", score), message)
+            columns.add(score.lower())
         bank.in_prompts.update(use.attribute or "" for t in templates.values() for use in t.uses if use.name == "item")
         models = replies.models if replies else candidates(spec, name)
         stages[name] = Stage(

@@ -53,6 +53,9 @@ def design_hash(design: Design) -> str:
 def collection_part(design: Design) -> Design:
     """What decides which calls are made and how they are read. The cap and the analysis are no part of it."""
     part: Design = {key: design[key] for key in ("format", "seed", "models", "settings", "stages") if key in design}
+    tested = any("admitted_by" in stage.get("models", {}) for stage in design["stages"].values())
+    if not tested:  # only an admission's gate can turn a score into calls
+        part["stages"] = {name: {**stage, "scores": None} for name, stage in design["stages"].items()}
     admitting = {gate for stage in design["stages"].values() for gate in stage.get("models", {}).get("admitted_by", ())}
     gates, tables = design.get("gates", {}), design.get("tables", {})
     filters = " ".join(stage.get("where") or "" for stage in design["stages"].values()).lower()

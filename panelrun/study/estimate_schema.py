@@ -291,10 +291,8 @@ Resampled = (
     | CohenKappa
     | FleissKappa
 )
-Estimate = Annotated[
-    Resampled | KruskalWallis | MannWhitney | MixedModel | PythonEstimate | CommandEstimate | Difference,
-    Field(discriminator="method"),
-]
+FromTable = Resampled | KruskalWallis | MannWhitney | MixedModel | PythonEstimate | CommandEstimate
+Estimate = Annotated[FromTable | Difference, Field(discriminator="method")]
 
 
 def depends_on(estimate: Estimate) -> list[str]:

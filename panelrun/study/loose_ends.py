@@ -17,5 +17,5 @@ def loose_ends(study: Study) -> Iterator[str]:
     named = {gate for estimate in study.spec.estimates.values() for gate in estimate.gates}
     named |= {gate for stage in stages for gate in stage.admitted_by}
     for name, gate in study.spec.gates.items():
-        if study.spec.estimates and gate.otherwise != "flag" and name not in named:
+        if study.spec.estimates and not gate.is_floor and gate.otherwise != "flag" and name not in named:
             yield f"No estimate has `gates: [{name}]`, so that gate will {gate.otherwise} nothing."

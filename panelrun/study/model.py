@@ -7,6 +7,7 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.study.assembly import build_stages
 from panelrun.study.base import FileSource, Hook, KeyPath
+from panelrun.study.default_estimates import default_estimates
 from panelrun.study.document import Document
 from panelrun.study.files import named_files
 from panelrun.study.hooks import Hooks
@@ -43,6 +44,8 @@ class Study:
         self._routes: dict[str, Route] = {}
         self._tables: dict[FileSource, Table] = {}
         self.stages = build_stages(spec, document, self.files, self._hooks)
+        if not spec.estimates and (estimates := default_estimates(self.stages)):
+            self.spec = spec.model_copy(update={"estimates": estimates})
 
     @property
     def hooks(self) -> dict[KeyPath, Hook]:

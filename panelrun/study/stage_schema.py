@@ -9,9 +9,11 @@ from panelrun.study.base import (
     SORTED,
     Count,
     FileSource,
+    Flag,
     Hook,
     Identifier,
     NamedFile,
+    Number,
     Spec,
     Text,
     Texts,
@@ -101,6 +103,16 @@ def _named(names: Any) -> dict[str, Any]:
     return {"names": names}
 
 
+class Score(Spec):
+    """A value for each usable reply."""
+
+    sql: Text
+    unusable: Flag | Number | Text | None = None  # what a model's non-answer scores: a value, or SQL
+
+
+WrittenScore = Annotated[Score, shorthand(str, lambda sql: {"sql": sql}, str | Score)]
+
+
 class StageSpec(Spec):
     items: Items | None = None
     from_: Text | None = Field(None, alias="from")
@@ -117,6 +129,7 @@ class StageSpec(Spec):
     protocol: Hook | None = None
     max_turns: Annotated[Count, Field(le=limits.MAX_TURNS)] = 20
     parse: ParseSpec | None = None
+    scores: dict[Identifier, WrittenScore] = Field(default_factory=dict)
     priority: Annotated[int, Field(strict=True, ge=-1000, le=1000)] = 0
 
     @model_validator(mode="after")
@@ -124,8 +137,10 @@ class StageSpec(Spec):
         if sum(rows is not None for rows in (self.items, self.from_, self.import_)) != 1:
             raise ValueError("a stage needs exactly one of `items`, `from` and `import`")
         if self.import_ is not None:
-            if unused := sorted(self.model_fields_set - {"import_", "parse"}):
-                raise ValueError(f"an `import` stage sends no calls, so it takes only `parse`; remove `{unused[0]}`")
+            if unused := sorted(self.model_fields_set - {"import_", "parse", "scores"}):
+                raise ValueError(
+                    f"an `import` stage sends no calls, so it takes only `parse` and `scores`; remove `{unused[0]}`"
+                )
         elif self.prompt is None or self.prompt.user is None:
             raise ValueError('needs a prompt, as in `prompt: {user: "{{ item.text }}"}`')
         if "max_turns" in self.model_fields_set and self.protocol is None:

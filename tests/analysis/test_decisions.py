@@ -96,11 +96,11 @@ def test_the_same_failure_on_files_alone_is_bad_input():
 LEVELS = """\
     factors: {tone: [plain, warm]}
 tables:
-  kept: SELECT model, family, tone, stratum, score FROM ask WHERE status = 'ok'
-  renamed: SELECT upper(tone) AS tone, score FROM kept
-  pooled: SELECT tone, score FROM kept UNION ALL SELECT 'all', score FROM kept
+  kept: SELECT item_id, model, family, tone, stratum, score FROM ask WHERE status = 'ok'
+  renamed: SELECT item_id, upper(tone) AS tone, score FROM kept
+  pooled: SELECT item_id, tone, score FROM kept UNION ALL SELECT item_id, 'all', score FROM kept
   starred: SELECT * REPLACE (upper(tone) AS tone) FROM kept
-  melted: UNPIVOT (SELECT score AS low, score AS high FROM kept) ON low, high INTO NAME tone VALUE score
+  melted: UNPIVOT (SELECT item_id, score AS low, score AS high FROM kept) ON low, high INTO NAME tone VALUE score
 """
 
 
@@ -110,7 +110,7 @@ def naming(estimates, rule=None):
 
 
 def mean_by(column, table="kept", name="e"):
-    return f"{name}: {{method: mean, table: {table}, value: score, by: {column}, bootstrap: {{cluster: score}}}}"
+    return f"{name}: {{method: mean, table: {table}, value: score, by: {column}, cluster: item_id}}"
 
 
 @pytest.mark.parametrize(
@@ -163,15 +163,16 @@ def test_a_level_that_a_table_makes_is_not_refused(table, level):
     ],
 )
 def test_every_model_does_not_mean_every_model_that_answered(more, rule, verdict):
+    otherwise = "exclude" if "floor" in more else "flag"
     subject = study(
         ASK + LEVELS,
-        "gates: {floor: {stage: ask, by: model, min_ok_share: 0.5, else: exclude}}\n",
+        f"gates: {{floor: {{stage: ask, by: model, min_ok_share: 0.5, else: {otherwise}}}}}\n",
         f"estimates: {{e: {{method: mean, table: kept, value: score, by: model{more}}}}}\n",
         f"decisions: {{H: [{{estimate: e, {rule}, verdict: A}}, {{verdict: B}}]}}",
     )
     decision = analyse(subject, collect(subject, lambda trial: "4" if trial.model == "a" else "refused")).decisions["H"]
     assert decision.verdict == verdict
-    assert ("no reply is usable for model = b" in (decision.reason or "")) == (verdict == "NOT_ESTIMABLE")
+    assert ("no rows have a value" in (decision.reason or "")) == (verdict == "NOT_ESTIMABLE")
 
 
 def test_sql_that_never_ends_is_stopped_once_and_costs_only_what_needs_it(monkeypatch):

@@ -53,11 +53,11 @@ def test_a_floors_strata_are_known_before_any_call_unless_replies_decide_them():
       later: {stage: ask, min_ok_share: 0.8, by: [served_model]}
     """
     subject = study(ASK, gates)
-    strata, labels = floor_strata(subject, "split")
+    strata, labels = floor_strata(subject, "split", subject.spec.gates["split"])
     assert labels == [{"stratum": "controls"}, {"stratum": "primary"}]
     assert strata[:, 0].tolist() == [[-1, 1]] * 5 + [[-1, 0]] * 5
-    assert (floor_strata(subject, "whole")[0] == 0).all()
-    assert floor_strata(subject, "later") is None
+    assert (floor_strata(subject, "whole", subject.spec.gates["whole"])[0] == 0).all()
+    assert floor_strata(subject, "later", subject.spec.gates["later"]) is None
 
 
 ADMITTING = """\

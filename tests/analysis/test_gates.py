@@ -42,7 +42,10 @@ USABLE = "{t: \"SELECT * FROM ask WHERE status = 'ok'\"}"
 PRIMARY = {
     "its own where": ("table: ask, where: \"stratum = 'primary'\"", "{}"),
     "a where on usable replies": ("table: t, where: \"stratum = 'primary' AND score > 0\"", USABLE),
-    "the table's where": ("table: t", "{t: \"SELECT score FROM ask a WHERE status = 'ok' AND a.stratum = 'primary'\"}"),
+    "the table's where": (
+        "table: t",
+        "{t: \"FROM ask a WHERE status = 'ok' AND a.stratum = 'primary'\"}",
+    ),
     "another design column": ("table: t, where: \"item_id < 'i5'\"", USABLE),
 }
 
@@ -88,7 +91,7 @@ def test_only_the_rows_that_draw_on_a_failed_group_are_withheld(by):
 def test_a_rule_on_every_row_is_withheld_when_a_row_is_absent_through_an_outage():
     subject = gated("{stage: ask, min_ok_share: 0.8, by: [model]}", "table: t, by: [model]", USABLE)
     found = run(subject, lambda trial: trial.model == "b")
-    assert [(row["model"], row["withheld"]) for row in found.estimates["e"].rows] == [("a", False)]
+    assert [(row["model"], row["withheld"]) for row in found.estimates["e"].rows] == [("a", False), ("b", True)]
     assert found.decisions["H"].verdict == OUTAGE
 
 
@@ -122,7 +125,7 @@ def test_a_requirement_fails_on_null_and_never_passes_for_want_of_rows(require, 
 
 
 def test_a_gate_is_a_table_and_records_what_it_saw():
-    tables = "{t: 'SELECT score FROM ask JOIN g USING (model) WHERE g.passed'}"
+    tables = "{t: 'SELECT item_id, score FROM ask JOIN g USING (model) WHERE g.passed'}"
     subject = gated("{table: ask, require: count(score) > 50, by: [model], else: flag}", "table: t", tables)
     found = run(subject, lambda trial: trial.model == "b" and trial.sample > 2)
     assert found.estimates["e"].rows[0]["n"] == 100
@@ -156,7 +159,6 @@ def test_a_gate_withholds_an_estimate_whose_table_fails_on_the_replies():
     [
         ("where: \"stratum = 'primry'\"", "table: ask", "no planned call meets it"),
         ("by: [stratm]", "table: ask", "gates.g.*stratm"),
-        ("by: [model], else: exclude", "table: t", "g excludes by 'model', which t lacks"),
         ("else: exclude", "table: ask", "needs `by`"),
         ("require: score > 0", "table: ask", "either `stage`"),
         ("by: [model]", "table: aks", "no table 'aks'; did you mean 'ask'"),
@@ -168,18 +170,26 @@ def test_a_gate_that_could_never_work_is_refused_before_any_call(gate, estimate,
 
 
 def test_a_gate_on_the_writers_is_never_taken_for_one_on_their_judges():
-    def judged(otherwise):
+    def judged(otherwise, rule="stage: ask, min_ok_share: 0.8"):
         return study(
             ASK,
             '  judge: {from: ask, prompt: {user: "{{ parent.text }}"}, parse: {number: {}}}\nseed: 1\n',
-            f"gates: {{g: {{stage: ask, min_ok_share: 0.8, by: [model], else: {otherwise}}}}}\n",
+            f"gates: {{g: {{{rule}, by: [model], else: {otherwise}}}}}\n",
             "estimates: {e: {method: mean, table: judge, value: number, by: [model], gates: [g]}}",
         )
 
     found = run(judged("withhold"), lambda trial: trial.model == "b" and trial.sample > 2)
     assert [row["withheld"] for row in found.estimates["e"].rows] == [True, True]
+    found = run(judged("exclude"), lambda trial: trial.stage == "ask" and trial.model == "b" and trial.sample > 2)
+    assert [(row["model"], row["n"]) for row in found.estimates["e"].rows] == [("a", 100), ("b", 100)]
     with pytest.raises(InputError, match="parent_model AS model"):
-        check_analysis(judged("exclude"))
+        check_analysis(judged("exclude", "table: ask, require: count(score) > 50"))
+
+
+def test_a_requirement_cannot_exclude_by_a_column_that_the_table_lacks():
+    gate = "{table: ask, require: count(score) > 50, by: model, else: exclude}"
+    with pytest.raises(InputError, match="g excludes by 'model', which t lacks"):
+        check_analysis(gated(gate, "table: t", "{t: 'SELECT item_id, score FROM ask'}"))
 
 
 def test_a_partial_run_has_no_verdict():
@@ -206,4 +216,7 @@ def test_a_group_that_never_answered_does_not_pass_by_being_absent_from_the_tabl
         ("b", 0, passed),
     ]
     assert found.estimates["pooled"].withheld != passed
-    assert [(row["model"], row["withheld"]) for row in found.estimates["each"].rows] == [("a", False)]
+    assert [(row["model"], row["withheld"]) for row in found.estimates["each"].rows] == [
+        ("a", False),
+        ("b", not passed),
+    ]

@@ -175,7 +175,7 @@ def test_a_python_table_reads_other_tables_and_feeds_sql():
     hooks = """
     def doubled(tables):
         assert tables["ask"], "needs replies"
-        return [{"model": row["model"], "twice": 2 * row["score"]} for row in tables["ask"]]
+        return [{"item": row["item_id"], "model": row["model"], "twice": 2 * row["score"]} for row in tables["ask"]]
     """
     analysis = """
     tables: {of_a: "FROM twice WHERE model = 'a'", twice: {python: "hooks.py:doubled"}}

@@ -115,23 +115,23 @@ JOINED = "SELECT ask.score, ask.stratum FROM ask JOIN items ON items.id = ask.it
         ({"estimates": {"e": mean(), "f": mean("t")}, "tables": {"t": "FROM ask WHERE stratum = 'y'"}}, "x", ["f"]),
         ({"estimates": {"e": mean("t")}, "tables": {"t": JOINED + " WHERE score IS NOT NULL"}}, "xy", []),
         ({"estimates": {"e": mean("t")}, "tables": {"t": JOINED + " WHERE items.stratum = 'y'"}}, "", ["e"]),
-        ({"estimates": {"e": mean(), "f": mean(gates=[])}}, "", ["f"]),
+        ({"estimates": {"e": mean(), "f": mean(gates=[])}}, "xy", []),
         ({}, "", []),
         (
             {
                 "estimates": {"e": mean(), "f": mean("t", gates=[], where="stratum = 'y'")},
-                "tables": {"t": "SELECT stratum, score - avg(score) OVER () AS score FROM ask"},
+                "tables": {"t": "SELECT item_id, stratum, score - avg(score) OVER () AS score FROM ask"},
             },
-            "",
-            ["f"],
+            "xy",
+            [],
         ),
         (
             {
                 "estimates": {"e": mean(), "f": mean("t", gates=[], where="stratum = 'y'")},
                 "tables": {"t": "SELECT * REPLACE (if(stratum = 'x', 'y', 'x') AS stratum) FROM ask"},
             },
-            "",
-            ["f"],
+            "xy",
+            [],
         ),
     ],
 )

@@ -43,7 +43,7 @@ def finished(tmp_path_factory):
                 },
             },
             gates={"answers": {"stage": "ask", "by": ["model"], "min_ok_share": 0.5, "else": "exclude"}},
-            tables={"numbers": "SELECT n::DOUBLE / 7 AS value FROM ask WHERE status = 'ok'"},
+            tables={"numbers": "SELECT item_id, n::DOUBLE / 7 AS value FROM ask WHERE status = 'ok'"},
             estimates={"level": {"method": "mean", "table": "numbers", "value": "value"}},
         )
         panelrun.register(study)

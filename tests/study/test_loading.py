@@ -110,7 +110,8 @@ def test_a_python_parser_that_refuses_made_up_replies_cannot_be_simulated_withou
 def test_only_a_factor_or_gate_that_acts_on_nothing_is_pointed_out():
     factors = "factors: {idle: [a, b], later: [a, b], heat: [a, b]}\n    overrides: [{when: {heat: a}}]"
     analysis = (
-        "gates: {kept: &floor {stage: ask, min_ok_share: 0.8}, lost: *floor, shown: {<<: *floor, else: flag}}\n"
+        "gates: {kept: &floor {stage: ask, min_ok_share: 0.8}, unnamed: *floor,\n"
+        "  lost: &some {table: ask, require: count(*) > 0}, shown: {<<: *some, else: flag}}\n"
         "estimates: {e: {method: mean, table: ask, value: sample, gates: kept}}\n"
     )
     source = changed(SAMPLES, factors) + JUDGE.replace("}}'", "}} {{ later }}'") + analysis

@@ -47,8 +47,10 @@ def test_a_term_that_cannot_come_out_is_refused_before_any_call(estimate, term, 
 @pytest.mark.parametrize(
     "estimate",
     [
-        "method: mixed_model, formula: 'y ~ tone * factor(size) + log1p( `dose` ) + (1|task/size)', reml: false",
-        "method: mixed_model, formula: 'y ~ 0 + tone + tone:dose + size + (1|task)', reference: {tone: plain, size: 1}",
+        "method: mixed_model, formula: 'y ~ tone * factor(size) + log1p( `dose` ) + (1|task/size)', reml: false,"
+        " constant_effects: true",
+        "method: mixed_model, formula: 'y ~ 0 + tone + tone:dose + size + (1|task)', reference: {tone: plain, size: 1},"
+        " constant_effects: true",
         PAIRS + ", attribute: size",
     ],
 )

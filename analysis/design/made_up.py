@@ -1,0 +1,172 @@
+"""Rows for trials that the design plans but no reading covers, and made-up answers for them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.database import Bulk, private
+from panelrun.analysis.levels import parsed_choices
+from panelrun.analysis.spool import READING_TYPES
+from panelrun.analysis.sql import literal, quote
+from panelrun.analysis.stage_columns import IMPORTED_MODEL, lineage
+from panelrun.analysis.stage_tables import StageTable
+from panelrun.study.base import walk
+from panelrun.study.model import Stage, Study
+from panelrun.study.parsers.schema import FieldSpec
+from panelrun.study.preflight import most_trials
+from panelrun.study.stage_schema import SamplesBy
+
+TRIALS_TRIED, FEWEST_ITEMS_TRIED = 4_000, 40
+FEW_LEVELS, SMALL_GROUP = 60, 8
+_ROW_BYTES = 100
+_NO_READINGS = "SELECT " + ", ".join(f"NULL::{kind} AS {quote(name)}" for name, kind in READING_TYPES.items())
+
+
+def load_made_up(catalog: Catalog, items: Sequence[str] | None) -> None:
+    """Each planned trial of these items, or of all, gets a usable reply. Its crossing is trial // samples_in_line."""
+    catalog.clear()
+    tables, wanted = catalog.stage_tables, set(items or ())
+    for name, stage in catalog.study.stages.items():
+        bank, parents = tables.columns(stage)[0], quote(private(stage.parent or ""))
+        if stage.parent is None:
+            ids = stage.bank.columns["id"]
+            rows = [row for row, item in enumerate(ids) if item in wanted] if items else None
+            listed = f"(SELECT unnest({rows}::BIGINT[]) AS row)" if items else f"range({len(ids)}) AS t(row)"
+            origins = f"SELECT row, row AS item_row FROM {listed}"
+        else:
+            origins = f"SELECT trial AS row, {quote(private('item_row'))} AS item_row FROM {parents}"
+        models = stage.models if stage.admitted_by else stage.models[: stage.first]
+        sql = planned_rows(catalog, stage, origins, parents, models, stage.field_types or {})
+        count = _trials(catalog.study, stage) * (len(items) / len(stage.bank) if items else 1)
+        bulk = Bulk.of(int(count * (bank.row_bytes + _ROW_BYTES)), int(count) or 1)
+        answered = with_made_up_answers(catalog, stage, sql, stage.field_types or {})
+        catalog.stages[name] = tables.store(stage, answered, stage.field_types or {}, bulk)
+
+
+def samples_in_line(study: Study, stage: Stage) -> int:
+    return prod(1 if each.replies else each.max_samples for each in lineage(study, stage))
+
+
+def planned_rows(
+    catalog: Catalog,
+    stage: Stage,
+    origins: str,
+    parents: str,
+    models: Sequence[str],
+    field_types: dict[str, str],
+    *,
+    like: StageTable | None = None,
+) -> str:
+    """SQL for a row that was not sent, for each trial of `origins`: the `row` and `item_row` of items or parents.
+
+    With `like`, the rows can stand beside that table's.
+    """
+    study, database, bank = catalog.study, catalog.database, catalog.stage_tables.columns(stage)[0]
+    if stage.replies:
+        cells = f"SELECT row AS position, row, 0 AS condition, {bank.typed[IMPORTED_MODEL]} AS model, samples AS sample"
+        cells += f" FROM ({origins}) JOIN {quote(bank.name)} ON position = row {_with_samples(catalog, stage)}"
+    else:
+        own, above = stage.max_samples, samples_in_line(study, stage) // stage.max_samples
+        crossing = f"(row // {above} * {len(stage.conditions)} + condition) * {len(stage.models)} + model_at"
+        first = f"(SELECT coalesce(max(trial), 0) + 1 FROM {like.stored})" if like else "0"
+        cells = (
+            f"SELECT (({crossing}) * {above} + row % {above}) * {own} + sample - 1 + {first} AS position, row, "
+            f"condition, [{', '.join(map(literal, stage.models))}][model_at + 1] AS model, sample "
+            f"FROM ({origins}) {_with_samples(catalog, stage)}, range({len(stage.conditions)}) AS c(condition), "
+            f"(SELECT unnest({[stage.models.index(model) for model in models]}::BIGINT[]) AS model_at), "
+            f"range(1, {own + 1}) AS s(sample)"
+        ) + " WHERE sample <= samples" * isinstance(stage.spec.samples, SamplesBy)
+    readings = f"({_NO_READINGS} WHERE false UNION ALL BY NAME SELECT *, 'not_sent' AS status FROM ({cells}))"
+    simulated = bool(like and "simulated" in like.visible)
+    sql = catalog.stage_tables.select(stage, readings, parents, field_types, simulated=simulated)
+    where = database.syntax.expression(stage.spec.where or "true")
+    catalog.attempt(("stages", stage.name, "where"), lambda: where.tables, lambda _: None)
+    return f"FROM ({sql}) AS {quote(stage.name)} WHERE {where.sql} ORDER BY trial"
+
+
+def _with_samples(catalog: Catalog, stage: Stage) -> str:
+    """A join that gives each item `samples`: how many it has, or for an imported reply which one it is."""
+    if not (stage.replies or isinstance(stage.spec.samples, SamplesBy)):
+        return ""
+    name, rows = private(f"samples of {stage.name}"), range(len(stage.bank))
+    if not catalog.database.has(name):
+        counts = (stage.imported(row).sample if stage.replies else stage.samples(row) for row in rows)
+        catalog.database.store_rows(name, {"item_row": "BIGINT", "samples": "BIGINT"}, zip(rows, counts, strict=True))
+    return f"JOIN {quote(name)} USING (item_row)"
+
+
+def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types: dict[str, str]) -> str:
+    """The same rows, each usable, with answers that vary over what the parser allows."""
+    bank, columns = catalog.stage_tables.columns(stage)
+    columns.add_fields(field_types)
+    parse, choices, named = stage.spec.parse, parsed_choices(stage), _words_of_analysis(catalog.study)
+    specs: dict[str, FieldSpec] = {**parse.types, **(parse.json_ or {})} if parse else {}
+    specs |= {parse.number.field: parse.number} if parse and parse.number else {}
+    item_types = catalog.database.columns(bank.name)
+    answers = {}
+    for field, kind in field_types.items():
+        draw, spec = f"hash(trial, {literal(field)})", specs.get(field, FieldSpec())
+        lowest = spec.min if spec.min is not None else min(0, (spec.max or 0) - 100 * (spec.max is not None))
+        highest = spec.max if spec.max is not None else lowest + 100
+        if field in choices:
+            values = list(map(literal, choices[field]))
+        elif kind == "BOOLEAN":
+            values = ["true", "false"]
+        else:
+            values = [f"{lowest + (highest - lowest) * step / 10:g}" for step in range(11)]
+            # An open answer is often set against an item's column, and must sometimes match it.
+            keys = [
+                quote(name)
+                for own, name in columns.item_columns.items()
+                if name.lower() in named and (item_types[bank.typed[own]] == "VARCHAR") == (kind == "VARCHAR")
+            ]
+            values += keys * (len(values) // len(keys) or 1) if keys else []
+        listed = ", ".join(f"TRY_CAST({value} AS {kind})" for value in values)
+        answers[columns.fields[field]] = f"[{listed}][({draw} % {len(values)})::INT + 1]"
+    tokens = "(hash(trial) % 50)::BIGINT + 1"
+    answers["text"] = f"({next(iter(answers.values()), tokens)})::VARCHAR"
+    answers |= {"status": "'ok'", "reason": "NULL::VARCHAR", "detail": "NULL::VARCHAR", "call_id": "trial::VARCHAR"}
+    answers |= {f"{kind}_tokens": tokens for kind in ("input", "output", "reasoning")}
+    answers["cost_usd"] = f"({tokens}) / 1e6"
+    return f"SELECT * REPLACE ({', '.join(f'{sql} AS {quote(name)}' for name, sql in answers.items())}) FROM ({rows})"
+
+
+def _words_of_analysis(study: Study) -> set[str]:
+    scores = [stage.scores for stage in study.spec.stages.values()]
+    texts = [value for _, value in walk([study.spec.tables, scores]) if isinstance(value, str)]
+    texts += [study.files[hook.file].decode(errors="replace") for path, hook in study.hooks.items() if "tables" in path]
+    return set(re.findall(r"\w+", " ".join(texts).lower()))
+
+
+def items_to_try(study: Study) -> list[str] | None:
+    """The ids of enough items to show how the tables behave. None if all of them are few enough."""
+    trials = sum(_trials(study, stage) for stage in study.stages.values())
+    banks = [stage.bank for stage in study.stages.values() if stage.parent is None]
+    every = {item for bank in banks for item in bank.columns["id"]}
+    count = max(FEWEST_ITEMS_TRIED, len(every) * TRIALS_TRIED // max(trials, 1))
+    if count >= len(every):
+        return None
+    chosen = {bank.columns["id"][row] for bank in banks for row in _rows_to_try(list(bank.columns.values()), count)}
+    return sorted(chosen) if len(chosen) < len(every) else None
+
+
+def _rows_to_try(columns: list[Sequence[str]], count: int) -> Iterator[int]:
+    """Rows spread over the bank, two of each kind of item, and the rows that share a pair or a quad with those."""
+    size = len(columns[0])
+    step = -(-size // count)
+    seeds = {min(start + start // step % step, size - 1) for start in range(0, size, step)}  # in step with no cycle
+    sizes = [(cells, Counter(cells)) for cells in columns if len(cells[0]) <= 100]  # longer text is no label
+    for cells, levels in sizes:
+        if len(levels) <= FEW_LEVELS:
+            seeds.update(dict(zip(cells, range(size), strict=True)).values())
+            seeds.update(dict(zip(reversed(cells), range(size - 1, -1, -1), strict=True)).values())
+    yield from seeds
+    for cells, levels in sizes:
+        if shared := {cells[row] for row in seeds if 1 < levels[cells[row]] <= SMALL_GROUP}:
+            yield from (row for row, cell in enumerate(cells) if cell in shared)
+
+
+def _trials(study: Study, stage: Stage) -> int:
+    return len(stage.bank) if stage.replies else most_trials(study, stage)

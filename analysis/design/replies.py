@@ -1,0 +1,183 @@
+"""Replies as they might have been, and the rows that a study's tables give for them."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.database import private
+from panelrun.analysis.design.made_up import planned_rows, with_made_up_answers
+from panelrun.analysis.selection import Selection
+from panelrun.analysis.sql import literal, one_of, quote, quote_all
+from panelrun.errors import InputError
+from panelrun.readings import NEVER_ANSWERED, NON_ANSWERS, Status
+
+Rows = Counter[tuple[Any, ...]]  # each distinct row, and how often it occurs
+UNUSABLE, UNANSWERED = "status <> 'ok'", one_of("status", NEVER_ANSWERED)
+_DONORS_FROM = 2_000  # so many usable replies are enough to borrow answers from
+_PLAIN_TYPES = ("BOOLEAN", "VARCHAR", "DECIMAL", '"NULL"', "NULL")
+
+
+@dataclass(frozen=True)
+class Replies:
+    """Each method gives altered replies. It takes a SQL condition on a stage's rows, and acts on all stages or some."""
+
+    base: Catalog
+    rows: Mapping[str, str]  # SQL for each stage
+    scoring_non_answers: bool = True  # false ignores each score's `unusable`
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Self:
+        return cls(catalog, {name: table.rows for name, table in catalog.stages.items()})
+
+    @property
+    def catalog(self) -> Catalog:
+        rows = dict(self.rows)
+        for name in rows:  # parents first; a trial arises only from a usable parent
+            if (parent := self.base.study.stages[name].parent) and rows[parent] != self.base.stages[parent].rows:
+                usable = f"SELECT trial FROM ({rows[parent]}) WHERE status = 'ok'"
+                rows[name] = f"FROM ({rows[name]}) WHERE parent_trial IN ({usable})"
+        return self.base.variant(rows, scoring_non_answers=self.scoring_non_answers)
+
+    def count(self, selection: Selection, columns: Sequence[str]) -> Rows:
+        """No rows if the tables fail on these replies, as a Python table may on none."""
+        catalog = self.catalog
+
+        def fetch(_: object) -> Rows:
+            types = {name.lower(): kind for name, kind in catalog.database.columns(selection.table).items()}
+            listed = [_comparable(name, types.get(name.lower(), "")) for name in columns]
+            sql = f"SELECT {', '.join([*listed, 'count(*)'])} {selection.sql(catalog)} GROUP BY ALL"
+            return Counter({row[:-1]: row[-1] for row in catalog.database.remembered_rows(sql) if row[-1]})
+
+        try:
+            return catalog.attempt(selection.path, lambda: selection.sources(catalog), fetch)
+        except InputError:
+            return Counter()
+
+    def values(self, selection: Selection, value: str, labels: Sequence[str] = ()) -> Rows:
+        """The rows that have a value, which comes first."""
+        rows = rounded(self.count(selection, [value, *labels]))
+        return Counter({row: times for row, times in rows.items() if row[0] is not None})
+
+    def has(self, condition: str, stages: Collection[str]) -> bool:
+        found = (f"SELECT 1 FROM ({self.rows[name]}) WHERE {condition} LIMIT 1" for name in stages)
+        return any(map(self.base.database.remembered_rows, found))
+
+    def without(self, condition: str, stages: Collection[str] | None = None) -> Self:
+        kept = f"NOT coalesce({condition}, false)"
+        return self._with({name: f"FROM ({sql}) AS {quote(name)} WHERE {kept}" for name, sql in self._of(stages)})
+
+    def failing(self, condition: str, statuses: Sequence[Status], stages: Collection[str] | None = None) -> Self:
+        """Those calls end with these statuses in turn. A model's non-answer keeps its text."""
+        status = f"[{', '.join(map(literal, statuses))}][(hash(trial, 'status') % {len(statuses)})::INT + 1]"
+        answered = one_of(status, NON_ANSWERS)
+
+        def cells(name: str) -> dict[str, str]:
+            table = self.base.stages[name]
+            kept = {column: f"if({answered}, {quote(column)}, NULL)" for column in table.outcomes}
+            unparsed = dict.fromkeys(table.columns.fields.values(), "NULL")
+            return kept | unparsed | {"status": status, "reason": f"if({status} = 'unparseable', 'no_match', NULL)"}
+
+        return self._with({name: _changed(sql, condition, cells(name)) for name, sql in self._of(stages)})
+
+    def blank(self) -> Self:
+        """Each call ends as it did, but says nothing."""
+        answers = {name: dict.fromkeys(table.answers, "NULL") for name, table in self.base.stages.items()}
+        return self._with({name: _changed(sql, "true", answers[name]) for name, sql in self.rows.items()})
+
+    def answering(
+        self, condition: str, draw: int, stages: Collection[str] | None = None, *, alike: bool = False
+    ) -> Self:
+        """Those calls get usable answers, each borrowed from another call or, if `alike`, all from one."""
+        altered = {}
+        for name, sql in self._of(stages):
+            donors, count = self._donors(name)
+            pick = f"({draw if alike else f'hash(trial, {draw})'} % {count})::BIGINT"
+            cells = {column: quote(private(column)) for column in self.base.stages[name].outcomes}
+            joined = f"FROM ({sql}) AS {quote(name)} LEFT JOIN {donors} ON {quote(private('donor'))} = {pick}"
+            changed = _changed(joined, condition, cells)
+            altered[name] = f"SELECT {', '.join(quote_all(self.base.stages[name].visible))} FROM ({changed})"
+        return self._with(altered)
+
+    def doubled(self, stages: Collection[str]) -> Self:
+        """Each call has a twin, as a further sample."""
+        twin = "SELECT * REPLACE (-1 - trial AS trial, -sample AS sample, 'twin ' || call_id AS call_id)"
+        return self._with({name: f"FROM ({sql}) UNION ALL {twin} FROM ({sql})" for name, sql in self._of(stages)})
+
+    @classmethod
+    def complete(cls, catalog: Catalog) -> Self:
+        """The design with no gap: all replies are usable, and the later trials that they would have led to exist."""
+        replies, database = cls.of(catalog), catalog.database
+        rows, gaps = dict(replies.rows), set[str]()
+        stored = {name: table.stored for name, table in catalog.stages.items()}
+        for name, table in catalog.stages.items():
+            stage, unborn = catalog.study.stages[name], private(f"trials of {name} that never arose")
+            if stage.parent in gaps:
+                if unborn not in catalog.scratch:
+                    parents = stored[stage.parent]
+                    origins = f"SELECT trial AS row, {quote(private('item_row'))} AS item_row FROM {parents}"
+                    asked = {model for (model,) in database.rows(f"SELECT DISTINCT model FROM {table.stored}")}
+                    models = [model for model in stage.models if model in asked] or stage.models[: stage.first]
+                    origins += f" WHERE {UNUSABLE}"
+                    sql = planned_rows(catalog, stage, origins, parents, models, table.field_types, like=table)
+                    database.store(unborn, sql, table.bulk)
+                    catalog.scratch[unborn] = 0
+                stored[name] = f"(FROM {table.stored} UNION ALL FROM {quote(unborn)})"
+                rows[name] = f"SELECT {', '.join(quote_all(table.visible))} FROM {stored[name]}"
+            if stage.parent in gaps or replies.has(UNUSABLE, [name]):
+                gaps.add(name)
+        return cls(catalog, rows).answering(UNUSABLE, 0, gaps)
+
+    def _donors(self, name: str) -> tuple[str, int]:
+        """A table of the stage's distinct answers, so that a rare one is borrowed as often as a common one."""
+        catalog, table, donors = self.base, self.base.stages[name], private(f"answers of {name}")
+        if donors not in catalog.scratch:
+            rows = f"{table.rows} WHERE status = 'ok' LIMIT {_DONORS_FROM}"
+            if not catalog.database.rows(f"SELECT 1 FROM ({rows}) LIMIT 1"):
+                some = f"FROM ({table.rows} LIMIT 100) UNION ALL BY NAME SELECT range AS trial FROM range(20)"
+                rows = with_made_up_answers(catalog, catalog.study.stages[name], some, table.field_types)
+            answer = ", ".join(quote_all(list(table.columns.fields.values()) or ["text"]))
+            listed = ", ".join(f"{quote(column)} AS {quote(private(column))}" for column in table.outcomes)
+            distinct = f"FROM ({rows}) QUALIFY row_number() OVER (PARTITION BY {answer} ORDER BY trial) = 1"
+            number = f"row_number() OVER (ORDER BY trial) - 1 AS {quote(private('donor'))}"
+            catalog.database.store(donors, f"SELECT {number}, {listed} FROM ({distinct})")
+            catalog.scratch[donors] = catalog.database.rows(f"SELECT count(*) FROM {quote(donors)}")[0][0]
+        return quote(donors), catalog.scratch[donors]
+
+    def _of(self, stages: Collection[str] | None) -> list[tuple[str, str]]:
+        return [(name, sql) for name, sql in self.rows.items() if stages is None or name in stages]
+
+    def _with(self, altered: Mapping[str, str]) -> Self:
+        return replace(self, rows={**self.rows, **altered})
+
+
+def _changed(rows: str, condition: str, cells: Mapping[str, str]) -> str:
+    changes = (f"CASE WHEN {condition} THEN {sql} ELSE {quote(c)} END AS {quote(c)}" for c, sql in cells.items())
+    return f"SELECT * REPLACE ({', '.join(changes)}) FROM ({rows})"
+
+
+def _comparable(column: str, kind: str) -> str:
+    if kind in ("DOUBLE", "FLOAT"):
+        return f"CASE WHEN NOT isnan({quote(column)}) THEN {quote(column)} END"
+    is_plain = kind.startswith(_PLAIN_TYPES) or "INT" in kind.removeprefix("INTERVAL")
+    return quote(column) if is_plain and not kind.endswith("]") and " " not in kind else f"{quote(column)}::VARCHAR"
+
+
+def rounded(rows: Rows) -> Rows:
+    """A sum's last bits depend on the order of its terms."""
+    merged: Rows = Counter()
+    for row, times in rows.items():
+        merged[tuple(float(f"{cell:.11g}") if type(cell) is float else cell for cell in row)] += times
+    return merged
+
+
+def differ(first: Rows, second: Rows) -> Rows:
+    return (first - second) + (second - first)
+
+
+def project(rows: Rows, positions: Sequence[int]) -> Rows:
+    projected: Rows = Counter()
+    for row, times in rows.items():
+        projected[tuple(row[at] for at in positions)] += times
+    return projected

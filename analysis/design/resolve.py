@@ -1,0 +1,189 @@
+"""An estimate with all that the design implies for it written out, or the reason why it cannot be sound."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from panelrun.analysis.design.clusters import ITEM, Columns
+from panelrun.analysis.design.non_answers import Treatment, has_a_row_for_each_reply, treatment_of
+from panelrun.analysis.design.replies import Replies
+from panelrun.analysis.estimators.columns import is_level
+from panelrun.analysis.estimators.mixed.formula import parse_formula
+from panelrun.analysis.estimators.registry import columns_needed
+from panelrun.analysis.selection import Selection
+from panelrun.errors import InputError
+from panelrun.study import estimate_schema as schema
+
+OWN_CODE = (schema.PythonEstimate, schema.CommandEstimate)
+_NUMBERS = ("BOOLEAN", "DOUBLE", "FLOAT", "DECIMAL", "INTEGER", "BIGINT", "HUGEINT", "SMALLINT", "TINYINT")
+_WAY_OUT = "If its rows really are independent, say `independent: true`"
+LEAK = (
+    "{table} gives {value} a value for calls with no usable reply, as `ELSE 0`, `coalesce` and a count or sum of "
+    "answers do, so lost replies would move the result. Keep it null for those calls, and average it. To count a "
+    "model's non-answer as wrong, write the stage a score such as `{{sql: choice = truth, unusable: false}}`, or give "
+    "this estimate `unusable: counted`"
+)
+
+
+@dataclass
+class Resolved:
+    spec: schema.FromTable  # with its `cluster` and `equal_over`
+    stages: Sequence[str] = ()  # those that it draws on
+    treatment: Treatment = field(default_factory=Treatment)
+    is_direct: bool = False  # it reads a stage's own answers, so no non-answer is dropped or given a value
+    shows_missing: bool = True  # each non-answer is one missing value
+    has_one_item: bool = False
+    unmodelled_item: str | None = None  # the column of items that repeat, where a formula has no term for them
+    problem: str | None = None  # why it can give no sound figure
+    leak: str | None = None  # how its table gives non-answers a value that the study did not ask for
+    is_sure: bool = True
+
+    @property
+    def value(self) -> str | None:
+        if isinstance(self.spec, schema.MixedModel):
+            return parse_formula(self.spec.formula).response.column
+        return getattr(self.spec, "value", None)
+
+    @property
+    def labels(self) -> list[str]:
+        """The other columns that it reads."""
+        return [column for column in columns_needed(self.spec) or self.spec.by if column != self.value]
+
+    def fill(self, **options: Any) -> None:
+        self.spec = self.spec.model_copy(update=options)
+
+
+def selection_of(name: str, spec: schema.FromTable) -> Selection:
+    return Selection(("estimates", name), spec.table, spec.where)
+
+
+def resolve(complete: Replies, name: str, spec: schema.FromTable, *, is_subtracted: bool, is_whole: bool) -> Resolved:
+    """`complete` has a usable reply for each planned call: of every item if `is_whole`, or else of some."""
+    catalog, rows = complete.base, selection_of(name, spec)
+    try:
+        found = Resolved(spec, rows.stages(catalog))
+        columns = Columns(complete, rows, found.stages, found.value)
+    except InputError:  # whoever computes the estimate will say why
+        return Resolved(spec, list(catalog.study.stages), is_sure=False)
+    if not columns.count([*found.labels, *filter(None, [found.value])]):
+        found.is_sure = False
+        if ITEM in columns.names and not (spec.independent or spec.clusters or isinstance(spec, OWN_CODE)):
+            found.fill(cluster=(columns.names[ITEM],))
+        return found
+    if not isinstance(spec, OWN_CODE):
+        _cluster(found, columns, is_subtracted=is_subtracted)
+        found.is_sure = is_whole or not found.has_one_item
+    if isinstance(spec, schema.Pooled) and spec.equal_over is None:
+        _weigh(found, columns, is_subtracted=is_subtracted)
+    if found.stages:
+        _find_treatment(found, columns)
+    if found.problem is None and (times := columns.repeats_replies(found.labels)) > 1:
+        found.problem = (
+            f"{spec.table} repeats one reply {times} times with the same {found.value}, as a join with several matches "
+            "does, and each would count; keep one row for each reply, or add the column that tells them apart to `by`"
+        )
+    return found
+
+
+def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool) -> None:
+    spec = found.spec
+    units: tuple[str, ...] = getattr(spec, "pair", None) or getattr(spec, "unit", ())
+    is_within = isinstance(spec, schema.Contrast | schema.PairedDifference) and not units
+    if spec.independent or any(map(columns.holds_whole_items, spec.clusters)):
+        return
+    if not (columns.item or found.stages):
+        return  # a file that names no item says nothing of its design
+    if columns.has_one_item(spec.by):
+        found.has_one_item = True
+        if (is_within or is_subtracted) and not spec.clusters and "sample" in columns.names:
+            found.fill(cluster=("sample",))  # samples are independent, so any pairing of them is sound
+        return
+    repeats = columns.repeats_items(spec.by)
+    if isinstance(spec, schema.MixedModel):
+        groupings = parse_formula(spec.formula).groupings
+        if repeats and not any(all(map(columns.holds_whole_items, grouping)) for grouping in groupings):
+            found.unmodelled_item = columns.item or columns.group_of_items or ITEM
+        return
+    if not repeats and (spec.clusters or not (columns.item or is_within or is_subtracted)):
+        return
+    candidates = [*filter(None, [columns.item]), *filter(columns.holds_whole_items, units)]
+    candidates += filter(None, [columns.group_of_items])
+    if item := next((each for each in candidates if not units or columns.determines(units, each)), None):
+        found.fill(cluster=(*spec.clusters, item))
+        if is_within and not _has_every_cell(spec, columns, item):
+            found.problem = (
+                f"no one {item} has every level that it compares; name the column that pairs the items, "
+                "as in `cluster: quad`, or take the `difference` of two means"
+            )
+    elif repeats and candidates:
+        key = "pair" if isinstance(spec, schema.PairedDifference) else "unit"
+        found.problem = (
+            f"each {key} spans several items, which the others share; add {candidates[0]} to `{key}`. {_WAY_OUT}"
+        )
+    elif repeats:
+        found.problem = (
+            f"several rows of {spec.table} come from one item, and no column says which, so they cannot be clustered "
+            f"and the interval would be too narrow; keep item_id in {spec.table}. {_WAY_OUT}"
+        )
+
+
+def _compared(spec: schema.FromTable) -> list[str]:
+    """The columns whose levels it sets against each other."""
+    if isinstance(spec, schema.Contrast):
+        return list(spec.cells[0].when)
+    return [group] if (group := getattr(spec, "group", None)) else []
+
+
+def _has_every_cell(spec: schema.FromTable, columns: Columns, item: str) -> bool:
+    factors = _compared(spec)
+    if isinstance(spec, schema.Contrast):
+        cells = [[cell.when[factor] for factor in factors] for cell in spec.cells]
+    else:
+        cells = [[level] for level in getattr(spec, "levels", None) or ()]
+    rows = columns.count([item, *factors])
+    items = [{row[0] for row in rows if all(map(is_level, row[1:], cell))} for cell in cells]
+    return not (items and all(items)) or bool(set.intersection(*items))
+
+
+def _weigh(found: Resolved, columns: Columns, *, is_subtracted: bool) -> None:
+    """Otherwise a model that loses more replies in one arm would shift the mix of models, and fake an effect."""
+    spec, compared = found.spec, _compared(found.spec)
+    apart = [*spec.by, *compared, *spec.clusters]
+    found.fill(equal_over=tuple(model for model in columns.models if not (apart and columns.determines(apart, model))))
+    if not columns.models and (compared or is_subtracted) and columns.mixes_models(apart):
+        found.problem = found.problem or (
+            f"{spec.table} pools several models and no column says which, so they cannot be weighed equally, and one "
+            f"that loses more replies in one arm would fake an effect; keep model in {spec.table}, name its column in "
+            "`equal_over`, or say `equal_over: []`"
+        )
+
+
+def _find_treatment(found: Resolved, columns: Columns) -> None:
+    spec, catalog, rows, value = found.spec, columns.complete.base, columns.rows, found.value
+    if (table := catalog.stages.get(spec.table)) is not None:
+        where = catalog.database.syntax.expression(spec.where or "true")
+        scores = {name.lower(): score for name, score in catalog.scores[table.name].items()}
+        fields = {name.lower() for name in (*table.columns.fields.values(), *table.guessed, *scores)}
+        is_plain = not where.tables and where.columns | set(map(str.lower, found.labels)) <= table.design
+        if value and is_plain and value.lower() not in {*fields, *map(str.lower, table.answers)}:
+            found.treatment = Treatment("counted")  # an item's column, or a count of tokens
+            return
+        if value is None or (is_plain and value.lower() in fields and spec.unusable == "missing"):
+            is_scored = value is not None and value.lower() in scores and scores[value.lower()].unusable is not None
+            found.treatment, found.is_direct = Treatment("scored" if is_scored else "missing"), is_plain
+            return
+    if spec.unusable == "counted":
+        found.treatment = Treatment("counted")
+    types = catalog.database.columns(spec.table)
+    numbers = [name for name in columns_needed(spec) or types if types.get(name, "").startswith(_NUMBERS)]
+    for column in ([value] if value else numbers) if spec.unusable == "missing" else ():
+        treatment = treatment_of(columns.complete, rows, column, found.stages)
+        if value or (treatment.leaks and _reads_answers(columns, column)):
+            found.treatment, found.is_sure = treatment, found.is_sure and treatment.is_sure
+            if treatment.leaks:
+                found.leak = LEAK.format(table=spec.table, value=column)
+    found.shows_missing = bool(value and has_a_row_for_each_reply(columns.complete, rows, value, found.labels))
+
+
+def _reads_answers(columns: Columns, column: str) -> bool:
+    return columns.count([column]) != columns.complete.blank().count(columns.rows, [column])

@@ -1,0 +1,138 @@
+"""A study's analysis with the design's defaults written out: clusters, weights, floors, and what cannot be sound."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.design.made_up import items_to_try, load_made_up
+from panelrun.analysis.design.replies import Replies
+from panelrun.analysis.design.resolve import Resolved, resolve, selection_of
+from panelrun.analysis.design.unsound import estimate_problem, rule_problem
+from panelrun.analysis.sql import one_of
+from panelrun.errors import InputError
+from panelrun.study.analysis_schema import Gate
+from panelrun.study.base import KeyPath
+from panelrun.study.estimate_schema import Difference, FromTable, depends_on
+from panelrun.study.model import Study
+
+DEFAULT_FLOOR = {"min_ok_share": 0.8, "by": "model"}
+_FORESEEN: "WeakKeyDictionary[Study, StudyDesign]" = WeakKeyDictionary()  # `plan` and the analysis share a process
+
+
+@dataclass
+class StudyDesign:
+    estimates: dict[str, Resolved]  # all but the differences
+    rule_problems: dict[tuple[str, int], str] = field(default_factory=dict)  # by decision and position
+    default_floors: dict[str, Gate] = field(default_factory=dict)
+    gates: dict[str, list[str]] = field(default_factory=dict)  # those that act on each estimate
+
+    @classmethod
+    def as_written(cls, catalog: Catalog) -> Self:
+        """Nothing is learnt from the design: each table is taken as it stands, under the gates that are named."""
+        specs, estimates = catalog.study.spec.estimates, {}
+        for name, spec in _table_estimates(catalog.study).items():
+            try:
+                estimates[name] = Resolved(spec, selection_of(name, spec).stages(catalog))
+            except InputError:
+                estimates[name] = Resolved(spec)
+        return cls(estimates, gates={name: list(spec.gates) for name, spec in specs.items()})
+
+    @classmethod
+    def foreseen(cls, catalog: Catalog) -> "StudyDesign":
+        """From made-up replies, which replace any that the catalog has."""
+        study = catalog.study
+        if study not in _FORESEEN:
+            items = items_to_try(study) if study.spec.estimates else None
+            if study.spec.estimates:
+                load_made_up(catalog, items)
+            _FORESEEN[study] = cls({})._learning(Replies.of(catalog), _table_estimates(study), is_whole=items is None)
+        return _FORESEEN[study]
+
+    def with_replies(self, catalog: Catalog) -> "StudyDesign":
+        """What made-up replies could not show, as when a Python parser names the fields, is learnt from real ones."""
+        design = self
+        if self._unsure(catalog.study) and catalog.stages:
+            complete = Replies.complete(catalog)
+            if items := items_to_try(catalog.study):
+                roots = [name for name in catalog.stages if catalog.study.stages[name].parent is None]
+                some = complete.without(f"NOT {one_of('item_id', items)}", roots)
+                design = design._learning(some, design._unsure(catalog.study), is_whole=False)
+            unsure = design._unsure(catalog.study)
+            design = design._learning(complete, unsure, is_whole=True)
+            for name, spec in unsure.items():  # a rehearsal need not ask again of each run
+                design.estimates[name].is_sure = bool(complete.count(selection_of(name, spec), []))
+        return design
+
+    def refusals(self) -> Iterator[tuple[KeyPath, str]]:
+        for name, found in self.estimates.items():
+            yield from ((("estimates", name), why) for why in (found.problem, found.leak) if why)
+        yield from ((("decisions", *place), why) for place, why in self.rule_problems.items())
+
+    def for_lock(self) -> dict[str, Any]:
+        estimates = {
+            name: {
+                "cluster": list(found.spec.clusters),
+                "equal_over": list(getattr(found.spec, "strata", ())),
+                "unusable": found.treatment.kind,
+                "gates": self.gates[name],
+            }
+            for name, found in self.estimates.items()
+        }
+        floors = {
+            name: {"stage": gate.stage, "min_ok_share": gate.min_ok_share, "by": list(gate.by), "else": gate.otherwise}
+            for name, gate in self.default_floors.items()
+        }
+        return {"estimates": estimates, "gates": floors}
+
+    def _unsure(self, study: Study) -> dict[str, FromTable]:
+        specs = _table_estimates(study)
+        return {name: specs[name] for name, found in self.estimates.items() if not (found.is_sure or found.problem)}
+
+    def _learning(self, complete: Replies, specs: Mapping[str, FromTable], *, is_whole: bool) -> "StudyDesign":
+        study = complete.base.study
+        subtracted = {side for spec in study.spec.estimates.values() for side in depends_on(spec)}
+        design = replace(self, estimates=dict(self.estimates), rule_problems=dict(self.rule_problems))
+        for name, spec in specs.items():
+            found = resolve(complete, name, spec, is_subtracted=name in subtracted, is_whole=is_whole)
+            found.problem = found.problem or estimate_problem(complete, name, found)
+            design.estimates[name] = found
+        for decision, rules in study.spec.decisions.items():
+            for position, rule in enumerate(rules):
+                is_new = rule.estimate in specs or rule.estimate not in design.estimates
+                if rule.estimate and is_new and (why := rule_problem(complete, rule, design.estimates)):
+                    design.rule_problems[decision, position] = why
+        design._find_gates(study)
+        return design
+
+    def _find_gates(self, study: Study) -> None:
+        """A floor acts on all that draws on its stage. A stage that a decision reads has one, written or not."""
+        spec = study.spec
+        floors = {name: gate for name, gate in spec.gates.items() if gate.is_floor}
+        read = {rule.estimate for rules in spec.decisions.values() for rule in rules if rule.estimate}
+        read = {side for name in read for side in depends_on(spec.estimates[name]) or [name]}
+        at_risk = {name: _stages_with_gaps(study, found) for name, found in self.estimates.items()}
+        unguarded = {stage for name in read for stage in at_risk[name]} - {gate.stage for gate in floors.values()}
+        taken = {name.lower() for name in spec.gates}
+        self.default_floors = {}
+        for stage in filter(unguarded.__contains__, study.stages):
+            name = f"{stage}_usable"
+            while name.lower() in taken:
+                name += "_"
+            self.default_floors[name] = Gate.model_validate({"stage": stage, **DEFAULT_FLOOR})
+        self.gates = {name: list(estimate.gates) for name, estimate in spec.estimates.items()}
+        for name, found in self.estimates.items():
+            acting = [gate for gate, floor in floors.items() if floor.stage in found.stages]
+            acting += [gate for gate, floor in self.default_floors.items() if floor.stage in at_risk[name]]
+            self.gates[name] = list(dict.fromkeys([*self.gates[name], *acting]))
+
+
+def _table_estimates(study: Study) -> dict[str, FromTable]:
+    return {name: spec for name, spec in study.spec.estimates.items() if not isinstance(spec, Difference)}
+
+
+def _stages_with_gaps(study: Study, found: Resolved) -> list[str]:
+    """Those whose non-answers it takes as missing. A parent's non-answer leads to no trial that could be scored."""
+    parents = {study.stages[name].parent for name in found.stages}
+    return [name for name in found.stages if found.treatment.kind == "missing" or name in parents]

@@ -1,0 +1,62 @@
+"""Estimates and decision rules that would give a verdict which the data cannot bear."""
+
+from collections.abc import Mapping
+
+from panelrun.analysis.design.replies import Replies
+from panelrun.analysis.design.resolve import Resolved, selection_of
+from panelrun.analysis.estimators.base import Columns
+from panelrun.analysis.estimators.codings import check_level
+from panelrun.analysis.estimators.mixed.constant_effects import constant_effects, design_columns
+from panelrun.analysis.estimators.registry import columns_needed
+from panelrun.analysis.selection import fetch
+from panelrun.analysis.sql import SqlError
+from panelrun.errors import InputError
+from panelrun.study import estimate_schema as schema
+from panelrun.study.analysis_schema import DecisionRule
+
+
+def estimate_problem(complete: Replies, name: str, found: Resolved) -> str | None:
+    spec = found.spec
+    table = _table(complete, name, spec, columns_needed(spec)) if isinstance(spec, schema.AlphaEstimate) else None
+    if not (table and isinstance(spec, schema.AlphaEstimate)):
+        return None
+    if found.stages and table[spec.value].dtype == object:  # made-up text is numerals, whatever real text will be
+        return None
+    try:
+        check_level(spec, table)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def rule_problem(complete: Replies, rule: DecisionRule, estimates: Mapping[str, Resolved]) -> str | None:
+    name, catalog = rule.estimate or "", complete.base
+    spec = catalog.study.spec.estimates[name]
+    try:
+        read = catalog.database.syntax.expression(rule.when or "").columns
+    except SqlError:  # applying the rule will say so
+        return None
+    if spec.correct and rule.rows == "any" and read & {"low", "high"} and not read & {"p", "p_adjusted"}:
+        return f"`correct` adjusts each p of {name} but not its intervals, of which any may miss; add `p < 0.05`"
+    if not isinstance(spec, schema.MixedModel):
+        return None
+    if item := estimates[name].unmodelled_item:
+        return (
+            f"{name} takes the rows of one item to be independent, so its intervals are too narrow; "
+            f"write `{spec.formula.strip()} + (1|{item})`, or say `independent: true` if they are"
+        )
+    table = None if spec.constant_effects else _table(complete, name, spec, design_columns(spec))
+    if table and (constant := constant_effects(spec, table, rule.term)):
+        fix = f"write `{constant.formula}`, or " if constant.formula else ""
+        return (
+            f"in {name}, {constant}, so each repeat counts as fresh evidence and an effect that varies passes for a "
+            f"general one; {fix}state the assumption with `constant_effects: true`"
+        )
+    return None
+
+
+def _table(complete: Replies, name: str, spec: schema.FromTable, columns: list[str] | None) -> Columns | None:
+    try:
+        return fetch(complete.catalog, selection_of(name, spec), columns)
+    except InputError:  # computing the estimate will say why
+        return None
