@@ -127,7 +127,10 @@ class Tally:
         return np.asarray(np.bincount(self.category, self.times), dtype=np.float64)
 
     def statistic(self, term: str, sums: Floats, value: FromTotals, level: MeasurementLevel) -> Statistic:
-        clusters, weights = self.clusters.only(self.cluster_codes), self.per_cluster(self.unit_size)[:, None]
+        # A coding counts by how often it differs from the others, so a rare label's few clusters set the precision.
+        counts = 1 - self.frequencies[self.category] / self.times.sum() if level == "nominal" else 1.0
+        clusters = self.clusters.only(self.cluster_codes)
+        weights = self.per_cluster(self.per_unit(self.times * counts))[:, None]
         found = Statistic(term, len(self.unit_size), sums, value, clusters, weights, ONE_VALUE, bounds=(-np.inf, 1.0))
         # The worst cluster to allow for is one in which the coders guess.
         scale = Scale((min(-1.0, found.estimate), 1.0), (0.0, 1.0), self._steps(found.estimate, level))
@@ -143,8 +146,9 @@ class Tally:
             expected = 1 - shares @ shares
         else:
             cumulative = np.cumsum(shares)
-            # A ratio's distance is near that between logarithms, and ranks are as good a guide to it as values.
-            position = self.values if level == "interval" else cumulative - shares / 2
+            position = cumulative - shares / 2 if level == "ordinal" else self.values
+            if level == "ratio":  # its distance is near that between logarithms
+                position = np.log(np.maximum(position, position[1] / 10))
             position = position - shares @ position
             lower, upper = np.searchsorted(cumulative, [0.25, 0.75])
             if lower == upper:

@@ -57,7 +57,7 @@ def _by_jackknife(row: Row, statistic: Statistic) -> None:
     se = math.sqrt(jackknife.variance)
     varies = se > _ROUNDING * statistic.magnitude
     if not (varies or scale.is_bounded):
-        row.reason = _NO_VARIATION
+        row.reason = f"{_NO_VARIATION}; with the `range` of possible values there would be one"
         return
     sides = jackknife.sides()
     below, above = sides or (Side(jackknife.variance, 0, abs(limit - estimate)) for limit in scale.limits)

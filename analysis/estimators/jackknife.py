@@ -66,12 +66,14 @@ class Jackknife:
             return None
         seen = np.concatenate(self._pulls)
         counts = [int((weights > 0).sum(axis=0).min()) for weights in self._weights]
+        # A sample that missed a long tail shows no skew. So each side gets at least half the skew's standard error.
+        least_slope = math.sqrt(6 / len(seen)) / 2 * math.sqrt(self.variance / len(seen))
         sides = []
         for end, sign in enumerate((-1, 1)):
             reach = max(sign * (scale.extremes[end] - statistic.estimate), 0) if scale.extremes else 0
             imagined = [(number, reach / count) for number, count in zip(unseen, counts, strict=True)]
             slope = _slope(sign * seen, [*imagined, (UNSEEN_CLUSTERS, scale.steps[end])])
-            sides.append(Side(self.variance, slope, sign * (scale.limits[end] - statistic.estimate)))
+            sides.append(Side(self.variance, max(slope, least_slope), sign * (scale.limits[end] - statistic.estimate)))
         return sides[0], sides[1]
 
     def _unseen(self, way: Ints, pull: Floats, weights: Floats) -> float:
@@ -109,7 +111,7 @@ def degrees_of_freedom(weights: Floats) -> float:
     a = share / (1 - share)
     b = a * (share @ share / 2 - share)
     trace = a @ a + 2 * a @ b
-    return float(trace**2 / (a**2 @ a**2 + 4 * a**3 @ b + 2 * (a @ b) ** 2 + 2 * (a @ a) * (b @ b)))
+    return max(float(trace**2 / (a**2 @ a**2 + 4 * a**3 @ b + 2 * (a @ b) ** 2 + 2 * (a @ a) * (b @ b))), 1.0)
 
 
 def _variance(pull: Floats) -> float:
@@ -117,8 +119,11 @@ def _variance(pull: Floats) -> float:
 
 
 def _slope(seen: Floats, imagined: Sequence[tuple[float, float]]) -> float:
-    """Tilting a distribution raises its variance by its third moment over its second, for each unit of its mean."""
+    """Tilting a distribution raises its variance by its third moment over its second, for each unit of its mean.
+
+    A long tail on the other side is no evidence against an imagined cluster on this one.
+    """
     squares = seen * seen
     second = squares.sum() + sum(number * pull**2 for number, pull in imagined)
-    third = squares @ seen + sum(number * pull**3 for number, pull in imagined)
+    third = max(float(squares @ seen), 0) + sum(number * pull**3 for number, pull in imagined)
     return float(third / second) if second else 0.0

@@ -132,7 +132,7 @@ def test_pairwise_alphas_and_their_means_by_family():
 
 def test_an_attribute_that_varies_within_a_coder_is_refused():
     with pytest.raises(InputError, match="describes the coder"):
-        rows(codings(ratings(5)), "pairwise_alpha", **CODED, attribute="trace")
+        rows(codings(ratings(5)), "pairwise_alpha", **CODED, attribute="trace", level="nominal")
 
 
 @pytest.mark.parametrize("level", ["nominal", "ordinal"])
@@ -162,3 +162,18 @@ def test_fleiss_kappa_has_its_known_relation_to_alpha_on_complete_data():
     alpha = krippendorff.alpha(data, level_of_measurement="nominal")
     expected = 1 - (1 - alpha) * data.size / (data.size - 1)
     assert row(codings(data), "fleiss_kappa", **CODED).estimate == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3, 3], ["1", "2", "10", "2"]])
+def test_alpha_on_numbers_asks_for_their_level(values):
+    table = {"unit": [0, 0, 1, 1], "coder": [0, 1, 0, 1], "value": values}
+    with pytest.raises(InputError, match="`level: ordinal` for ratings"):
+        rows(table, "krippendorff_alpha", **CODED, by="unit")
+
+
+@pytest.mark.parametrize("values", [[1, 5, 5, 5, None], ["a", "b", "c", "c", None], [True, False, True, True, None]])
+def test_alpha_on_labels_or_two_values_is_nominal(values):
+    table = {"unit": [0, 0, 1, 1, 2], "coder": [0, 1, 0, 1, 0], "value": values}
+    found = row(table, "krippendorff_alpha", **CODED)
+    assert found == row(table, "krippendorff_alpha", **CODED, level="nominal")
+    assert found.extra["missing"] == 1

@@ -82,3 +82,47 @@ def test_a_difference_that_cannot_be_taken_is_refused(keys, message):
 
 def test_a_difference_depends_on_both_sides():
     assert depends_on(ESTIMATE.validate_python({"method": "difference", "of": "a", "minus": "b"})) == ["a", "b"]
+
+
+PLAIN = {"method": "mean", "value": "v"}
+BY_ITEM = {**PLAIN, "cluster": "item"}
+
+
+def test_by_default_a_difference_is_the_mean_of_its_clusters_differences():
+    (gap,) = subtract(first=BY_ITEM, second=BY_ITEM, interval="jackknife")["gap"]
+    paired = row({"v": A["v"] - B["v"]}, **PLAIN)
+    assert [gap.estimate, gap.se] == pytest.approx([paired.estimate, paired.se])
+    assert gap.low < paired.low < paired.high < gap.high
+
+
+def test_independent_sides_add_their_variances():
+    independent = {**PLAIN, "independent": True}
+    (gap,), (a,), (b,) = subtract(first=independent, second=independent, interval="jackknife").values()
+    assert gap.se == pytest.approx(np.hypot(a.se, b.se), rel=0.01)
+
+
+@pytest.mark.parametrize("held", ["of", "minus"])
+def test_holding_a_side_fixed_shifts_the_default_interval_too(held):
+    shares = [{**table, "item": table["item"] // 2, "v": table["v"] > -5} for table in (A, B)]
+    (gap,), (a,), (b,) = subtract(*shares, BY_ITEM, BY_ITEM, hold_fixed=held, interval="jackknife").values()
+    expected = [a.estimate - b.high, a.estimate - b.low] if held == "of" else [a.low - b.estimate, a.high - b.estimate]
+    assert [gap.low, gap.high] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "fix"),
+    [
+        (BY_ITEM, PLAIN, "by item and by nothing; give both estimates the same `cluster`"),
+        (BY_ITEM, {**PLAIN, "cluster": "half"}, "the same `cluster`"),
+        (PLAIN, PLAIN, "`independent: true`"),
+    ],
+)
+def test_sides_whose_clusters_cannot_be_matched_are_refused(first, second, fix):
+    with pytest.raises(InputError, match=f"estimates.gap: .*{fix}"):
+        subtract(first=first, second=second)
+
+
+def test_two_columns_of_the_same_rows_are_not_taken_to_be_independent():
+    sides = {name: {**PLAIN, "table": "t", "value": name, "independent": True} for name in ("v", "half")}
+    with pytest.raises(InputError, match="may come from the same rows"):
+        run_all({**sides, "gap": {"method": "difference", "of": "v", "minus": "half"}}, {"t": A})

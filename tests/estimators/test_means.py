@@ -233,3 +233,25 @@ def test_one_wrong_answer_does_not_make_the_interval_narrower():
     assert row({"c": items, "v": answers * 1}, "mean", **CEILING).low < stats.binomtest(12, 12).proportion_ci().low
     as_published = {"cluster": "c", "interval": "percentile"}
     assert row({"c": items, "v": answers}, "mean", value="v", bootstrap=as_published).low > 0.9
+
+
+@pytest.mark.parametrize(
+    ("models", "terms"), [(3, ["m00 - m01", "m00 - m02", "m01 - m02"]), (21, [f"m{n:02} - m00" for n in range(1, 21)])]
+)
+def test_with_no_levels_every_two_are_compared_up_to_a_limit(models, terms):
+    item, model = np.indices((8, models)).reshape(2, -1)
+    data = {"item": item, "model": [f"m{n:02}" for n in model], "v": np.random.default_rng(7).normal(model)}
+    found = rows(data, "paired_difference", value="v", group="model", cluster="item", correct="holm")
+    assert [each.term for each in found] == terms
+    last = found[-1]
+    alone = row(
+        data,
+        "paired_difference",
+        value="v",
+        group="model",
+        pair="item",
+        levels=[last.extra["first"], last.extra["second"]],
+    )
+    assert (last.estimate, last.low, last.extra["p_unadjusted"]) == (alone.estimate, alone.low, alone.p)
+    assert all(each.p == each.extra["p_adjusted"] >= each.extra["p_unadjusted"] for each in found)
+    assert any(each.p > each.extra["p_unadjusted"] for each in found)

@@ -246,3 +246,11 @@ def test_a_correction_counts_the_effects_and_not_the_intercept_or_the_terms_test
     p, adjusted = min(by_term["f[T.f1]"], by_term["f[T.f2]"])
     assert adjusted == pytest.approx(2 * p, abs=0)
     assert by_term["Intercept"][1] is None and by_term["test(f)"][0] == by_term["test(f)"][1]
+
+
+def test_scale_uses_every_row_as_lme4_does():
+    x = DATA["x"]
+    data = {**DATA, "y": np.where(x > np.median(x), np.nan, DATA["y"]), "z": (x - x.mean()) / x.std(ddof=1)}
+    scaled, by_hand = (rows(data, "mixed_model", formula=f"y ~ {term} + (1|a)") for term in ("scale(x)", "z"))
+    assert [each.estimate for each in scaled[:2]] == pytest.approx([each.estimate for each in by_hand[:2]])
+    assert scaled[0].extra["missing"] == np.isnan(data["y"]).sum()

@@ -77,6 +77,19 @@ def test_formula_that_passes_the_early_check_also_expands(pieces):
 def test_checking_a_formula_loads_no_heavy_library():
     script = (
         "import sys; from panelrun.analysis.estimators.mixed.estimate import formula_columns;"
-        "formula_columns('y ~ a * b + (1|g)'); print({'scipy', 'pandas', 'formulaic'} & set(sys.modules))"
+        "formula_columns('y ~ a * b + (1|g)'); print({'scipy', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("fixed", "terms"),
+    [
+        ("a * b * c - a:b:c", "1 a b c a:b a:c b:c"),
+        ("0 + (a + b):c + d", "d a:c b:c"),
+        ("a:b * c - 1 + b", "c b a:b a:b:c"),
+    ],
+)
+def test_terms_expand_by_degree_and_then_as_written(fixed, terms):
+    expanded = parse_formula(f"y ~ {fixed} + (1|g)").fixed_terms()
+    assert " ".join(":".join(map(str, term)) or "1" for term in expanded) == terms

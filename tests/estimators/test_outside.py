@@ -92,3 +92,12 @@ def test_a_javascript_analysis_runs():
     """
     found = row(TABLE, "command", command=["node", "a.mjs"], files=["a.mjs"], sealed={"a.mjs": source})
     assert (found.term, found.estimate) == ("sum", 4)
+
+
+@pytest.mark.parametrize(("values", "mean"), [([1, 0, 3], 2), ([1.0, 0.0, 3.0], 2), ([True, False, True], 1)])
+def test_a_null_is_never_a_zero_to_a_function(values, mean):
+    def both_ways(columns):
+        return {"estimate": np.nanmean(np.asarray(columns["k"], float)), "masked": columns["k"].mean()}
+
+    found = row({"k": np.ma.array(values, mask=[0, 1, 0])}, "python", python="hooks.py:f", hook=lambda _: both_ways)
+    assert (found.estimate, found.extra["masked"]) == (mean, mean)
