@@ -1,7 +1,7 @@
 """Replies as they might have been, and the rows that a study's tables give for them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -89,10 +89,13 @@ class Replies:
     def answering(
         self, condition: str, draw: int, stages: Collection[str] | None = None, *, alike: bool = False
     ) -> Self:
-        """Those calls get usable answers, each borrowed from another call or, if `alike`, all from one."""
+        """Those calls get usable answers, each borrowed from another call or, if `alike`, all from one.
+
+        Draw 0 fills gaps. The others are there to change something, so they need two answers to choose from.
+        """
         altered = {}
         for name, sql in self._of(stages):
-            donors, count = self._donors(name)
+            donors, count = self._donors(name, fewest=2 if draw else 1)
             pick = f"({draw if alike else f'hash(trial, {draw})'} % {count})::BIGINT"
             cells = {column: quote(private(column)) for column in self.base.stages[name].outcomes}
             joined = f"FROM ({sql}) AS {quote(name)} LEFT JOIN {donors} ON {quote(private('donor'))} = {pick}"
@@ -129,21 +132,26 @@ class Replies:
                 gaps.add(name)
         return cls(catalog, rows).answering(UNUSABLE, 0, gaps)
 
-    def _donors(self, name: str) -> tuple[str, int]:
-        """A table of the stage's distinct answers, so that a rare one is borrowed as often as a common one."""
-        catalog, table, donors = self.base, self.base.stages[name], private(f"answers of {name}")
-        if donors not in catalog.scratch:
-            rows = f"{table.rows} WHERE status = 'ok' LIMIT {_DONORS_FROM}"
-            if not catalog.database.rows(f"SELECT 1 FROM ({rows}) LIMIT 1"):
-                some = f"FROM ({table.rows} LIMIT 100) UNION ALL BY NAME SELECT range AS trial FROM range(20)"
-                rows = with_made_up_answers(catalog, catalog.study.stages[name], some, table.field_types)
-            answer = ", ".join(quote_all(list(table.columns.fields.values()) or ["text"]))
-            listed = ", ".join(f"{quote(column)} AS {quote(private(column))}" for column in table.outcomes)
-            distinct = f"FROM ({rows}) QUALIFY row_number() OVER (PARTITION BY {answer} ORDER BY trial) = 1"
-            number = f"row_number() OVER (ORDER BY trial) - 1 AS {quote(private('donor'))}"
-            catalog.database.store(donors, f"SELECT {number}, {listed} FROM ({distinct})")
-            catalog.scratch[donors] = catalog.database.rows(f"SELECT count(*) FROM {quote(donors)}")[0][0]
-        return quote(donors), catalog.scratch[donors]
+    def _donors(self, name: str, *, fewest: int) -> tuple[str, int]:
+        """A table of the stage's distinct answers, so that a rare one is borrowed as often as a common one. If there
+        are too few, they are made up."""
+        catalog, table = self.base, self.base.stages[name]
+        answer = ", ".join(quote_all(list(table.columns.fields.values()) or ["text"]))
+        listed = ", ".join(f"{quote(column)} AS {quote(private(column))}" for column in table.outcomes)
+        number = f"row_number() OVER (ORDER BY trial) - 1 AS {quote(private('donor'))}"
+
+        def stored(kind: str, rows: Callable[[], str]) -> tuple[str, int]:
+            if (donors := private(f"{kind} answers of {name}")) not in catalog.scratch:
+                distinct = f"FROM ({rows()}) QUALIFY row_number() OVER (PARTITION BY {answer} ORDER BY trial) = 1"
+                catalog.database.store(donors, f"SELECT {number}, {listed} FROM ({distinct})")
+                catalog.scratch[donors] = catalog.database.rows(f"SELECT count(*) FROM {quote(donors)}")[0][0]
+            return quote(donors), catalog.scratch[donors]
+
+        if (real := stored("real", lambda: f"{table.rows} WHERE status = 'ok' LIMIT {_DONORS_FROM}"))[1] >= fewest:
+            return real
+        some = f"FROM ({table.rows} LIMIT 0) UNION ALL BY NAME SELECT range AS trial FROM range(50)"
+        stage = catalog.study.stages[name]
+        return stored("made-up", lambda: with_made_up_answers(catalog, stage, some, table.field_types))
 
     def _of(self, stages: Collection[str] | None) -> list[tuple[str, str]]:
         return [(name, sql) for name, sql in self.rows.items() if stages is None or name in stages]

@@ -10,7 +10,7 @@ ROWS = "y,tone,dose,size,task,rater\n" + "".join(
     for at in range(72)
 )
 FIT = "method: mixed_model, formula: 'y ~ tone + dose + (1|task)'"
-PAIRS = "method: pairwise_alpha, unit: task, coder: rater, value: y"
+PAIRS = "method: pairwise_alpha, unit: task, coder: rater, value: y, level: nominal"
 
 
 def deciding(estimate, *terms):

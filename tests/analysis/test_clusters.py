@@ -1,0 +1,196 @@
+"""Repeats of an item are clustered and models weigh equally, whatever table an estimate reads."""
+
+import pytest
+
+from panelrun.analysis.dry_run import check_analysis
+from panelrun.errors import InputError
+from tests.analysis.designs import CELLS, EFFECT, JUDGE, design, figures, found, on_table, some
+
+Y = "choice = 'YES' AS y"
+AGREES = {"scores": {"y": "choice = 'YES'"}}
+
+
+def resolved(subject, key="cluster"):
+    return check_analysis(subject).resolved["estimates"]["e"][key]
+
+
+def on_stage(method="mean", *, parts=(), **estimate):
+    estimates = {"e": {"method": method, "table": "ask", "value": "y", **estimate}}
+    return design(**{"ask": AGREES, "estimates": estimates} | dict(parts))
+
+
+@pytest.mark.parametrize(
+    ("method", "keys"),
+    [
+        ("mean", {}),
+        ("proportion", {}),
+        ("contrast", {"cells": CELLS}),
+        ("paired_difference", {"group": "arm", "levels": ["warm", "plain"]}),
+        ("paired_difference", {"group": "arm", "levels": ["warm", "plain"], "pair": ["item_id", "model", "sample"]}),
+        ("mann_whitney", {"group": "arm"}),
+        ("kruskal_wallis", {"group": "arm"}),
+    ],
+)
+def test_with_nothing_said_an_estimate_is_clustered_on_the_item_and_weighs_models_equally(method, keys):
+    lost = some(0.15, when=lambda trial: trial.model == "a")
+    default = found(on_stage(method, **keys), lost=lost).estimates["e"]
+    stated = found(on_stage(method, **keys, cluster="item_id", equal_over="model"), lost=lost).estimates["e"]
+    assert figures(default) == figures(stated) and default.procedures == stated.procedures
+    assert default.rows[0]["reason"] is None
+
+
+def test_independent_is_the_way_out_and_methods_says_so():
+    clustered, independent = (found(on_stage(**keys)).estimates["e"] for keys in ({}, {"independent": True}))
+    assert (clustered.rows[0]["clusters"], independent.rows[0]["clusters"]) == (24, 576)
+    assert "declares the rows independent" in " ".join(independent.procedures)
+
+
+@pytest.mark.parametrize(
+    ("sql", "cluster"),
+    [
+        (f"SELECT item_id AS task, {Y} FROM ask", ["task"]),
+        (f"SELECT upper(item_id) || '!' AS task, quad, {Y} FROM ask", ["task"]),
+        (f"SELECT item_text, kind, {Y} FROM ask", ["item_text"]),
+        (f"SELECT quad, kind, {Y} FROM ask", ["quad"]),
+        (f"SELECT item_id AS task, {Y} FROM ask WHERE quad = 'q1' OR quad = 'q2'", ["task"]),
+        (f"SELECT sample AS item_id, item_id AS task, {Y} FROM ask", ["task"]),
+        (f"SELECT id, {Y} FROM items LEFT JOIN ask ON id = item_id", ["id"]),
+        ("SELECT avg((choice = 'YES')::INT) AS y FROM ask GROUP BY item_id", []),
+        ("SELECT kind, avg((choice = 'YES')::INT) AS y FROM ask GROUP BY quad, kind", []),
+        (f"SELECT {Y} FROM ask WHERE sample = 1 AND arm = 'warm' AND model = 'a'", []),
+        (
+            "SELECT a.quad, a.choice = b.choice AS y FROM ask a JOIN ask b USING (quad, model, arm, sample) "
+            "WHERE a.item_id < b.item_id",
+            ["quad"],
+        ),
+    ],
+)
+def test_the_item_is_found_under_any_name_and_is_not_needed_where_none_repeats(sql, cluster):
+    assert resolved(on_table(sql)) == cluster
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT {Y} FROM ask",
+        f"SELECT kind, truth, {Y} FROM ask",
+        f"SELECT sample AS item_id, {Y} FROM ask",
+        f"SELECT trial AS item_id, {Y} FROM ask",
+        f"SELECT row_number() OVER () AS item_id, {Y} FROM ask",
+        "SELECT avg((choice = 'YES')::INT) AS y FROM ask GROUP BY item_id, model",
+        "SELECT avg((choice = 'YES')::INT) AS y FROM ask GROUP BY model",
+        f"SELECT {Y} FROM ask WHERE arm = 'warm' AND model = 'a' AND (sample = 1 OR item_id = 'i7')",
+    ],
+)
+def test_a_table_that_has_lost_the_item_is_refused_with_the_fix(sql):
+    with pytest.raises(InputError, match=r"estimates\.e: several rows of t .* keep item_id in t.*independent: true"):
+        check_analysis(on_table(sql))
+    assert resolved(on_table(sql, independent=True)) == []
+
+
+@pytest.mark.parametrize(
+    ("named", "cluster"), [("quad", ["quad"]), ("kind", ["kind"]), ("model", ["model", "item_id"])]
+)
+def test_a_named_cluster_stands_and_the_item_is_added_where_it_crosses(named, cluster):
+    assert resolved(on_stage(cluster=named)) == cluster
+    assert resolved(on_table(f"SELECT item_id, quad, kind, model, {Y} FROM ask", cluster=named)) == cluster
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        on_stage(parts={"items": 1}),
+        on_stage(by="item_id"),
+        on_stage(where="item_id = 'i3'"),
+        on_stage("contrast", cells=CELLS, parts={"items": 1}),
+        on_table(f"SELECT {Y} FROM ask", parts={"items": 1}),
+        on_table(f"SELECT {Y} FROM ask WHERE item_id = 'i3'"),
+    ],
+)
+def test_one_item_stays_easy(subject):
+    estimate = found(subject).estimates["e"]
+    assert estimate.rows[0]["low"] < estimate.rows[0]["high"]
+    assert "There was one item" in " ".join(estimate.procedures)
+
+
+def test_one_item_left_by_losses_is_not_a_design_of_one_item():
+    row = found(on_stage(), lost=lambda trial: "refused" if trial.item["id"] != "i0" else None).estimates["e"].rows[0]
+    assert (row["n"], row["low"]) == (24, None)
+
+
+def test_a_few_items_of_a_large_bank_are_not_taken_for_one():
+    subject = on_stage(where="item_id IN ('i0', 'i501', 'i702')", parts={"items": 800, "models": [("a", "x")]})
+    assert found(subject).estimates["e"].rows[0]["clusters"] == 3
+
+
+def test_a_contrast_between_items_is_told_to_name_what_pairs_them():
+    cells = [{"when": {"kind": "main"}, "weight": 1}, {"when": {"kind": "control"}, "weight": -1}]
+    with pytest.raises(InputError, match="no one item_id has every level that it compares"):
+        check_analysis(on_stage("contrast", cells=cells))
+    assert found(on_stage("contrast", cells=cells, cluster="quad")).estimates["e"].rows[0]["n"] == 6
+
+
+def test_a_join_that_repeats_replies_is_refused_and_several_values_of_one_reply_are_not():
+    joined = f"SELECT item_id, topic, {Y} FROM ask, (VALUES ('x'), ('y'), ('z')) AS topics(topic)"
+    with pytest.raises(InputError, match="t repeats one reply 3 times"):
+        check_analysis(on_table(joined))
+    with pytest.raises(InputError, match="t repeats one reply 2 times"):
+        check_analysis(on_table(f"{joined} WHERE topic = 'x' OR (topic = 'y' AND item_id = 'i5')"))
+    assert [row["n"] for row in found(on_table(joined, by="topic")).estimates["e"].rows] == [576] * 3
+    both = "SELECT item_id, unnest([choice = 'YES', choice = 'NO']) AS y FROM ask"
+    assert found(on_table(both)).estimates["e"].rows[0]["estimate"] == 0.5
+
+
+@pytest.mark.parametrize("model", ["model", "model AS who"])
+def test_a_model_that_loses_replies_in_one_arm_fakes_no_effect(model):
+    """Each model always gives one answer, so a pooled share moves with the mix of models and nothing else."""
+    subject = on_table(f"SELECT item_id, arm, {model}, {Y} FROM ask", method="contrast", cells=CELLS)
+    lost = some(0.35, when=lambda trial: (trial.model, trial.arm) == ("a", "warm"))
+    row = found(subject, lost=lost, rate=lambda trial: -1 if trial.model == "a" else 2).estimates["e"].rows[0]
+    assert row["estimate"] == 0
+
+
+def test_a_comparison_that_pools_models_past_telling_is_refused():
+    sql = f"SELECT item_id, arm, {Y} FROM ask"
+    with pytest.raises(InputError, match=r"t pools several models .* keep model in t"):
+        check_analysis(on_table(sql, method="contrast", cells=CELLS))
+    assert resolved(on_table(sql, method="contrast", cells=CELLS, equal_over=[]), "equal_over") == []
+    assert resolved(on_table(f"{sql} WHERE model = 'b'", method="contrast", cells=CELLS), "equal_over") == []
+
+
+def test_a_judges_ratings_weigh_each_judge_and_each_author_equally():
+    estimates = {"e": {"method": "mean", "table": "judge", "value": "rating"}}
+    subject = design(ask={"samples": 1}, stages={"judge": JUDGE}, estimates=estimates)
+    assert (resolved(subject), resolved(subject, "equal_over")) == (["item_id"], ["model", "parent_model"])
+
+
+def fitted(formula, **keys):
+    estimates = {"e": {"method": "mixed_model", "table": "ask", "formula": formula, **keys}}
+    return design(ask=AGREES, estimates=estimates, decisions={"H": [EFFECT[0] | {"term": "arm[T.warm]"}, EFFECT[1]]})
+
+
+def test_a_decision_on_a_formula_that_takes_an_effect_as_constant_needs_that_stated():
+    with pytest.raises(InputError, match=r"write `y ~ arm \+ \(1\|item_id\) \+ \(1\|item_id:arm\)`"):
+        check_analysis(fitted("y ~ arm + (1|item_id)"))
+    check_analysis(fitted("y ~ arm + (1|item_id) + (1|item_id:arm)"))
+    stated = found(fitted("y ~ arm + (1|item_id)", constant_effects=True)).estimates["e"]
+    assert "assumes that each effect is the same" in " ".join(stated.procedures)
+
+
+def test_a_decision_on_a_formula_with_no_term_for_the_item_is_refused():
+    with pytest.raises(InputError, match=r"write `y ~ arm \+ \(1\|model\) \+ \(1\|item_id\)`"):
+        check_analysis(fitted("y ~ arm + (1|model)", constant_effects=True))
+
+
+def test_any_of_several_intervals_cannot_stand_in_for_a_corrected_p():
+    decisions = {"H": [EFFECT[0] | {"rows": "any"}, EFFECT[1]]}
+    with pytest.raises(InputError, match="adjusts each p of e but not its intervals"):
+        check_analysis(on_stage("contrast", cells=CELLS, by="model", correct="holm", parts={"decisions": decisions}))
+
+
+def test_alpha_on_a_rating_asks_for_its_level_before_any_call():
+    alpha = {"method": "krippendorff_alpha", "table": "judge", "unit": "parent_trial", "coder": "model"}
+    parts = {"ask": {"samples": 1}, "stages": {"judge": JUDGE}}
+    with pytest.raises(InputError, match="level: ordinal"):
+        check_analysis(design(**parts, estimates={"e": alpha | {"value": "rating"}}))
+    assert resolved(design(**parts, estimates={"e": alpha | {"value": "rating", "level": "ordinal"}})) == ["item_id"]
