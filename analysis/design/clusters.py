@@ -79,7 +79,8 @@ class Columns:
         """In each `by` group."""
         if self.item:
             return bool(self.count([])) and self.determines(by, self.item)
-        return bool(self.stages) and self._of_few_items(self.rows, []) == self._own(self.complete, self.rows, [])
+        few = self._few_items(self.rows) if self.stages else []
+        return len(few) == 1 and not self._own(self._only(f"NOT {one_of(ITEM, few)}"), self.rows, [])
 
     def repeats_replies(self, columns: Sequence[str]) -> int:
         """How many times one reply stands in the same cell with the same value, as a join can make it."""

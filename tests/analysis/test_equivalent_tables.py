@@ -1,4 +1,4 @@
-"""Two spellings of one query give one verdict. Tables are rewritten at random, over data with dead models and losses."""
+"""Two spellings of one query give one verdict. Tables are rewritten at random, over data with gaps."""
 
 import random
 
@@ -143,5 +143,10 @@ def test_no_rewriting_lets_an_unsound_table_through(seed):
 
 
 def test_the_data_give_every_kind_of_verdict():
-    seen = {verdict for floors in FLOORS[::2] for found in outcomes(written(*SOUND["gains"], floors), DATA) for verdict in found[0].values()}
+    seen = {
+        verdict
+        for floors in FLOORS[::2]
+        for found in outcomes(written(*SOUND["gains"], floors), DATA)
+        for verdict in found[0].values()
+    }
     assert seen >= {"ABOVE", "NOT_SHOWN", "NOT_ESTIMABLE", "NO_PRIMARY_MODEL_OUTAGE", "GATE_FAILED"}

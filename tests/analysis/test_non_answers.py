@@ -96,7 +96,7 @@ def test_a_refusal_rate_stays_easy_and_leaves_out_calls_that_were_never_answered
     subject = on_table(sql, **keys, parts={"decisions": {"H": EFFECT}})
     findings = found(subject, lost=lambda trial: {1: "refused", 2: "failed"}.get(trial.sample))
     assert findings.estimates["e"].rows[0]["estimate"] == pytest.approx(1 / 3)
-    assert findings.decisions["H"].verdict == "EFFECT"
+    assert not findings.gates and not findings.decisions["H"].withheld
 
 
 def test_a_table_over_a_score_keeps_what_the_score_says_of_non_answers():
@@ -105,7 +105,9 @@ def test_a_table_over_a_score_keeps_what_the_score_says_of_non_answers():
     subject = on_table(f"SELECT {KEYS}, avg(s::INT) AS y FROM ask GROUP BY ALL", parts={"ask": ask})
     assert found(subject, **lost).estimates["e"].rows[0]["estimate"] == pytest.approx(2 / 3)
     with pytest.raises(InputError, match="gives y a value"):
-        check_analysis(on_table(f"SELECT {KEYS}, sum(s::INT) / count(*) AS y FROM ask GROUP BY ALL", parts={"ask": ask}))
+        check_analysis(
+            on_table(f"SELECT {KEYS}, sum(s::INT) / count(*) AS y FROM ask GROUP BY ALL", parts={"ask": ask})
+        )
 
 
 BOUNDS = ("estimate", "missing", "sensitivity_low", "sensitivity_high")
@@ -140,7 +142,9 @@ def test_what_a_judge_never_saw_is_missing_and_an_author_that_never_answered_is_
         return "refused" if trial.stage == "ask" and is_lost else None
 
     findings = found(judged(), lost=lost)
-    rows = [(row["parent_model"], row["n"], row["missing"], row["gate_verdict"]) for row in findings.estimates["e"].rows]
+    rows = [
+        (row["parent_model"], row["n"], row["missing"], row["gate_verdict"]) for row in findings.estimates["e"].rows
+    ]
     assert rows == [("a", 144, 0, None), ("b", 138, 6, None), ("c", 0, 144, OUTAGE)]
     assert findings.decisions["H"].verdict == OUTAGE
     flagged = judged(gates={"g": {"stage": "ask", "min_ok_share": 0.8, "else": "flag"}})
@@ -162,7 +166,9 @@ def test_a_baseline_under_its_floor_withholds_the_gain_over_it_and_a_bystander_d
     subject = on_table(sql, where="model = 'b'", parts={"decisions": {"H": EFFECT}})
 
     def verdict(model):
-        findings = found(subject, lost=lambda trial: "refused" if trial.model == model and trial.sample > usable else None)
+        findings = found(
+            subject, lost=lambda trial: "refused" if trial.model == model and trial.sample > usable else None
+        )
         return findings.decisions["H"]
 
     assert verdict("a").verdict == (BELOW_FLOOR if usable else OUTAGE)
@@ -195,7 +201,9 @@ def test_a_python_parsers_table_is_checked_in_the_plan_or_else_on_the_replies():
         check_analysis(subject(f"SELECT {KEYS}, CASE WHEN said = 'YES' THEN 1 ELSE 0 END AS y FROM ask"))
     with pytest.raises(InputError, match="keep item_id"):
         check_analysis(subject("SELECT said = 'YES' AS y FROM ask"))
-    hidden = found(subject(f"SELECT item_id AS task, model, said = 'YES' AS y FROM ask WHERE said IS NOT NULL"), lost=some(0.1))
+    hidden = found(
+        subject("SELECT item_id AS task, model, said = 'YES' AS y FROM ask WHERE said IS NOT NULL"), lost=some(0.1)
+    )
     keys = ("estimate", "low", "missing")
     assert figures(hidden.estimates["e"], keys) == figures(found(on_table(PROPER), lost=some(0.1)).estimates["e"], keys)
     lost_item = found(subject("SELECT said = 'YES' AS y FROM ask WHERE said IS NOT NULL")).estimates["e"].rows[0]

@@ -86,7 +86,10 @@ def test_with_no_estimates_each_score_is_given_by_model_and_condition_with_paire
     assert len(mean) == 6 and {row["clusters"] for row in means.rows} == {24}
     for row in models.rows:
         assert row["estimate"] == pytest.approx(mean[row["first"], row["arm"]] - mean[row["second"], row["arm"]])
-    assert [(row["arm"], row["term"]) for row in models.rows if row["p"] < 0.05] == [("warm", "a - c"), ("warm", "b - c")]
+    assert [(row["arm"], row["term"]) for row in models.rows if row["p"] < 0.05] == [
+        ("warm", "a - c"),
+        ("warm", "b - c"),
+    ]
     assert [row["model"] for row in arms.rows if row["p"] < 0.05] == ["c"]
 
 
@@ -101,7 +104,7 @@ def test_a_study_that_scores_its_non_answers_gets_no_default_floor(score, verdic
 
 
 def test_a_changed_score_is_taken_up_with_no_call(lab):
-    simulator = lab.simulator()
+    simulator = lab.simulator(log="digests")
     study = lab.study(simulator, stage={"scores": {"size": "length(text)"}})
     before = panelrun.run(study, lab.out).results.estimates["size"].rows[0]["estimate"]
     lab.study(simulator, stage={"scores": {"size": "2 * length(text)"}})
