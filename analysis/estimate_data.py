@@ -12,8 +12,8 @@ from panelrun.analysis.catalog import AnalysisError, Catalog
 from panelrun.analysis.database import private
 from panelrun.analysis.design.groups import in_groups, silent_groups
 from panelrun.analysis.design.non_answers import leaks_here
-from panelrun.analysis.design.replies import UNUSABLE, Replies
-from panelrun.analysis.design.resolve import OWN_CODE, Resolved, selection_of
+from panelrun.analysis.design.replies import UNUSABLE, Replies, Rows
+from panelrun.analysis.design.resolve import Resolved, selection_of
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.results import NOT_ESTIMABLE, GateFinding, Labels
 from panelrun.analysis.selection import Selection, fetch
@@ -37,10 +37,9 @@ class EstimateData:
     ) -> None:
         self._catalog, self._name, self._found, self._as_written = catalog, name, found, as_written
         self._path = ("estimates", name)
-        gates = catalog.study.spec.gates
-        # A floor takes calls out of their stage, so that no join or window can bring their values back.
-        self._floors = {g: f for g, f in excluding.items() if gates[g].stage in found.stages and not as_written}
-        self._others = {gate: finding for gate, finding in excluding.items() if gate not in self._floors}
+        # Calls are taken out of their stage where we can, so that no join or window brings their values back.
+        self._of_calls = {gate: each for gate, each in excluding.items() if not as_written and self._judges_calls(gate)}
+        self._of_rows = {gate: each for gate, each in excluding.items() if gate not in self._of_calls}
         self.hides_missing = False  # there are non-answers that its rows do not show
         self.absent: list[Labels] = []  # `by` groups for which the study's own code got no rows
 
@@ -49,9 +48,7 @@ class EstimateData:
         rows, catalog = selection_of(self._name, self._found.spec), self._catalog
 
         def narrowed(_: object) -> Selection:
-            own = [catalog.database.syntax.expression(rows.where).sql] if rows.where else []
-            kept = [*own, *filter(None, map(self._not_excluded, self._others))]
-            return rows._replace(where=all_of(kept)) if len(kept) > len(own) else rows
+            return rows.narrowed(catalog, [each for gate in self._of_rows for each in self._not_excluded(gate)])
 
         return catalog.attempt(self._path, lambda: rows.sources(catalog), narrowed)
 
@@ -78,47 +75,51 @@ class EstimateData:
             raise UnsoundError(self._catalog.study, self._path, problem)
         if self.takes_out:
             replies = replies.without(found.treatment.missing, found.stages)
-        table = fetch(replies.catalog, rows, columns)
         ancestors = [stage for stage in found.stages if stage != rows.table]
         if not has_gaps or (found.is_direct and not replies.has(UNUSABLE, ancestors)):
-            return table
-        return self._with_missing(table, replies)
-
-    def _with_missing(self, table: Columns, replies: Replies) -> Columns:
-        """A non-answer that the table dropped is still missing, and so is a whole group of them."""
-        found, rows, labels = self._found, self.rows, self._found.labels
-        if isinstance(found.spec, OWN_CODE):
+            return fetch(replies.catalog, rows, columns)
+        if found.value is None:
             silent = silent_groups(replies, self.complete, rows, found.spec.by) if found.spec.by else []
             self.absent = [dict(zip(found.spec.by, group, strict=True)) for group in silent]
-            return table
-        planned = self.complete.count(rows, labels)
+            return fetch(replies.catalog, rows, columns)
+        valued = rows.narrowed(self._catalog, [f"{quote(found.value)} IS NOT NULL"])
+        table, missing = fetch(replies.catalog, valued, columns), list(self._missing(replies, valued).elements())
+        cells = {name: [row[at] for row in missing] for at, name in enumerate(found.labels)}
+        return {name: _extended(column, cells.get(name, [None] * len(missing))) for name, column in table.items()}
+
+    def _missing(self, replies: Replies, valued: Selection) -> Rows:
+        """The labels of each answer that is missing, whether the table left it null or dropped it. Where the table
+        hides single answers, its null rows and the groups that it lost."""
+        found, labels = self._found, self._found.labels
+        planned = self.complete.count(self.rows, labels)
         if found.shows_missing and planned:
-            dropped = planned - replies.count(rows, labels)
-        else:
-            ancestors = {self._catalog.study.stages[stage].parent or "" for stage in found.stages} - {""}
-            everything = self._excluded(Replies.of(self._catalog))
-            self.hides_missing = everything.has(found.treatment.missing, found.stages) or everything.has(
-                UNUSABLE, ancestors
-            )
-            groups = list(dict.fromkeys([*found.spec.by, *getattr(found.spec, "strata", ())]))
-            absent = set(silent_groups(replies, self.complete, rows, groups) if groups else ())
-            places = [labels.index(column) for column in groups if column in labels]
-            dropped = Counter({r: n for r, n in planned.items() if tuple(r[at] for at in places) in absent})
-        if not (added := list(dropped.elements())):
-            return table
-        cells = dict(zip(labels, zip(*added, strict=True), strict=True))
-        return {name: _extended(column, cells.get(name, [None] * len(added))) for name, column in table.items()}
+            return planned - replies.count(valued, labels)
+        real, stages = self._excluded(Replies.of(self._catalog)), self._catalog.study.stages
+        parents = [parent for stage in found.stages if (parent := stages[stage].parent)]
+        self.hides_missing = real.has(found.treatment.missing, found.stages) or real.has(UNUSABLE, parents)
+        groups = [column for column in labels if column in (*found.spec.by, *getattr(found.spec, "strata", ()))]
+        silent = set(silent_groups(replies, self.complete, self.rows, groups) if groups else ())
+        places = [labels.index(column) for column in groups]
+        missing = Counter({row: n for row, n in planned.items() if tuple(row[at] for at in places) in silent})
+        # An outer join leaves a row with neither a value nor a model where a call never arose.
+        nulls = replies.count(self.rows, labels) - replies.count(valued, labels)
+        return missing + Counter({row: n for row, n in nulls.items() if None not in row[len(found.spec.by) :]})
+
+    def _judges_calls(self, name: str) -> bool:
+        gate = self._catalog.study.spec.gates[name]
+        table = self._catalog.stages.get(gate.source) if gate.source in self._found.stages else None
+        return table is not None and set(map(str.lower, gate.by)) <= set(map(str.lower, table.visible))
 
     def _excluded(self, replies: Replies) -> Replies:
-        for name, finding in self._floors.items():
+        for name, finding in self._of_calls.items():
             if finding.failed:
                 gate = self._catalog.study.spec.gates[name]
                 replies = replies.without(in_groups(gate.by, (group.by for group in finding.failed)), [gate.source])
         return replies
 
-    def _not_excluded(self, name: str) -> str | None:
-        """SQL that is false for the table's rows in a group that failed this gate."""
-        gate, finding, table = self._catalog.study.spec.gates[name], self._others[name], self._found.spec.table
+    def _not_excluded(self, name: str) -> list[str]:
+        """Conditions that are false for the table's rows in a group that failed this gate."""
+        gate, finding, table = self._catalog.study.spec.gates[name], self._of_rows[name], self._found.spec.table
         have = self._catalog.database.columns(table)
         for column in gate.by:
             if column.lower() not in map(str.lower, have):
@@ -131,16 +132,20 @@ class EstimateData:
                     "give the estimate a table with `parent_model AS model`"
                 )
         if not finding.failed:
-            return None
+            return []
         group = quote(private("group"))
         same = all_of(
             f"{as_label(f'{group}.{column}')} IS NOT DISTINCT FROM {as_label(f'{quote(table)}.{column}')}"
             for column in quote_all(gate.by)
         )
-        return f"NOT EXISTS (FROM {quote(name)} AS {group} WHERE NOT {group}.passed AND {same})"
+        kept = [f"NOT EXISTS (FROM {quote(name)} AS {group} WHERE NOT {group}.passed AND {same})"]
+        silent = [each.by for each in finding.failed if not each.n]  # the gate's table has no row for these
+        return [*kept, f"NOT {in_groups(gate.by, silent)}"] if silent else kept
 
 
 def _extended(column: NDArray[Any], cells: Sequence[Any]) -> NDArray[Any]:
+    if not cells:
+        return column
     if column.dtype == object or any(isinstance(cell, str) for cell in cells):
         return np.array([*column.tolist(), *cells], dtype=object)
     more = np.ma.array([cell or 0 for cell in cells], column.dtype, mask=[cell is None for cell in cells])

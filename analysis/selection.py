@@ -1,5 +1,6 @@
 """The rows that an estimate or a gate reads, and their columns as arrays."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from panelrun.analysis.catalog import Built, Catalog
 from panelrun.analysis.estimators.base import Columns
-from panelrun.analysis.sql import quote
+from panelrun.analysis.sql import all_of, quote
 from panelrun.analysis.stage_columns import lineage
 from panelrun.study.base import KeyPath
 
@@ -27,6 +28,10 @@ class Selection(NamedTuple):
         study, read = catalog.study, catalog.attempt(self.path, lambda: self.sources(catalog), lambda built: built)
         drawn_on = {each.name for name in read.stages for each in lineage(study, study.stages[name])}
         return [name for name in study.stages if name in drawn_on]
+
+    def narrowed(self, catalog: Catalog, conditions: Sequence[str]) -> "Selection":
+        own = [catalog.database.syntax.expression(self.where).sql] if self.where else []
+        return self._replace(where=all_of([*own, *conditions])) if conditions else self
 
     def sql(self, catalog: Catalog) -> str:
         return f"FROM {quote(self.table)} WHERE {catalog.database.syntax.expression(self.where or 'true').sql}"

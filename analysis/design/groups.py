@@ -33,8 +33,9 @@ def silent_groups(replies: Replies, complete: Replies, rows: Selection, by: Sequ
 def in_groups(by: Sequence[str], groups: Iterable[Labels]) -> str:
     """SQL that is true for a row of any of these groups."""
     own = ", ".join(as_label(quote(column)) for column in by)
-    listed = ", ".join(f"[{', '.join(literal(label_key(group[column])) for column in by)}]" for group in groups)
-    return f"[{own}] IN ({listed})" if by else "true"
+    keys = (", ".join(as_label(literal(label_key(group[column]))) for column in by) for group in groups)
+    listed = ", ".join(f"[{key}]" for key in keys)
+    return f"([{own}] IN ({listed}))" if by else "true"
 
 
 def keys_of(rows: Rows, width: int) -> set[Key]:
@@ -71,10 +72,7 @@ class Dependence:
         table = self._rows._replace(where=failed)
         if gate.source in self._stages or not gate.by or len(self._complete.count(table, gate.by)) < len(groups):
             return None
-        inside = table._replace(
-            where=all_of([failed, catalog.database.syntax.expression(self._rows.where or "true").sql])
-        )
-        return keys_of(self._complete.count(inside, self._by), len(self._by))
+        return keys_of(self._complete.count(self._rows.narrowed(catalog, [failed]), self._by), len(self._by))
 
     def reaches(self, reached: set[Key] | None, labels: Labels) -> bool:
         """Whether any row with these `by` values is among those, or is one that the design did not foresee."""

@@ -71,7 +71,7 @@ def resolve(complete: Replies, name: str, spec: schema.FromTable, *, is_subtract
             found.fill(cluster=(columns.names[ITEM],))
         return found
     if not isinstance(spec, OWN_CODE):
-        _cluster(found, columns, is_subtracted=is_subtracted)
+        _cluster(found, columns, is_subtracted=is_subtracted, is_whole=is_whole)
         found.is_sure = is_whole or not found.has_one_item
     if isinstance(spec, schema.Pooled) and spec.equal_over is None:
         _weigh(found, columns, is_subtracted=is_subtracted)
@@ -85,7 +85,7 @@ def resolve(complete: Replies, name: str, spec: schema.FromTable, *, is_subtract
     return found
 
 
-def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool) -> None:
+def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool, is_whole: bool) -> None:
     spec = found.spec
     units: tuple[str, ...] = getattr(spec, "pair", None) or getattr(spec, "unit", ())
     is_within = isinstance(spec, schema.Contrast | schema.PairedDifference) and not units
@@ -110,7 +110,7 @@ def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool) -> None:
     candidates += filter(None, [columns.group_of_items])
     if item := next((each for each in candidates if not units or columns.determines(units, each)), None):
         found.fill(cluster=(*spec.clusters, item))
-        if is_within and not _has_every_cell(spec, columns, item):
+        if is_within and (is_whole or columns.is_as_named) and not _has_every_cell(spec, columns, item):
             found.problem = (
                 f"no one {item} has every level that it compares; name the column that pairs the items, "
                 "as in `cluster: quad`, or take the `difference` of two means"

@@ -131,9 +131,9 @@ def _left_out(results: Results) -> dict[tuple[str, str], list[str]]:
 
 def _consequence(gate: GateFinding) -> str:
     return {
-        "withhold": "A failure withholds the estimates that name it.",
-        "exclude": "A group that fails is left out wherever the gate is named.",
-        "flag": "A failure only flags the estimates that name it.",
+        "withhold": "A failure withholds the estimates that it acts on.",
+        "exclude": "A group that fails is left out wherever the gate acts.",
+        "flag": "A failure only flags the estimates that it acts on.",
     }[gate.otherwise]
 
 

@@ -174,6 +174,7 @@ def test_a_gate_on_the_writers_is_never_taken_for_one_on_their_judges():
         return study(
             ASK,
             '  judge: {from: ask, prompt: {user: "{{ parent.text }}"}, parse: {number: {}}}\nseed: 1\n',
+            "tables: {kept: FROM ask}\n",
             f"gates: {{g: {{{rule}, by: [model], else: {otherwise}}}}}\n",
             "estimates: {e: {method: mean, table: judge, value: number, by: [model], gates: [g]}}",
         )
@@ -183,13 +184,13 @@ def test_a_gate_on_the_writers_is_never_taken_for_one_on_their_judges():
     found = run(judged("exclude"), lambda trial: trial.stage == "ask" and trial.model == "b" and trial.sample > 2)
     assert [(row["model"], row["n"]) for row in found.estimates["e"].rows] == [("a", 100), ("b", 100)]
     with pytest.raises(InputError, match="parent_model AS model"):
-        check_analysis(judged("exclude", "table: ask, require: count(score) > 50"))
+        check_analysis(judged("exclude", "table: kept, require: count(score) > 50"))
 
 
 def test_a_requirement_cannot_exclude_by_a_column_that_the_table_lacks():
-    gate = "{table: ask, require: count(score) > 50, by: model, else: exclude}"
+    gate = "{table: kept, require: count(score) > 50, by: model, else: exclude}"
     with pytest.raises(InputError, match="g excludes by 'model', which t lacks"):
-        check_analysis(gated(gate, "table: t", "{t: 'SELECT item_id, score FROM ask'}"))
+        check_analysis(gated(gate, "table: t", "{kept: FROM ask, t: 'SELECT item_id, score FROM ask'}"))
 
 
 def test_a_partial_run_has_no_verdict():

@@ -208,3 +208,27 @@ def test_a_python_parsers_table_is_checked_in_the_plan_or_else_on_the_replies():
     assert figures(hidden.estimates["e"], keys) == figures(found(on_table(PROPER), lost=some(0.1)).estimates["e"], keys)
     lost_item = found(subject("SELECT said = 'YES' AS y FROM ask WHERE said IS NOT NULL")).estimates["e"].rows[0]
     assert lost_item["estimate"] is None and "keep item_id" in lost_item["reason"]
+
+
+def test_a_left_join_to_a_judge_that_saw_nothing_leaves_missing_answers_and_no_nameless_judge():
+    sql = "SELECT ask.item_id, ask.model AS author, judge.model AS rater, rating AS y FROM ask LEFT JOIN judge"
+    parts = {"ask": {"samples": 1}, "stages": {"judge": JUDGE}}
+    subject = on_table(f"{sql} ON ask.trial = parent_trial", parts=parts)
+    findings = found(subject, lost=lambda trial: "empty" if (trial.stage, trial.number) == ("ask", 5) else None)
+    assert figures(findings.estimates["e"], ("n", "missing", "levels")) == [[429, 3, 9]]
+
+
+def test_a_model_that_never_answered_and_is_excluded_by_a_count_spoils_nothing():
+    gates = {
+        "floor": {"stage": "ask", "min_ok_share": 0.8, "else": "flag"},
+        "enough": {"table": "t", "by": "model", "require": "count(*) > 50", "else": "exclude"},
+    }
+    subject = on_table(f"{PROPER} WHERE status = 'ok'", gates=["enough"], parts={"gates": gates})
+    estimate = found(subject, lost=lambda trial: "refused" if trial.model == "c" else None).estimates["e"]
+    assert figures(estimate, ("n", "missing")) == [[384, 0]] and estimate.excluded == {"enough": [{"model": "c"}]}
+
+
+def test_a_level_that_looks_like_a_number_is_excluded_as_it_is_written():
+    gates = {"g": {"stage": "ask", "min_ok_share": 0.8, "by": "arm", "else": "exclude"}}
+    subject = on_table(PROPER, parts={"gates": gates, "ask": {"factors": {"arm": ["0.5", "1.0"]}}})
+    assert found(subject, lost=some(0.5, when=lambda trial: trial.arm == "1.0")).estimates["e"].rows[0]["n"] == 288
