@@ -1,6 +1,7 @@
 """Each estimate's rows, computed from its table and labelled by its gates."""
 
 from collections.abc import Callable, Mapping
+from typing import cast
 
 from panelrun.analysis.catalog import AnalysisError, Catalog
 from panelrun.analysis.design.groups import Dependence, Key
@@ -124,6 +125,8 @@ class Estimates:
     def _finding(self, name: str, rows: list[Row]) -> EstimateFinding:
         spec, gates, verdict = self._specs[name], self._acting(name, "any"), self.withholding(name, {})
         sentences = describe_procedures(spec) + [WIDENED] * any(row.extra.get("interval") == "widened" for row in rows)
+        for row in rows if self._as_written and spec.correct else ():  # format 1 showed the raw p, and decided on it
+            row.p = cast(float | None, row.extra.get("p_unadjusted"))
         if name in self._computed and not self._as_written:
             data, found = self._data[name], self._design.estimates[name]
             sentences += procedures(self._catalog.study, found)

@@ -15,6 +15,7 @@ GATE_FAILED = "GATE_FAILED"
 PARTIAL_RUN = "PARTIAL_RUN"
 NOT_ESTIMABLE = "NOT_ESTIMABLE"
 
+Basis = Literal["published", "registered", "planned"]  # `planned` is for an exploratory run with no results yet
 Labels = dict[str, Any]  # a group's value in each `by` column
 FlatRow = dict[str, Any]  # the tidy columns, `by` columns and extras of one row, with `withheld` and `gate_verdict`
 
@@ -213,10 +214,39 @@ class StudyOutline(Struct):
     stages: dict[str, str]  # a sentence on the design of each
 
 
+class CorrectedVerdict(Struct):
+    corrected: str
+    earlier: str
+
+
+class CorrectedEstimate(Struct):
+    notes: list[str]  # what changed
+    corrected: EstimateFinding
+    earlier: EstimateFinding
+
+
+class Correction(Struct):
+    """A format-1 design's analysis by today's defaults and rules, beside the earlier one by its own."""
+
+    basis: Basis  # what the earlier one is
+    verdicts: dict[str, CorrectedVerdict]  # every decision
+    estimates: dict[str, CorrectedEstimate]  # only those that differ
+    notes: list[str] = []  # on gates and tables that differ
+    mismatch: str | None = None  # why results that were published are not the basis
+
+    @property
+    def changed_verdicts(self) -> dict[str, CorrectedVerdict]:
+        return {name: each for name, each in self.verdicts.items() if each.corrected != each.earlier}
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.changed_verdicts or self.estimates or self.notes or self.mismatch)
+
+
 class Results(RunFacts, kw_only=True):
     """The content of results.json."""
 
-    format: int = 1
+    format: int = 2
     study: StudyOutline
     decisions: dict[str, DecisionFinding]
     estimates: dict[str, EstimateFinding]
@@ -224,6 +254,8 @@ class Results(RunFacts, kw_only=True):
     stages: dict[str, StageSummary] = {}
     failed_tables: dict[str, str] = {}
     post_hoc: Findings | None = None  # from an analysis changed after the data were seen
+    correction: Correction | None = None  # for a design in format 1; the findings above are then the corrected ones
+    post_hoc_correction: Correction | None = None
 
     @property
     def findings(self) -> Findings:

@@ -81,7 +81,9 @@ class Waste:
         """The estimates that may yet give a figure, with those of their rows that we know of."""
         standing = {}
         for name, dependence in self._dependences.items():
-            acting = [gate for gate in self._design.gates[name] if gate in failed]
+            # A format-1 study's registered figures need their calls too, and only a gate that is named withholds those.
+            gates = self._study.spec.estimates[name].gates if self._study.migrated else self._design.gates[name]
+            acting = [gate for gate in gates if gate in failed]
             if any(self._fails_whole(gate, failed[gate]) for gate in acting):
                 continue
             withheld = (self._feeds(self._gates[gate].source, failed[gate])[name] for gate in acting)

@@ -10,6 +10,7 @@ from panelrun.analysis.design.made_up import items_to_try, load_made_up
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import Resolved, resolve, selection_of
 from panelrun.analysis.design.unsound import estimate_problem, rule_problem
+from panelrun.analysis.labels import label_problems
 from panelrun.analysis.sql import one_of
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import Gate
@@ -48,6 +49,9 @@ class StudyDesign:
             if study.spec.estimates:
                 load_made_up(catalog, items)
             _FORESEEN[study] = cls({})._learning(Replies.of(catalog), _table_estimates(study), is_whole=items is None)
+            for path, problem in label_problems(catalog) if study.migrated else ():  # `plan` refuses any other study
+                if path[0] == "estimates" and (found := _FORESEEN[study].estimates.get(str(path[1]))):
+                    found.problem = problem
         return _FORESEEN[study]
 
     def with_replies(self, catalog: Catalog) -> "StudyDesign":

@@ -9,11 +9,13 @@ from panelrun.analysis.export import export_table
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Results, encode_results
 from panelrun.api.concluding import compute_results
+from panelrun.api.correcting import corrected_study
 from panelrun.api.stored import all_readings, stored_records, stored_study
 from panelrun.api.trust import require_trust
 from panelrun.errors import InputError, suggest
 from panelrun.registration.history import PARTIAL_LOOK, primary_design
 from panelrun.registration.inventory import refuse_edited_record, write_inventory
+from panelrun.registration.published import keep_published
 from panelrun.report.html import render_html
 from panelrun.report.markdown import render_markdown
 from panelrun.scheduler.recovery import Records
@@ -34,6 +36,7 @@ def analyze(run: str | Path, *, partial: bool = False, trust: bool = False, stud
     refuse_edited_record(stored)
     if seal := stored.seal():
         check_sealed_bytes(stored.store, seal)
+    keep_published(stored)
     if study is not None:
         from panelrun.api.revising import revise
 
@@ -57,7 +60,7 @@ def conclude(run: StoredRun, records: Records, *, finished_at: str | None) -> Re
         results = compute_results(
             run,
             records.collection,
-            all_readings(records),
+            lambda: all_readings(records),
             records.ledger,
             finished_at=finished_at,
             tables_dir=Path(scratch),
@@ -100,7 +103,9 @@ def table_file(run: str | Path, name: str | None, *, trust: bool = False) -> Ite
         if not is_finished:
             stored.log_event(PARTIAL_LOOK, f"table {name} was exported before collection had finished")
         readings = all_readings(stored_records(stored, study))
-        findings = analyse(study, readings, tables_dir=Path(scratch), simulated=stored.manifest.simulated)
+        findings = analyse(
+            corrected_study(study), readings, tables_dir=Path(scratch), simulated=stored.manifest.simulated
+        )
         if name in findings.failed_tables:
             raise InputError(findings.failed_tables[name])
         yield Path(scratch) / f"{name}.parquet"

@@ -75,7 +75,7 @@ class _Sitting:
         self, opened: OpenedRun, checked: CheckedStudy, options: RunOptions, watcher: Callable[[Progress], None] | None
     ) -> None:
         run = self._run = opened.run
-        self._checked, self._options = checked, options
+        self._checked, self._options, self._stays_finished = checked, options, opened.stays_finished
         self._dispatch: Dispatch | None = None
         self._records = records = recover(
             run, self._new_collection, reread=opened.is_amended, retry_failed=options.retry_failed
@@ -140,7 +140,7 @@ class _Sitting:
         self._floors.review()
         has_calls = any(map(self._records.collection.has_calls_for, self._run.design.routes))
         sealed = {name: segment.length for name, segment in seal.segments.items()}
-        return not has_calls and sealed == segment_sizes(self._run.store)
+        return (self._stays_finished or not has_calls) and sealed == segment_sizes(self._run.store)
 
     def _collect(self, services: Services, lock: Lock) -> list[str]:
         run, records, options = self._run, self._records, self._options

@@ -1,18 +1,19 @@
 """From a run's readings to its results: the registered analysis and, beside it, any that came after results."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
 
-from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Event, Findings, Results, Roster, RunFacts, Spend, build_results
+from panelrun.api.correcting import Analysed, analyse_design
 from panelrun.api.stored import has_calls_to_send, stored_study
 from panelrun.money import to_usd
 from panelrun.providers.wire import Reply
 from panelrun.readings import Reading
 from panelrun.registration.facts import registration_facts
 from panelrun.registration.history import primary_design
+from panelrun.registration.published import read_published
 from panelrun.scheduler.collection import Collection
 from panelrun.scheduler.journal import Journal
 from panelrun.scheduler.ledger import Books, Ledger
@@ -28,25 +29,30 @@ REGISTERED_PREFIX = "registered."  # of the tables behind the primary result, wh
 def compute_results(
     run: StoredRun,
     collection: Collection,
-    readings: Iterable[Reading],
+    readings: Callable[[], Iterable[Reading]],
     ledger: Ledger,
     *,
     finished_at: str | None,
     tables_dir: Path,
 ) -> Results:
     """It writes nothing to the run. With no `finished_at` the run is partial, and keeps no tables."""
-    is_partial, simulated = finished_at is None, run.manifest.simulated
-    tables = None if is_partial else tables_dir
-    findings = analyse(collection.study, readings, partial=is_partial, tables_dir=tables, simulated=simulated)
-    post_hoc = None
+    tables = None if finished_at is None else tables_dir
+    first = last = None
+    if tables and (published := read_published(run)):
+        first, last = published.results.findings, published.results.post_hoc or published.results.findings
+    primary = latest = analyse_design(run, collection.study, readings, last, tables_dir=tables)
     if (design := primary_design(run)) is not run.design:
-        amended = findings
-        collection, findings = _as_registered(run, design, tables)
-        post_hoc = None if amended == findings else amended
-    return build_results(collection.study, findings, _facts(run, collection, ledger, finished_at), post_hoc)
+        collection, primary = analyse_registered(run, design, first, tables)
+    post_hoc = None if latest.findings == primary.findings else latest.findings
+    results = build_results(collection.study, primary.findings, _facts(run, collection, ledger, finished_at), post_hoc)
+    results.correction = primary.correction
+    results.post_hoc_correction = None if latest is primary else latest.correction
+    return results
 
 
-def _as_registered(run: StoredRun, design: Design, tables_dir: Path | None) -> tuple[Collection, Findings]:
+def analyse_registered(
+    run: StoredRun, design: Design, published: Findings | None, tables_dir: Path | None
+) -> tuple[Collection, Analysed]:
     """Only the calls that this design asks for count, so data added after results cannot move its figures."""
     earlier = run.as_under(design)
     collection = new_collection(earlier, stored_study(earlier))
@@ -56,16 +62,25 @@ def _as_registered(run: StoredRun, design: Design, tables_dir: Path | None) -> t
         with StoredReplies(run, keep_failures=True, edition=earlier.manifest.edition) as stored:
             for entry in stored.replay(collection, journal.readings):
                 journal.add(entry)
-        findings = analyse(
+        analysed = analyse_design(
+            earlier,
             collection.study,
-            chain(journal.readings(), collection.unsent()),
-            partial=tables_dir is None or has_calls(),
+            lambda: chain(journal.readings(), collection.unsent()),
+            published,
+            partial=has_calls() and not _finished_in_format1(run, design),
             tables_dir=tables_dir and own_tables,
-            simulated=run.manifest.simulated,
         )
-        for table in own_tables.glob("*.parquet") if tables_dir else ():
-            table.replace(f"{tables_dir}/{REGISTERED_PREFIX}{table.name}")
-    return collection, findings
+        for table in list(own_tables.rglob("*.parquet")) if tables_dir else ():
+            folder = Path(f"{tables_dir}/{table.parent.relative_to(own_tables)}")
+            folder.mkdir(exist_ok=True)
+            table.replace(folder / f"{REGISTERED_PREFIX}{table.name}")
+    return collection, analysed
+
+
+def _finished_in_format1(run: StoredRun, design: Design) -> bool:
+    """Then any calls that it left unsent were held by a floor, whether or not today's rules would hold them."""
+    finished_at, later = run.manifest.first_results_at, run.manifest.designs[design.number :]
+    return design.format == 1 and finished_at is not None and all(finished_at <= each.adopted_at for each in later)
 
 
 def _facts(run: StoredRun, collection: Collection, ledger: Ledger, finished_at: str | None) -> RunFacts:

@@ -12,8 +12,11 @@ from panelrun.analysis.python_tables import store_python_table
 from panelrun.analysis.results import Results
 from panelrun.analysis.saved import open_saved
 from panelrun.api.analysing import table_file
+from panelrun.api.concluding import analyse_registered
 from panelrun.api.stored import stored_study
+from panelrun.api.trust import require_trust
 from panelrun.errors import InputError, suggest
+from panelrun.registration.history import primary_design
 from panelrun.storage.run import RESULTS_FILE, StoredRun, read_document
 
 if TYPE_CHECKING:
@@ -52,18 +55,23 @@ def table(run: str | Path, name: str, *, trust: bool = False) -> Table:
         with table_file(run, name, trust=trust) as file:
             return Table(name, file.read_bytes())
     if (estimate := name if name in spec.estimates else name.removeprefix(ESTIMATES)) in spec.estimates:
-        return Table(name, _estimate_rows(stored, estimate))
+        return Table(name, _estimate_rows(stored, estimate, trust))
     names = [*spec.stages, *spec.tables, *spec.estimates]
     raise InputError(f"no stage, table or estimate {name!r}; {suggest(name, names)}")
 
 
-def _estimate_rows(run: StoredRun, name: str) -> bytes:
+def _estimate_rows(run: StoredRun, name: str, trust: bool) -> bytes:
     location = run.store.location
     if run.seal() is None:
         raise InputError(f"{location}: collection has not finished, so there is no estimate yet; resume the run")
     results = read_document(run.store, RESULTS_FILE, Results)
     if results is None or results.partial or name not in results.estimates:
         raise InputError(f"{location}: its results are not written; `panelrun analyze` writes them")
+    if results.format == 1:  # `analyze` has not corrected them yet
+        study = stored_study(run, design := primary_design(run))
+        require_trust(study, location, trust=trust)
+        with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
+            results.estimates = analyse_registered(run, design, None, Path(scratch))[1].findings.estimates
     mark = {"simulated": True} if results.simulated else {}
     rows = [row | mark for row in results.estimates[name].rows]
     with closing(Database()) as database, _scratch_file() as file:

@@ -14,22 +14,24 @@ from panelrun.api.trust import require_trust
 from panelrun.errors import InputError
 from panelrun.money import format_usd, to_nano, to_usd
 from panelrun.registration.binding import binding_lock, refuse_departure, refuse_stranding_batches
-from panelrun.registration.changes import refusal
+from panelrun.registration.changes import changed_defaults, refusal
 from panelrun.registration.git import commit_holding
 from panelrun.registration.history import History, history_of, primary_design, record_cap, record_lock, timing_in
 from panelrun.registration.inventory import INVENTORY_FILE, refuse_edited_record
 from panelrun.registration.known_runs import remember_run
 from panelrun.registration.lock import StudyLock, lock_path
+from panelrun.registration.published import keep_published
 from panelrun.storage.run import Manifest, StoredRun, timestamp
 from panelrun.storage.store import Lock, Store
+from panelrun.study.defaults import resolved_defaults
 from panelrun.study.design import collection_part, describe_differences, design_hash, resolved_design
-from panelrun.study.model import Study
 
 
 class OpenedRun(NamedTuple):
     run: StoredRun
     lock: Lock
     is_amended: bool = False  # the manifest has a new design, not yet saved, under which to read the raw record
+    stays_finished: bool = False  # if sealed in format 1, even where today's rules would not hold back the same calls
 
 
 @contextmanager
@@ -39,15 +41,18 @@ def open_run(checked: CheckedStudy, study_path: Path, store: Store, options: Run
         if not options.allow_partial:
             refuse_low_cap(checked.plan, _first_cap(checked.plan, options))
     with store.lock() as lock:
-        run, is_amended = StoredRun.find(store), False
+        run, is_amended, stays_finished = StoredRun.find(store), False, False
         study_lock = binding_lock(study_path, run)
-        refuse_departure(checked.study, study_path, study_lock)
+        refuse_departure(checked.study, study_path, study_lock, checked.defaults)
         if run is None:
             run = _create(store, checked, study_path, study_lock, options)
         else:
+            is_same_study = history_of(run) is None or is_current(run, checked, study_lock)  # bar its cap
+            asks_for_more = options.keep_going or options.retry_failed
+            stays_finished = checked.study.migrated and is_same_study and not asks_for_more
             is_amended = _continue(run, checked, study_path, study_lock, options)
         remember_run(study_path, run)
-        yield OpenedRun(run, lock, is_amended)
+        yield OpenedRun(run, lock, is_amended, stays_finished)
 
 
 def refuse_low_cap(plan: Plan, cap_usd: float) -> None:
@@ -66,22 +71,42 @@ def refuse_foreign_folder(store: Store) -> None:
         )
 
 
-def is_current(run: StoredRun, study: Study, study_lock: StudyLock | None) -> bool:
+def is_current(run: StoredRun, checked: CheckedStudy, study_lock: StudyLock | None) -> bool:
     if study_lock and (history := history_of(run)):
         return history.adoptions[-1].lock_hash == study_lock.head.hash
-    return design_hash(resolved_design(study)) == run.design.hash
+    is_as_written = design_hash(resolved_design(checked.study)) == run.design.hash
+    return is_as_written and not changed_defaults(run.design.defaults, checked.defaults)
+
+
+def changes_to(run: StoredRun, checked: CheckedStudy) -> list[str]:
+    """From the study that the run is under, in what is written or else in what is not."""
+    written = describe_differences(stored_study(run), checked.study)
+    if any(not change.startswith("budget") for change in written):
+        return written
+    return [*written, *map(str, changed_defaults(run.design.defaults, checked.defaults))]
 
 
 def adopt(run: StoredRun, checked: CheckedStudy, study_path: Path, study_lock: StudyLock | None) -> bool:
     """Put the run under a changed study, in memory. True if its raw record must be read afresh."""
     study, plan, history = checked.study, checked.plan, history_of(run)
     old, new = resolved_design(stored_study(run)), resolved_design(study)
-    run.add_design(design_hash(new), study.source, study.files, plan.routes)
+    earlier = run.design
+    _add_design(run, checked, study_lock if history else None)
     if history and study_lock:
         record_lock(run, history, study_lock, commit_holding(study_lock, lock_path(study_path)))
     if old.get("budget") != new.get("budget") and plan.cap_usd is not None:
         run.manifest.cap = to_nano(plan.cap_usd)  # the later decision wins, even over an earlier --max-usd
-    return collection_part(old) != collection_part(new)
+    # Other defaults may parse a reply or admit a model differently.
+    has_other_defaults = earlier.format != run.design.format or changed_defaults(
+        earlier.defaults, resolved_defaults(study)
+    )
+    return collection_part(old) != collection_part(new) or bool(has_other_defaults)
+
+
+def _add_design(run: StoredRun, checked: CheckedStudy, study_lock: StudyLock | None) -> None:
+    study = checked.study
+    defaults = study_lock.head.defaults if study_lock else {} if study.migrated else checked.defaults
+    run.add_design(design_hash(resolved_design(study)), study.source, study.files, checked.plan.routes, defaults)
 
 
 def _first_cap(plan: Plan, options: RunOptions) -> float:
@@ -103,7 +128,7 @@ def _create(
         designs=[],
     )
     run = StoredRun(store, manifest)
-    run.add_design(design_hash(resolved_design(study)), study.source, study.files, plan.routes)
+    _add_design(run, checked, study_lock)
     if study_lock:
         record_lock(run, History(), study_lock, commit_holding(study_lock, lock_path(study_path)))
     if cap_usd != (plan.cap_usd or 0):
@@ -118,14 +143,18 @@ def _continue(
 ) -> bool:
     _refuse_other_mode(run, options)
     refuse_edited_record(run)
-    is_registered, is_changed = history_of(run) is not None, not is_current(run, checked.study, study_lock)
+    is_registered, is_changed = history_of(run) is not None, not is_current(run, checked, study_lock)
     if is_changed and is_registered:
         refuse_stranding_batches(run, checked.plan.routes)
     elif is_changed:
-        _refuse_mixing(run, checked.study)
+        _refuse_mixing(run, checked)
     primary = primary_design(run)  # its analysis is run beside the amended one
     if primary is not run.design or (is_registered and timing_in(run) == "after results"):
-        require_trust(stored_study(run, primary), run.store.location, trust=False)
+        from panelrun.api.correcting import refuse_other_defaults
+
+        require_trust(study := stored_study(run, primary), run.store.location, trust=False)
+        refuse_other_defaults(run.as_under(primary), study)  # now, rather than after more calls
+    keep_published(run)
     run.store.delete(INVENTORY_FILE)
     cap_before = run.manifest.cap
     is_amended = is_changed and adopt(run, checked, study_path, study_lock)
@@ -150,10 +179,9 @@ def _refuse_other_mode(run: StoredRun, options: RunOptions) -> None:
         raise InputError(f"{run.store.location} was started {how}; resume it the same way, or name a new folder")
 
 
-def _refuse_mixing(run: StoredRun, study: Study) -> None:
+def _refuse_mixing(run: StoredRun, checked: CheckedStudy) -> None:
     """An exploratory run goes on under another cap, but no other change."""
-    changes = describe_differences(stored_study(run), study)
-    if changes := [change for change in changes if not change.startswith("budget")]:
+    if changes := [change for change in changes_to(run, checked) if not change.startswith("budget")]:
         raise InputError(
             refusal(
                 f"the study differs from the one that {run.store.location} was started with",

@@ -17,6 +17,7 @@ from panelrun.scheduler.duration import expected_seconds, least_seconds
 from panelrun.scheduler.forecast import ModelForecast, add_up, forecast
 from panelrun.scheduler.measures import SmokeEvidence
 from panelrun.scheduler.trials import StageTrials, number_trials
+from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
 from panelrun.study.loose_ends import loose_ends
 from panelrun.study.model import Study
@@ -59,17 +60,23 @@ class CheckedStudy:
     plan: Plan
     resolved: dict[str, Any]  # the defaults that the analysis takes from the design
 
+    @property
+    def defaults(self) -> Defaults:
+        """All of them, as a lock holds them."""
+        return resolved_defaults(self.study, self.resolved)
+
 
 def plan(study: str | Path) -> Plan:
     """Check a study, its items and its analysis, and forecast its calls and cost."""
     loaded, lock = load_with_lock(path := Path(study))
-    return msgspec.structs.replace(check_study(loaded, path).plan, standing=standing(loaded, path, lock))
+    checked = check_study(loaded, path)
+    return msgspec.structs.replace(checked.plan, standing=standing(loaded, path, lock, checked.defaults))
 
 
-def check_study(study: Study, path: Path | None = None, *, strict: bool = True) -> CheckedStudy:
+def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
     """Everything that can be found wrong before a call. With the study's path, its plan uses its smoke calls.
 
-    Unless `strict`, an unsound analysis is only noted in the plan, and is corrected or withheld when it runs.
+    Under a format-1 lock or run, an unsound analysis is only noted, and is corrected or withheld when it runs.
     """
     study.load_hooks()
     run_checks(study)
@@ -83,7 +90,7 @@ def check_study(study: Study, path: Path | None = None, *, strict: bool = True) 
     if study.spec.tables or study.spec.gates or study.spec.estimates:
         from panelrun.analysis.dry_run import check_analysis
 
-        resolved, defaults, unsound = check_analysis(study, strict=strict)
+        resolved, defaults, unsound = check_analysis(study, strict=not study.migrated)
     trials = number_trials(study)
     for each in trials.values():
         refuse_empty_cells(study, each.stage, each.samples_by_crossing)

@@ -8,7 +8,7 @@ import msgspec
 from panelrun.api.planning import check_study
 from panelrun.errors import InputError
 from panelrun.registration.binding import refuse_stranding_batches
-from panelrun.registration.changes import change_lines, changes_since, deviations
+from panelrun.registration.changes import amended, change_lines, changes_since, deviations, located
 from panelrun.registration.document import HEADING, render_document
 from panelrun.registration.entries import load_with_lock, new_entry
 from panelrun.registration.known_runs import find_runs
@@ -52,8 +52,9 @@ def register(study: str | Path, *, runs: Iterable[str | Path] = ()) -> Locked:
     loaded = load_study(path, simulated=True)
     if read_lock(path):
         raise InputError(f"{path} is already registered, in {lock_path(path)}; log a change with `panelrun amend`")
-    routes = check_study(loaded).plan.routes
-    entry = new_entry(loaded, path, routes, [found.known for found in find_runs(path, None, runs)], None)
+    checked = check_study(loaded)
+    known_runs = [found.known for found in find_runs(path, None, runs)]
+    entry = new_entry(loaded, path, checked.plan.routes, checked.defaults, known_runs, None)
     return _write(path, StudyLock(LOCK_FORMAT, []).extended(entry))
 
 
@@ -62,17 +63,18 @@ def amend(
 ) -> Locked:
     """Add the study as it now stands to its lock, with the differences and how far its runs had come."""
     path, account = Path(study), _checked(Account(trigger, change, rationale, verification))
-    loaded, lock = load_with_lock(path)
+    loaded, lock = load_with_lock(path, amending=True)
     if lock is None:
         raise InputError(f"{path} is not registered (there is no {lock_path(path)}); use `panelrun register`")
-    if not (changes := changes_since(lock.head, loaded)):
+    checked = check_study(loaded)
+    if lock.head.format == LOCK_FORMAT and not changes_since(lock.head, loaded, checked.defaults):
         raise InputError(f"{path} matches its lock, so there is nothing to amend; edit the study first")
-    routes, found = check_study(loaded).plan.routes, find_runs(path, lock, runs)
+    routes, found = checked.plan.routes, find_runs(path, lock, runs)
     for known, run in found:
         if known.registered and run:
             refuse_stranding_batches(run, routes)
-    entry = new_entry(loaded, path, routes, [known for known, _ in found], lock)
-    entry.account, entry.changes = account, changes
+    entry = new_entry(loaded, path, routes, checked.defaults, [known for known, _ in found], lock)
+    entry.account, entry.changes = account, located(amended(lock.head, entry), lock.head, loaded)
     # A pilot from before the registration is listed, but is not the registered study's data.
     timings = [known.timing for known in entry.known_runs if known.registered]
     entry.timing = max([TIMINGS[0], *timings], key=TIMINGS.index)

@@ -40,7 +40,7 @@ def restore_study(location: str | Path, folder: Path, *, trust: bool) -> Path:
             lock_path(path).write_bytes(encode_lock(stored_lock(run, design)))
     except (OSError, ValueError) as error:
         raise InputError(f"{location}: cannot lay out its study's files: {error}") from None
-    restored = load_study(path, prices=frozen_prices(design), simulated=True)
+    restored = load_study(path, prices=frozen_prices(design), simulated=True, migrated=study.migrated)
     if design_hash(resolved_design(restored)) != design.hash:
         raise InputError(f"{location}: its study's files cannot be laid out under the names that it gives them")
     return place

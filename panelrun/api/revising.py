@@ -5,12 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from panelrun.api.opening import adopt, is_current
+from panelrun.api.opening import adopt, changes_to, is_current
 from panelrun.api.planning import CheckedStudy, check_study
-from panelrun.api.routes import load_bound_study
+from panelrun.api.routes import frozen_prices, load_bound_study
 from panelrun.api.stored import has_calls_to_send, stored_study
 from panelrun.api.trust import remember_code, require_trust
 from panelrun.errors import InputError
+from panelrun.registration.binding import refuse_departure
 from panelrun.registration.changes import MOST_LINES, refusal
 from panelrun.registration.history import history_of, primary_design
 from panelrun.registration.inventory import INVENTORY_FILE
@@ -24,6 +25,7 @@ from panelrun.storage.run import StoredRun, write_document
 from panelrun.storage.seal import SEAL_FILE, seal_segments
 from panelrun.storage.store import Store
 from panelrun.study.design import describe_differences
+from panelrun.study.load import load_study
 
 _SENDING_NOTHING = ("title", "description", "prediction", "checks", "tables", "gates", "estimates", "decisions")
 
@@ -32,13 +34,17 @@ def revise(store: Store, study_path: Path, *, partial: bool, trust: bool) -> Sto
     with store.lock():
         run = StoredRun.open(store.location)
         study, study_lock = load_bound_study(study_path, run, simulated=True)
-        if is_current(run, study, study_lock):
+        written = describe_differences(stored_study(run), study)
+        _refuse_more_than_analysis(run, study_path, written)
+        if written and study.migrated and history_of(run) is None:  # a new analysis takes today's defaults
+            study = load_study(study_path, prices=frozen_prices(run.design), simulated=True)
+        checked = check_study(study)
+        refuse_departure(study, study_path, study_lock, checked.defaults)
+        if is_current(run, checked, study_lock):
             return run
-        changes = describe_differences(stored_study(run), study)
-        _refuse_more_than_analysis(run, study_path, changes)
+        changes = changes_to(run, checked)
         if history_of(run):
             require_trust(stored_study(run, primary_design(run)), store.location, trust=trust)
-        checked = check_study(study)
         remember_code(study)
         seal, has_calls = run.seal(), _leaves_calls_to_send(run, checked)
         if has_calls and not partial:

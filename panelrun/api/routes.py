@@ -25,7 +25,10 @@ def frozen_prices(design: Design) -> Prices:
 def load_bound_study(path: Path, run: StoredRun | None, *, simulated: bool) -> tuple[Study, StudyLock | None]:
     """At its frozen prices. One that differs from its lock is refused here, before any of its code runs."""
     lock = binding_lock(path, run)
-    prices = frozen_prices(run.design) if run and not run.manifest.registration else lock.prices if lock else None
-    study = load_study(path, prices=prices, simulated=simulated)
+    if run and not run.manifest.registration:
+        prices, migrated = frozen_prices(run.design), run.design.format == 1
+    else:
+        prices, migrated = (lock.prices, lock.head.format == 1) if lock else ({}, False)
+    study = load_study(path, prices=prices, simulated=simulated, migrated=migrated)
     refuse_departure(study, path, lock)
     return study, lock

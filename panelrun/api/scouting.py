@@ -7,9 +7,8 @@ import msgspec
 from panelrun.api.options import RunOptions
 from panelrun.api.planning import KeyUse, key_uses
 from panelrun.money import to_nano, to_usd
-from panelrun.registration.lock import read_lock
+from panelrun.registration.entries import load_with_lock
 from panelrun.scouting.logbook import Logbook
-from panelrun.study.load import load_study
 from panelrun.study.model import Study
 
 
@@ -40,8 +39,7 @@ def outing(logbook: Logbook, calls: int, worst: int, cap: int) -> Outing:
 
 def load_priced_study(path: Path, *, simulated: bool) -> Study:
     """At its lock's prices, if it has one. It may differ from the lock: that is how an amendment is tried out."""
-    lock = read_lock(path)
-    return load_study(path, prices=lock.prices if lock else None, simulated=simulated)
+    return load_with_lock(path, simulated=simulated)[0]
 
 
 def cap_for(study: Study, max_usd: float | None, simulate: bool, scenario: str | None) -> int:

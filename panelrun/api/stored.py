@@ -19,7 +19,10 @@ def stored_study(run: StoredRun, design: Design | None = None) -> Study:
     """Opening a study runs none of its code."""
     design = design or run.design
     name = f"{run.store.location}/designs/{design.number}/study.yaml"
-    return open_study(*run.design_files(design), name=name, prices=frozen_prices(design), simulated=True)
+    source, files = run.design_files(design)
+    return open_study(
+        source, files, name=name, prices=frozen_prices(design), simulated=True, migrated=design.format == 1
+    )
 
 
 def stored_records(run: StoredRun, study: Study) -> Records:

@@ -1,20 +1,25 @@
 """`verify`: check a run against its lock and its own raw bytes, offline and without writing to it."""
 
 import tempfile
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
+from panelrun.analysis.results import Correction
 from panelrun.api.concluding import compute_results
+from panelrun.api.correcting import REGISTERED_TABLES
 from panelrun.api.routes import routes_of
 from panelrun.api.stored import stored_study
 from panelrun.api.trust import require_trust
 from panelrun.errors import DamagedRunError, InputError
 from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.money import to_usd
+from panelrun.readings import Reading
 from panelrun.registration.checks.designs import check_design, check_terms
 from panelrun.registration.checks.outputs import check_results, check_tables
+from panelrun.registration.checks.published import check_published
 from panelrun.registration.checks.records import Reread, check_records, journal_readings
 from panelrun.registration.checks.segments import check_open_segments, check_segments
 from panelrun.registration.history import history_of, stored_lock
@@ -23,9 +28,11 @@ from panelrun.registration.inventory import (
     Inventory,
     check_derived,
     check_record,
+    is_as_published,
     read_inventory,
     wording,
 )
+from panelrun.registration.published import read_published
 from panelrun.scheduler.progress import CHECKPOINT_FILE, read_checkpoint
 from panelrun.storage.journal import journal_folder, read_journal
 from panelrun.storage.run import MANIFEST_FILE, RESULTS_FILE, TABLES, StoredRun, read_document
@@ -51,6 +58,10 @@ class Verification(msgspec.Struct, kw_only=True):
     billed_usd: float
     tables: int = 0
     reports_redrawn: bool = False  # else another version drew them, and they match only their hashes
+    # For a design in format 1: today's verdicts and figures, beside those that it published or registered.
+    correction: Correction | None = None
+    post_hoc_correction: Correction | None = None
+    is_corrected_in_run: bool = False  # else its results.json and reports are still the published ones
 
 
 def verify(run: str | Path, *, trust: bool = False) -> Verification:
@@ -101,8 +112,8 @@ def _verify(run: StoredRun, trust: bool) -> Verification:
         billed_usd=to_usd(reread.ledger.billed),
     )
     if seal and inventory:
-        verification.fingerprint, verification.reports_redrawn = inventory.fingerprint, inventory.wording == wording()
-        verification.tables = _check_outputs(run, reread, seal, same_wording=verification.reports_redrawn)
+        verification.fingerprint = inventory.fingerprint
+        _check_outputs(run, reread, seal, verification, same_wording=inventory.wording == wording())
         check_derived(run, inventory)
     return verification
 
@@ -140,14 +151,25 @@ def _check_designs(run: StoredRun) -> dict[int, Study]:
     return studies
 
 
-def _check_outputs(run: StoredRun, reread: Reread, seal: Seal, *, same_wording: bool) -> int:
+def _check_outputs(run: StoredRun, reread: Reread, seal: Seal, found: Verification, *, same_wording: bool) -> None:
     checkpoint = read_checkpoint(run)
     reread.ledger.books.lost = checkpoint.books.lost if checkpoint else 0  # by its nature, in no raw record
-    readings = chain(journal_readings(run), reread.collection.unsent())
+
+    def readings() -> Iterator[Reading]:
+        return chain(journal_readings(run), reread.collection.unsent())
+
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
         tables = Path(scratch) / "recomputed"
         results = compute_results(
             run, reread.collection, readings, reread.ledger, finished_at=seal.sealed_at, tables_dir=tables
         )
-        check_results(run.store, results, same_wording=same_wording)
-        return check_tables(run.store, tables, Path(scratch))
+        published = read_published(run)
+        is_analysed_again = published is None or bool(published.prefix)
+        if published and (not is_analysed_again or is_as_published(run)):
+            check_published(published, results)
+            found.tables = check_tables(run.store, tables / REGISTERED_TABLES, Path(scratch), published.prefix)
+        if is_analysed_again:
+            check_results(run.store, results, same_wording=same_wording)
+            found.tables, found.reports_redrawn = check_tables(run.store, tables, Path(scratch)), same_wording
+    found.correction, found.post_hoc_correction = results.correction, results.post_hoc_correction
+    found.is_corrected_in_run = is_analysed_again and results.correction is not None

@@ -33,6 +33,11 @@ def standing_lines(standing: Standing) -> Iterator[str]:
         yield from _listed(standing.changes)
     else:
         yield f"It matches lock {standing.lock_hash[:12]}."
+        if standing.lock_format == 1:
+            yield (
+                "That lock is in format 1, so a run gives its registered figures beside any that today's defaults "
+                "correct. `panelrun amend` registers today's."
+            )
     yield from _lineage(standing.extends, standing.deviations)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from panelrun.api.verifying import Verification
 from panelrun.cli.progress_view import marks
+from panelrun.cli.results_view import correction_lines
 from panelrun.cli.text import columns
 from panelrun.counts import plural
 from panelrun.money import format_usd
@@ -11,7 +12,9 @@ from panelrun.money import format_usd
 
 def verification_lines(found: Verification) -> Iterator[str]:
     state = "verified" if found.finished else "UNFINISHED; what it holds so far matches"
-    yield f"{marks(simulated=found.simulated, registered=found.lock_hash is not None)}{found.name}: {state}"
+    prefix = marks(simulated=found.simulated, registered=found.lock_hash is not None)
+    yield f"{prefix}{found.name}: {state}"
+    yield from _corrections(found)
     rows = [["lock", f"{found.lock_hash}, with {plural(found.amendments, 'amendment')}"]] * bool(found.lock_hash)
     rows += [["commit", f"{found.commit} (as the run recorded it)" if found.commit else "none recorded"]] * len(rows)
     rows += [
@@ -30,3 +33,14 @@ def verification_lines(found: Verification) -> Iterator[str]:
     yield f"\nFingerprint: {found.fingerprint}"
     yield "Publish it with the results: a run that was rewritten from end to end would verify, but with another."
     yield "The run's times are its own. Only an outside timestamp, such as a pushed commit, proves when."
+
+
+def _corrections(found: Verification) -> Iterator[str]:
+    """Before all else, as a reader must not stop at the word `verified`."""
+    differs = any(each and each.differs for each in (found.correction, found.post_hoc_correction))
+    yield from [""] * differs
+    yield from correction_lines(found.correction, "", with_verdicts=True)
+    if found.post_hoc_correction and found.post_hoc_correction.differs:
+        yield from correction_lines(found.post_hoc_correction, "POST HOC ", with_verdicts=True)
+    if differs and not found.is_corrected_in_run:
+        yield "The run's reports are the published ones. `panelrun analyze` corrects them, and keeps those too.\n"

@@ -9,6 +9,7 @@ from panelrun.registration.changes import change_lines, changes_since, refusal
 from panelrun.registration.history import history_of
 from panelrun.registration.lock import StudyLock, lock_path, read_lock
 from panelrun.storage.run import StoredRun
+from panelrun.study.defaults import Defaults
 from panelrun.study.model import Study
 
 
@@ -28,8 +29,8 @@ def binding_lock(study_path: Path, run: StoredRun | None) -> StudyLock | None:
     return lock
 
 
-def refuse_departure(study: Study, study_path: Path, lock: StudyLock | None) -> None:
-    if lock and (changes := changes_since(lock.head, study)):
+def refuse_departure(study: Study, study_path: Path, lock: StudyLock | None, defaults: Defaults | None = None) -> None:
+    if lock and (changes := changes_since(lock.head, study, defaults)):
         raise InputError(
             refusal(
                 f"the study differs from its registration in {lock_path(study_path)}",

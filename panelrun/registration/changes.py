@@ -8,6 +8,7 @@ from itertools import islice
 import msgspec
 
 from panelrun.registration.lock import Change, LockEntry, Parent, TableChecksums
+from panelrun.study.defaults import Defaults, default_differences, resolved_defaults
 from panelrun.study.design import Design, Difference, differences, named_tables, resolved_design
 from panelrun.study.model import Study
 from panelrun.study.table import Table
@@ -23,13 +24,39 @@ def table_checksums(study: Study) -> dict[str, TableChecksums]:
     return {path: _checksums(table, -(-len(table) // MOST_BLOCKS) or 1) for path, table in named_tables(study).items()}
 
 
-def changes_since(entry: LockEntry, study: Study) -> list[Change]:
+def changes_since(entry: LockEntry, study: Study, defaults: Defaults | None = None) -> list[Change]:
+    """Without a checked study's `defaults`, it compares those that are known with none of the study's code run."""
+    written = differences(entry.design, resolved_design(study))
+    unwritten = changed_defaults(entry.defaults, defaults or resolved_defaults(study), written)
+    return located([*written, *unwritten], entry, study)
+
+
+def located(found: Sequence[Difference], entry: LockEntry, study: Study) -> list[Change]:
+    """With the rows and columns of each table that has changed since the entry."""
     tables = named_tables(study)
     return [
         Change(path, old, new, list(_places(entry.tables[path], tables[path])))
         if path in tables and path in entry.tables
         else Change(path, old, new)
-        for path, old, new in differences(entry.design, resolved_design(study))
+        for path, old, new in found
+    ]
+
+
+def amended(before: LockEntry, after: LockEntry) -> list[Difference]:
+    """What an amendment must list."""
+    written = differences(before.design, after.design)
+    if before.format != after.format:
+        return [*written, Difference("defaults", *(f"those of lock format {e.format}" for e in (before, after)))]
+    return [*written, *changed_defaults(before.defaults, after.defaults, written)]
+
+
+def changed_defaults(old: Defaults, new: Defaults, written: Sequence[Difference] = ()) -> list[Difference]:
+    """Apart from those in a part of the study whose `written` change is listed already."""
+    listed = tuple(f"{difference.path}." for difference in written)
+    return [
+        Difference(f"{path} (by default)", before, after)
+        for path, before, after in default_differences(old, new)
+        if not f"{path}.".startswith(listed)
     ]
 
 

@@ -1,14 +1,16 @@
 """The pre-registration that people read, drawn from the lock alone."""
 
 import io
+import json
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
 from panelrun.registration.changes import change_lines, deviations
 from panelrun.registration.facts import describe_known_run
-from panelrun.registration.lock import StudyLock
+from panelrun.registration.lock import LockEntry, StudyLock
 from panelrun.report.templating import markdown_environment
+from panelrun.study.defaults import stated_defaults
 
 HEADING = "# Pre-registration: "
 
@@ -23,10 +25,19 @@ def render_document(lock: StudyLock) -> str:
             amendments=lock.entries[1:],
             head=lock.head,
             as_yaml=_as_yaml,
+            default_lines=_default_lines,
             change_lines=change_lines,
             deviations=deviations,
             describe_known_run=describe_known_run,
         )
+    )
+
+
+def _default_lines(entry: LockEntry) -> str:
+    return "\n".join(
+        f"{part or 'the study'}: "
+        + ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items())
+        for part, options in stated_defaults(entry.defaults).items()
     )
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from panelrun.analysis.outline import planned_stages
 from panelrun.money import format_usd
 from panelrun.providers.wire import Route
-from panelrun.registration.changes import table_checksums
-from panelrun.registration.lock import KnownRun, LockEntry, Parent, StudyLock, lock_path, read_lock
+from panelrun.registration.changes import changes_since, table_checksums
+from panelrun.registration.lock import LOCK_FORMAT, KnownRun, LockEntry, Parent, StudyLock, lock_path, read_lock
 from panelrun.storage.run import timestamp
+from panelrun.study.defaults import Defaults
 from panelrun.study.design import resolved_design
 from panelrun.study.load import load_study, open_study
 from panelrun.study.model import Study
@@ -17,14 +18,21 @@ from panelrun.study.routes import Prices
 
 
 def new_entry(
-    study: Study, path: Path, routes: Mapping[str, Route], runs: list[KnownRun], earlier: StudyLock | None
+    study: Study,
+    path: Path,
+    routes: Mapping[str, Route],
+    defaults: Defaults,
+    runs: list[KnownRun],
+    earlier: StudyLock | None,
 ) -> LockEntry:
     return LockEntry(
+        format=LOCK_FORMAT,
         at=timestamp(),
         panelrun_version=version("panelrun"),
         known_runs=runs,
         summary=list(_summary(study)),
         design=resolved_design(study),
+        defaults=defaults,
         prices={m: (route.price, route.price_source) for m, route in routes.items() if route.price_source != "study"},
         parent=parent_of(study, path, earlier),
         tables=table_checksums(study),
@@ -44,12 +52,16 @@ def parent_of(study: Study, path: Path, earlier: StudyLock | None) -> Parent | N
     return Parent(lock.head.design["name"], lock.head.hash, lock.head.design)
 
 
-def load_with_lock(path: Path) -> tuple[Study, StudyLock | None]:
-    """A study that may have been edited since its lock, at those of the frozen prices that still apply."""
-    lock = read_lock(path)
-    study = load_study(path, prices=lock.prices if lock else None, simulated=True)
-    if lock and (prices := _prices_that_stand(lock, study)) != lock.prices:
-        study = open_study(study.source, study.files, name=str(path), prices=prices, simulated=True)
+def load_with_lock(path: Path, *, simulated: bool = True, amending: bool = False) -> tuple[Study, StudyLock | None]:
+    """A study that may have been edited since its lock, at those of the frozen prices that still apply. Under a
+    format-1 lock it is migrated, unless it has changed: an amendment takes today's defaults."""
+    if (lock := read_lock(path)) is None:
+        return load_study(path, simulated=simulated), None
+    study = load_study(path, prices=lock.prices, simulated=simulated, migrated=lock.head.format == 1 and not amending)
+    if (prices := _prices_that_stand(lock, study)) != lock.prices or (
+        study.migrated and changes_since(lock.head, study)
+    ):
+        study = open_study(study.source, study.files, name=str(path), prices=prices, simulated=simulated)
     return study, lock
 
 

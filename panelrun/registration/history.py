@@ -76,7 +76,7 @@ def primary_design(run: StoredRun) -> Design:
     history, designs = history_of(run), run.manifest.designs
     later = history.adoptions[1:] if history else []
     primary = next((d for d, then in zip(designs, later, strict=False) if then.timing == "after results"), run.design)
-    return run.design if primary.hash == run.design.hash else primary
+    return run.design if (primary.hash, primary.defaults) == (run.design.hash, run.design.defaults) else primary
 
 
 def stored_lock_name(design: Design) -> str:

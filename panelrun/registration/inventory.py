@@ -11,7 +11,16 @@ import panelrun
 from panelrun.errors import DamagedRunError
 from panelrun.scheduler.progress import CHECKPOINT_FILE
 from panelrun.storage.log import READ_BYTES
-from panelrun.storage.run import EVENTS, MANIFEST_FILE, OUTPUT_FILES, TABLES, StoredRun, read_document, write_document
+from panelrun.storage.run import (
+    EVENTS,
+    MANIFEST_FILE,
+    OUTPUT_FILES,
+    PUBLISHED,
+    TABLES,
+    StoredRun,
+    read_document,
+    write_document,
+)
 from panelrun.storage.seal import SEAL_FILE
 from panelrun.storage.store import Store
 
@@ -44,6 +53,15 @@ def check_record(run: StoredRun, inventory: Inventory) -> None:
 
 def check_derived(run: StoredRun, inventory: Inventory) -> None:
     _compare(inventory.derived, _derived(run))
+    if first := _published_inventory(run):
+        listed = {f"{PUBLISHED}/{name}": digest for name, digest in first.derived.items() if name != CHECKPOINT_FILE}
+        _compare(listed, _hashes(run.store, _outputs(run, f"{PUBLISHED}/")))
+
+
+def is_as_published(run: StoredRun) -> bool:
+    """Whether the run's record is still the one from which the results under `published` were computed."""
+    first = _published_inventory(run)
+    return first is not None and first.record == _collected(run)
 
 
 def refuse_edited_record(run: StoredRun) -> None:
@@ -63,7 +81,16 @@ def wording() -> str:
     return digest.hexdigest()[:16]
 
 
+def _published_inventory(run: StoredRun) -> Inventory | None:
+    return read_document(run.store, f"{PUBLISHED}/{INVENTORY_FILE}", Inventory)
+
+
 def _record(run: StoredRun) -> dict[str, str]:
+    """Once a run has moved on from what it published, that can no longer be made again, and joins the record."""
+    return _collected(run) | ({} if is_as_published(run) else _published(run))
+
+
+def _collected(run: StoredRun) -> dict[str, str]:
     names = [MANIFEST_FILE, SEAL_FILE, *run.store.sizes(EVENTS), *run.store.sizes("unclaimed")]
     for design in run.manifest.designs:
         folder = f"designs/{design.number}"
@@ -72,7 +99,15 @@ def _record(run: StoredRun) -> dict[str, str]:
 
 
 def _derived(run: StoredRun) -> dict[str, str]:
-    return _hashes(run.store, [*OUTPUT_FILES, CHECKPOINT_FILE, *run.store.sizes(TABLES)])
+    return _hashes(run.store, [*_outputs(run, ""), CHECKPOINT_FILE]) | (_published(run) if is_as_published(run) else {})
+
+
+def _published(run: StoredRun) -> dict[str, str]:
+    return _hashes(run.store, [*_outputs(run, f"{PUBLISHED}/"), f"{PUBLISHED}/{INVENTORY_FILE}"])
+
+
+def _outputs(run: StoredRun, prefix: str) -> list[str]:
+    return [*(prefix + name for name in OUTPUT_FILES), *run.store.sizes(prefix + TABLES)]
 
 
 def _hashes(store: Store, names: Iterable[str]) -> dict[str, str]:
@@ -80,12 +115,13 @@ def _hashes(store: Store, names: Iterable[str]) -> dict[str, str]:
 
 
 def _hash(store: Store, name: str) -> str | None:
+    folder = name.rpartition("/")[0]
     try:
-        if not name.startswith(TABLES):
+        if not folder.endswith(TABLES):
             return hashlib.sha256(store.read(name)).hexdigest()
     except FileNotFoundError:
         return None
-    digest, size = hashlib.sha256(), store.sizes(TABLES)[name]  # a table may be too large to hold
+    digest, size = hashlib.sha256(), store.sizes(folder)[name]  # a table may be too large to hold
     for start in range(0, size, READ_BYTES):
         digest.update(store.read(name, start, min(start + READ_BYTES, size)))
     return digest.hexdigest()

@@ -9,9 +9,10 @@ import msgspec
 
 from panelrun.errors import InputError
 from panelrun.providers.wire import Price
+from panelrun.study.defaults import Defaults
 from panelrun.study.routes import Prices
 
-LOCK_FORMAT = 1
+LOCK_FORMAT = 2
 
 Timing = Literal["before data", "during collection", "after results"]
 TIMINGS: tuple[Timing, ...] = ("before data", "during collection", "after results")
@@ -63,6 +64,7 @@ class Account(_Part):
 
 
 class LockEntry(_Part, kw_only=True):
+    format: int = 1  # one chain may hold entries of several
     hash: str = ""
     previous: str | None = None
     at: str
@@ -73,6 +75,7 @@ class LockEntry(_Part, kw_only=True):
     known_runs: list[KnownRun] = msgspec.field(default_factory=list)
     summary: list[str]
     design: dict[str, Any]
+    defaults: Defaults = msgspec.field(default_factory=dict)  # none in format 1
     prices: dict[str, tuple[Price, str]] = msgspec.field(default_factory=dict)  # those that were looked up
     parent: Parent | None = None
     tables: dict[str, TableChecksums] = msgspec.field(default_factory=dict)
@@ -136,8 +139,10 @@ def decode_lock(content: bytes, name: str) -> StudyLock:
     """A lock whose chain holds."""
     advice = "a lock is never edited by hand, so restore it"
     try:
-        if (written := msgspec.json.decode(content, type=dict[str, Any]).get("format")) != LOCK_FORMAT:
-            raise InputError(f"{name}: this panelrun reads lock format {LOCK_FORMAT}, not {written!r}; upgrade it")
+        if (written := msgspec.json.decode(content, type=dict[str, Any]).get("format")) not in (1, LOCK_FORMAT):
+            raise InputError(
+                f"{name}: this panelrun reads lock formats 1 to {LOCK_FORMAT}, not {written!r}; upgrade panelrun"
+            )
         lock = msgspec.json.decode(content, type=StudyLock)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{name}: {error}; {advice}") from None
@@ -149,5 +154,7 @@ def decode_lock(content: bytes, name: str) -> StudyLock:
             raise InputError(f"{name}: {entry_name(position)} does not match its hash; {advice}")
         if entry.previous != previous:
             raise InputError(f"{name}: the chain is broken before {entry_name(position)}; {advice}")
+        if not 1 <= entry.format <= lock.format:
+            raise InputError(f"{name}: {entry_name(position)} is not in a format that the lock declares; {advice}")
         previous = entry.hash
     return lock

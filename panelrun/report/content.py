@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from panelrun.analysis.results import (
     STOPPED_EARLY,
+    Correction,
     DecisionFinding,
     Findings,
     GateFinding,
@@ -16,6 +17,7 @@ from panelrun.analysis.results import (
     describe_labels,
 )
 from panelrun.counts import plural
+from panelrun.report.correction_view import correction_view
 from panelrun.report.estimate_view import cautions, estimate_views, row_label, row_summary
 from panelrun.report.methods import methods_paragraphs, references
 from panelrun.report.text import listing, share, shorten
@@ -32,11 +34,13 @@ class Verdict:
     finding: DecisionFinding
     explanation: str
     evidence: list[tuple[str, str]]  # each row that it reads, and that row's figures
+    earlier: str | None = None  # a sentence on the verdict that this one corrects
 
 
 def report_content(results: Results) -> dict[str, Any]:
     """The variables of the templates."""
-    post_hoc, verdicts = results.post_hoc or Findings({}, {}, {}), _verdicts(results.findings)
+    post_hoc, verdicts = results.post_hoc or Findings({}, {}, {}), _verdicts(results.findings, results.correction)
+    post_hoc_correction = results.post_hoc_correction if results.post_hoc else None
     return {
         "results": results,
         "title": results.study.title or results.study.name,
@@ -44,7 +48,11 @@ def report_content(results: Results) -> dict[str, Any]:
         "verdicts": verdicts,
         "alerts": list(_alerts(results)),
         "estimates": estimate_views(results.estimates),
-        "post_hoc_verdicts": [verdict for verdict in _verdicts(post_hoc) if verdict not in verdicts],
+        "post_hoc_verdicts": [
+            verdict for verdict in _verdicts(post_hoc, post_hoc_correction) if verdict not in verdicts
+        ],
+        "correction": results.correction and correction_view(results.correction),
+        "post_hoc_correction": post_hoc_correction and correction_view(post_hoc_correction),
         "post_hoc_estimates": estimate_views(_changed(post_hoc.estimates, results.estimates)),
         "post_hoc_gates": _changed(post_hoc.gates, results.gates),
         "methods": methods_paragraphs(results),
@@ -76,7 +84,7 @@ def _marks(results: Results) -> dict[str, str]:
     return marks
 
 
-def _verdicts(findings: Findings) -> list[Verdict]:
+def _verdicts(findings: Findings, correction: Correction | None) -> list[Verdict]:
     verdicts = []
     for name, decision in findings.decisions.items():
         evidence = []
@@ -90,7 +98,10 @@ def _verdicts(findings: Findings) -> list[Verdict]:
                 evidence += [(title, ""), *((row_label(estimate, row), row_summary(estimate, row)) for row in rows)]
             if len(positions) > MOST_EVIDENCE:
                 evidence.append((estimate_name, f"and {plural(len(positions) - MOST_EVIDENCE, 'more row')}"))
-        verdicts.append(Verdict(name, decision, _explanation(decision, findings), evidence))
+        earlier = None
+        if correction and name in correction.changed_verdicts:
+            earlier = f"As {correction.basis}, it was {correction.verdicts[name].earlier}."
+        verdicts.append(Verdict(name, decision, _explanation(decision, findings), evidence, earlier))
     return verdicts
 
 

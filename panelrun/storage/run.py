@@ -13,12 +13,13 @@ from panelrun.providers.wire import Route
 from panelrun.storage.seal import SEAL_FILE, Seal, check_sealed_bytes
 from panelrun.storage.store import Store, open_store, read_if_present
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 MANIFEST_FILE = "run.json"
 MARKER_FILE = "live.json"
 RESULTS_FILE, REPORT_FILE, MARKDOWN_FILE = OUTPUT_FILES = ("results.json", "report.html", "report.md")
 TABLES = "tables"
 EVENTS = "events"
+PUBLISHED = "published"  # the outputs that a run had in format 1, laid out as they were
 
 T = TypeVar("T")
 
@@ -32,6 +33,8 @@ class Design(msgspec.Struct, kw_only=True):
     routes: dict[str, Route]
     adopted_at: str
     follows_edition: int = 1  # the journal's last edition under the design before
+    format: int = 1  # that of the lock or run that first held it, which says what its unwritten options mean
+    defaults: dict[str, dict[str, dict[str, Any]]] = {}  # as its lock holds them; none in format 1
 
 
 class Event(msgspec.Struct):
@@ -85,10 +88,10 @@ class StoredRun:
         header = read_document(store, MANIFEST_FILE, dict[str, Any])
         if header is None:
             return None
-        if header.get("format") != RUN_FORMAT:
+        if header.get("format") not in (1, RUN_FORMAT):
             raise InputError(
-                f"{store.location}: this run has format {header.get('format')!r}, and this panelrun reads format "
-                f"{RUN_FORMAT}; upgrade panelrun"
+                f"{store.location}: this run has format {header.get('format')!r}, and this panelrun reads formats "
+                f"1 to {RUN_FORMAT}; upgrade panelrun"
             )
         manifest = read_document(store, MANIFEST_FILE, Manifest)
         return cls(store, manifest) if manifest else None
@@ -108,9 +111,16 @@ class StoredRun:
     def events(self) -> list[Event]:
         return [event for name in self.store.sizes(EVENTS) if (event := read_document(self.store, name, Event))]
 
-    def add_design(self, digest: str, source: bytes, files: Mapping[str, bytes], routes: dict[str, Route]) -> None:
-        """Copy a study into the run. It takes effect with the next `save`."""
-        number = len(self.manifest.designs) + 1
+    def add_design(
+        self,
+        digest: str,
+        source: bytes,
+        files: Mapping[str, bytes],
+        routes: dict[str, Route],
+        defaults: dict[str, dict[str, dict[str, Any]]],
+    ) -> None:
+        """Copy a study into the run, in format 1 if it has no `defaults`. It takes effect with the next `save`."""
+        number, self.manifest.format = len(self.manifest.designs) + 1, RUN_FORMAT
         self.store.write(f"designs/{number}/study.yaml", source)
         for name, content in files.items():
             self.store.write(_design_file(number, name), content)
@@ -122,6 +132,8 @@ class StoredRun:
                 routes=routes,
                 adopted_at=timestamp(),
                 follows_edition=self.manifest.edition,
+                format=RUN_FORMAT if defaults else 1,
+                defaults=defaults,
             )
         )
 

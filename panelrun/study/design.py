@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from panelrun.study.assembly import template_text
 from panelrun.study.base import FileSource, Hook, NamedFile
 from panelrun.study.model import Stage, Study
+from panelrun.study.sql_values import Declared
 from panelrun.study.stage_schema import TemplateFile
 from panelrun.study.table import Table
 
@@ -95,6 +97,14 @@ def _by_content(name: str, content_hash: str) -> str:
     return f"{name} sha256:{content_hash}"
 
 
+def _content_hash(table: Table, study: Study) -> str:
+    """The options that migration gave a file were not written, so they are no part of the design."""
+    declared = table.declared
+    if study.migrated and declared.force_numbers and not declared.types and not any(declared.missing.values()):
+        return replace(table, declared=Declared()).content_hash
+    return table.content_hash
+
+
 def _written(spec: BaseModel, study: Study, skip: tuple[str, ...] = ()) -> dict[str, Any]:
     return {
         field.alias or name: _plain(getattr(spec, name), study, in_request=name in ("json_schema", "extra"))
@@ -109,7 +119,7 @@ def _plain(value: Any, study: Study, in_request: bool = False) -> Any:
     if isinstance(value, TemplateFile):
         return template_text(value, study.files)
     if isinstance(value, FileSource):
-        return _by_content(value.file, study.read_table(value).content_hash)
+        return _by_content(value.file, _content_hash(study.read_table(value), study))
     if isinstance(value, NamedFile):
         return _by_content(value.file, _sha256(study.files[value.file]))
     if isinstance(value, BaseModel):
@@ -137,11 +147,11 @@ def _stage(study: Study, stage: Stage) -> dict[str, Any]:
     design = _written(stage.spec, study, skip=("items", "import_"))
     if stage.replies and stage.spec.import_:
         design["import"] = {
-            "file": _by_content(stage.spec.import_.file, stage.replies.table.content_hash),
+            "file": _by_content(stage.spec.import_.file, _content_hash(stage.replies.table, study)),
             "columns": _written(stage.spec.import_.columns, study),
         }
     elif stage.items is not None:
-        design["items"] = _by_content(stage.items.name, stage.items.content_hash)
+        design["items"] = _by_content(stage.items.name, _content_hash(stage.items, study))
     return design
 
 

@@ -3,6 +3,34 @@
 from typing import Any
 
 from panelrun.study import estimate_schema as schema
+from panelrun.study.base import FileSource
+from panelrun.study.schema import StudySpec
+
+
+def with_released_files(spec: StudySpec) -> StudySpec:
+    """A file's types can decide which calls are made, so a format-1 study is always loaded with these."""
+    stages = {
+        name: stage.model_copy(
+            update={
+                key: as_released_file(source)
+                for key in ("items", "import_")
+                if isinstance(source := getattr(stage, key), FileSource)
+            }
+        )
+        for name, stage in spec.stages.items()
+    }
+    tables = {name: as_released_file(t) if isinstance(t, FileSource) else t for name, t in spec.tables.items()}
+    # A key that was not written must not come to look written.
+    return spec.model_copy(update={key: part for key, part in (("stages", stages), ("tables", tables)) if part})
+
+
+def with_released_estimates(spec: StudySpec) -> StudySpec:
+    return spec.model_copy(update={"estimates": {name: as_released(each) for name, each in spec.estimates.items()}})
+
+
+def as_released_file(source: FileSource) -> FileSource:
+    """Outline numbers were numbers, and `NA` among text was a label."""
+    return source.model_copy(update={"force_numbers": True, "missing": source.missing or []})
 
 
 def released_defaults(estimate: schema.Estimate) -> dict[str, Any]:

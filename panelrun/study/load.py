@@ -9,6 +9,7 @@ from panelrun.study import limits, preflight, references, single_braces
 from panelrun.study.base import FileSource, Hook, NamedFile
 from panelrun.study.document import Document
 from panelrun.study.files import files_in_folder, named_files, read_file, read_named
+from panelrun.study.format1 import with_released_files
 from panelrun.study.hooks import check_hook
 from panelrun.study.model import Study
 from panelrun.study.routes import Prices
@@ -17,15 +18,16 @@ from panelrun.study.schema import validate
 _Fetch = Callable[[Hook | NamedFile], Mapping[str, bytes]]
 
 
-def load_study(path: Path, *, prices: Prices | None = None, simulated: bool = False) -> Study:
-    """`prices` win over a look-up, never over the study's own. A `simulated` study needs no preset's address."""
+def load_study(path: Path, *, prices: Prices | None = None, simulated: bool = False, migrated: bool = False) -> Study:
+    """`prices` win over a look-up, never over the study's own. A `simulated` study needs no preset's address. A
+    `migrated` one is under a format-1 lock or run."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name the study file, as in {path / 'study.yaml'}")
     try:
         source = read_file(path, str(path), limits.STUDY_FILE_BYTES)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return _build(source, str(path), lambda named: read_named(named, path.parent), prices or {}, simulated)
+    return _build(source, str(path), lambda named: read_named(named, path.parent), prices or {}, simulated, migrated)
 
 
 def open_study(
@@ -35,6 +37,7 @@ def open_study(
     name: str = "study.yaml",
     prices: Prices | None = None,
     simulated: bool = False,
+    migrated: bool = False,
 ) -> Study:
     """A study from the `source` and `files` of one loaded earlier."""
 
@@ -45,14 +48,16 @@ def open_study(
             return {stored: files[stored] for stored in inside.values()}
         raise InputError(f"there is no file {named.file} among those stored with the study")
 
-    return _build(source, name, fetch, prices or {}, simulated)
+    return _build(source, name, fetch, prices or {}, simulated, migrated)
 
 
-def _build(source: bytes, name: str, fetch: _Fetch, prices: Prices, simulated: bool) -> Study:
+def _build(source: bytes, name: str, fetch: _Fetch, prices: Prices, simulated: bool, migrated: bool) -> Study:
     document = Document(source, name)
     spec = validate(document)
     for place, message in references.problems(spec):
         raise document.fail(place, message)
+    if migrated:
+        spec = with_released_files(spec)
     files: dict[str, bytes] = {}
     for place, named in named_files(spec):
         with document.blame(place):
@@ -60,7 +65,7 @@ def _build(source: bytes, name: str, fetch: _Fetch, prices: Prices, simulated: b
                 files.update(fetch(named))
             if isinstance(named, Hook):
                 check_hook(named, files[named.file])
-    study = Study(source, document, spec, files, prices, simulated)
+    study = Study(source, document, spec, files, prices, simulated, migrated)
     for endpoint in spec.endpoints:
         study.endpoint(endpoint)
     for table, written in spec.tables.items():

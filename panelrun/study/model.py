@@ -15,7 +15,7 @@ from panelrun.study.parsers.python import as_parser
 from panelrun.study.protocol import check_step
 from panelrun.study.readers.read import read_table
 from panelrun.study.routes import Endpoint, Prices, resolve_endpoint, resolve_route
-from panelrun.study.schema import StudySpec
+from panelrun.study.schema import StudySpec, validate
 from panelrun.study.stage import Stage
 from panelrun.study.table import Table
 
@@ -33,10 +33,12 @@ class Study:
         files: Mapping[str, bytes],
         prices: Prices,
         simulated: bool,
+        migrated: bool,
     ) -> None:
         self.source = source
         self.spec = spec
         self.files = dict(files)  # a folder's files are under `folder/name`
+        self.migrated = migrated  # from a format-1 lock or run, whose calls go on as they were planned
         self._document = document
         self._prices = prices
         self._simulated = simulated
@@ -67,7 +69,11 @@ class Study:
 
     def variant(self, spec: StudySpec, files: Mapping[str, bytes]) -> "Study":
         """Another declaration, made from this one by code that vouches for it. Errors name this one's lines."""
-        return Study(self.source, self._document, spec, files, self._prices, self._simulated)
+        return Study(self.source, self._document, spec, files, self._prices, self._simulated, self.migrated)
+
+    def with_files_as_written(self) -> "Study":
+        """Without the options that migration gave its files."""
+        return self.variant(validate(self._document), self.files)
 
     def read_table(self, source: FileSource) -> Table:
         if source not in self._tables:

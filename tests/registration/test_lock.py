@@ -160,7 +160,7 @@ def test_a_lock_edited_by_hand_is_refused(lab, study):
     for content, message in [
         (intact.replace("A pilot", "A hunch", 1), "amendment 1 does not match its hash"),
         (json.dumps({**lock, "entries": lock["entries"][::2]}), "the chain is broken before amendment 1"),
-        (json.dumps({**lock, "format": 2}), "upgrade"),
+        (json.dumps({**lock, "format": 3}), "upgrade"),
         (json.dumps({**lock, "entries": []}), "holds no registration"),
         (intact[:-20], "restore it"),
     ]:

@@ -196,7 +196,8 @@ def test_outputs_are_recomputed_and_not_only_hashed(run):
             file.write_bytes(content)
         if name.endswith(".parquet"):
             duckdb.execute(
-                f"COPY (SELECT {new} AS {old} FROM '{run / name}') TO '{run}/new' (FORMAT parquet, CODEC gzip)"
+                f"COPY (SELECT * REPLACE ({new} AS {old}) FROM '{run / name}') "
+                f"TO '{run}/new' (FORMAT parquet, CODEC gzip)"
             )
             (run / "new").replace(run / name)
         else:

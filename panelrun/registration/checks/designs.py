@@ -3,11 +3,11 @@
 from panelrun.errors import DamagedRunError
 from panelrun.money import format_usd, to_nano, to_usd
 from panelrun.providers.wire import Route
-from panelrun.registration.changes import change_lines, changes_since
+from panelrun.registration.changes import amended, change_lines, changes_since
 from panelrun.registration.history import History, history_of, stored_lock, stored_lock_name
 from panelrun.registration.lock import StudyLock, entry_name
 from panelrun.storage.run import MANIFEST_FILE, MARKER_FILE, Design, Marker, StoredRun, read_document
-from panelrun.study.design import design_hash, differences, resolved_design
+from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.model import Study
 
 _LOCKED_IN_A_ROUTE = ("model_id", "api", "dialect", "base_url", "price", "max_billed_output", "batch")
@@ -47,6 +47,8 @@ def _check_lock(run: StoredRun, history: History, design: Design, study: Study) 
     if not all(lock.continues(earlier.lock_hash) for earlier in history.adoptions[: design.number]):
         raise DamagedRunError(f"{name}: it does not continue the locks that the run was under before")
     _check_listed_changes(lock, name)
+    if (design.format, design.defaults) != (lock.head.format, lock.head.defaults):
+        raise DamagedRunError(f"{MANIFEST_FILE}: the defaults of design {design.number} are not those that were locked")
     if changes := change_lines(changes_since(lock.head, study)):
         raise DamagedRunError(f"designs/{design.number}: the study here differs from its lock: {changes[0]}")
     for model, (price, _) in lock.prices.items():
@@ -57,5 +59,5 @@ def _check_lock(run: StoredRun, history: History, design: Design, study: Study) 
 def _check_listed_changes(lock: StudyLock, name: str) -> None:
     for position, (before, entry) in enumerate(zip(lock.entries, lock.entries[1:], strict=False), 1):
         listed = [(change.path, change.old, change.new) for change in entry.changes]
-        if entry.account is None or listed != differences(before.design, entry.design):
+        if entry.account is None or listed != amended(before, entry):
             raise DamagedRunError(f"{name}: {entry_name(position)} does not say what it changed")

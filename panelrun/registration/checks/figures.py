@@ -10,6 +10,11 @@ RELATIVE, ABSOLUTE = 1e-5, 1e-4
 ROUNDING = 1e-11
 _P_VALUES = ("p", "p_adjusted")  # shown however small they are, and the smaller the more sensitive
 _RELATIVE_OF_P = 1e-4
+# The keys of results.json whose text is panelrun's own prose, which another version may word differently.
+PROSE = (
+    *("description", "procedures", "cause", "rule", "rules", "reason"),
+    *("note", "notes", "deviations", "interval", "warning", "mismatch"),
+)
 
 
 def is_same_figure(stored: float, found: float, name: str) -> bool:

@@ -13,17 +13,12 @@ from panelrun.analysis.results import Results, decode_results, encode_results
 from panelrun.analysis.saved import open_saved
 from panelrun.analysis.sql import quote
 from panelrun.errors import DamagedRunError
-from panelrun.registration.checks.figures import first_difference, is_same_figure
+from panelrun.registration.checks.figures import PROSE, first_difference, is_same_figure
 from panelrun.report.html import render_html
 from panelrun.report.markdown import render_markdown
 from panelrun.storage.run import MARKDOWN_FILE, REPORT_FILE, RESULTS_FILE, TABLES
 from panelrun.storage.store import Store, read_if_present
 
-# The keys of results.json whose text is panelrun's own prose, which another version may word differently.
-_PROSE = (
-    *("description", "procedures", "cause", "rule", "rules", "reason"),
-    *("note", "notes", "deviations", "interval", "warning"),
-)
 _ROWS_AT_ONCE = 2048
 
 
@@ -36,7 +31,7 @@ def check_results(store: Store, found: Results, *, same_wording: bool) -> None:
     recomputed = msgspec.json.decode(encode_results(found))
     if not same_wording:
         recomputed["study"]["stages"] = stored["study"]["stages"]
-    if how := first_difference(stored, recomputed, wording=() if same_wording else _PROSE):
+    if how := first_difference(stored, recomputed, wording=() if same_wording else PROSE):
         raise DamagedRunError(f"{RESULTS_FILE}: {how}")
     for name, render in ((MARKDOWN_FILE, render_markdown), (REPORT_FILE, render_html)) if same_wording else ():
         lines = zip_longest(_read(store, name).split(b"\n"), render(results).encode().split(b"\n"))
@@ -44,9 +39,9 @@ def check_results(store: Store, found: Results, *, same_wording: bool) -> None:
             raise DamagedRunError(f"{name}: line {number} is not what {RESULTS_FILE} gives")
 
 
-def check_tables(store: Store, recomputed: Path, scratch: Path) -> int:
-    tables = {f"{TABLES}/{table.name}": table for table in sorted(recomputed.glob("*.parquet"))}
-    for name in sorted(tables.keys() ^ store.sizes(TABLES).keys()):
+def check_tables(store: Store, recomputed: Path, scratch: Path, prefix: str = "") -> int:
+    tables = {f"{prefix}{TABLES}/{table.name}": table for table in sorted(recomputed.glob("*.parquet"))}
+    for name in sorted(tables.keys() ^ store.sizes(prefix + TABLES).keys()):
         raise DamagedRunError(f"{name}: {'this table is missing' if name in tables else 'the study has no such table'}")
     for name, table in tables.items():
         stored = store.download(name, scratch)

@@ -56,10 +56,14 @@ def check_records(run: StoredRun, studies: Mapping[int, Study], *, is_finished: 
     collection = _collection(run, studies, unmatched)
     with StoredReplies(run, keep_failures=True) as stored:
         _check_late_replies(run, set(stored.ignore_late_replies()))
+        rosters = dict(stored.rosters) if run.design.format == 1 else {}
         # A roster stands whatever is retried later, so after a retry the readings that decided it are gone.
         if is_finished and not any(event.kind == "retry_failed" for event in run.events()):
             stored.rosters.clear()
         for entry in stored.replay(collection, lambda: journal_readings(run)):
+            if isinstance(entry, Admitted) and entry.stage in rosters and rosters[entry.stage].models == entry.models:
+                # Format 1 gave another reason for leaving out a model that never answered.
+                entry.left_out = collection.stages[entry.stage].left_out = rosters[entry.stage].left_out
             if (key := _decision_key(entry)) in recorded:
                 recorded.remove(key)
             elif is_finished:
