@@ -25,7 +25,8 @@ class ValueScale:
         if declared and len(outside := values[(values < declared[0]) | (values > declared[1])]):
             lowest, highest = declared
             raise InputError(f"column {name!r} has {outside.max():g}, outside the `range` [{lowest:g}, {highest:g}]")
-        if declared or is_share(values):
+        # Fractions that reach 1 and no further are shares too, such as each item's share of right answers.
+        if declared or is_share(values) or (values.min() >= 0 and values.max() == 1):
             return cls(declared or (0.0, 1.0), is_known=True)
         return cls((float(values.min()), float(values.max())), is_known=False)
 

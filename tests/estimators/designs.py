@@ -33,7 +33,9 @@ class Design:
     models: int = 1
     arms: int = 1
     is_null: bool = False  # so that any p under 0.05 is a false positive
-    exact_clusters: int = 0  # how many there are, if they are well behaved and so the width is held to the exact one
+    # If the clusters are well behaved, the width is held to that of Student's interval for this many. Two crossed
+    # ways of 30 that vary alike have the degrees of freedom of 59.
+    exact_clusters: int = 0
     term: str | None = None
     difference: str = ""  # if given, `e` is this difference between rows of the estimate
 

@@ -80,6 +80,13 @@ def test_a_perfect_score_has_about_the_exact_interval_over_its_clusters(values, 
     assert found.high - found.low == pytest.approx(1 - stats.binomtest(12, 12).proportion_ci().low, abs=0.03)
 
 
+def test_each_items_share_of_right_answers_is_known_to_have_a_ceiling():
+    table = {"v": [1.0] * 8 + [0.9, 0.8]}
+    found = row(table, "mean", value="v")
+    assert found.low == row(table, "mean", value="v", range=[0, 1]).low
+    assert found.low < 0.8 and found.high == 1
+
+
 def test_a_group_of_ones_among_ratings_is_not_taken_for_a_share():
     table = {"g": [0] * 4 + [1] * 4, "v": [1, 1, 1, 1, 2, 3, 5, 4]}
     ones, _ = rows(table, "mean", value="v", by="g")
