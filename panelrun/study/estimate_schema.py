@@ -232,7 +232,17 @@ class FleissKappa(AgreementEstimate):
     method: Literal["fleiss_kappa"]
 
 
-class MixedModel(TableEstimate):
+class Unclustered(TableEstimate):
+    """An estimate whose formula or code deals with repeats itself."""
+
+    @model_validator(mode="after")
+    def _names_no_cluster(self) -> Self:
+        if self.cluster:
+            raise ValueError("`cluster` would have no effect here; deal with repeats in the formula or the code")
+        return self
+
+
+class MixedModel(Unclustered):
     method: Literal["mixed_model"]
     formula: str
     reml: Flag = True
@@ -242,14 +252,14 @@ class MixedModel(TableEstimate):
     constant_effects: Flag = False  # the study assumes that an effect is the same in every level of a random term
 
 
-class PythonEstimate(TableEstimate):
+class PythonEstimate(Unclustered):
     method: Literal["python"]
     python: Hook
     columns: SomeColumnNames | None = None  # all, unless set
     nulls: Literal["nan", "masked"] = "nan"  # `masked` keeps a column's type, with any value under the mask
 
 
-class CommandEstimate(TableEstimate):
+class CommandEstimate(Unclustered):
     method: Literal["command"]
     command: Annotated[tuple[Annotated[str, Field(pattern=r"^[^\x00]*$")], ...], Field(min_length=1)]
     files: tuple[NamedFile, ...] = ()

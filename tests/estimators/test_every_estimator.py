@@ -128,3 +128,17 @@ assert row({"v": [1, 2, 4]}, "mean", value="v", bootstrap={}).low is not None
 assert "scipy.stats" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "keys", [{"method": "mixed_model", "formula": "y ~ x + (1|g)"}, {"method": "python", "python": "hooks.py:f"}]
+)
+def test_a_cluster_that_would_be_ignored_is_refused(keys):
+    with pytest.raises(ValidationError, match="no effect here"):
+        ESTIMATE.validate_python({"table": "t", "cluster": "item", **keys})
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_counts_the_rows_that_it_drops(method, table, results):
+    has_cell = table["coder"] < 2 if method in ("contrast", "paired_difference") else True
+    assert results[method][0].extra["missing"] == (np.isnan(table["value"]) & has_cell & (table["part"] == 0)).sum()
