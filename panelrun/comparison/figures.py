@@ -44,8 +44,25 @@ class Figures:
         whole, column = self.whole.estimates[name], self._column(name)
         by = {key: row[key] for key in whole.by if key != column}
         places = [by | {column: each} for each in models] if column else [by]
-        figure = _figure(row, row["gate_verdict"] or _withholding(whole, places))
+        is_spared = not column and self._fails_only_for_others(whole, models)
+        figure = _figure(row, row["gate_verdict"] or (None if is_spared else _withholding(whole, places)))
         return ComparedRow(model=model, by=by, term=row["term"], old=None, new=None), figure
+
+    def _fails_only_for_others(self, whole: EstimateFinding, models: list[str]) -> bool:
+        """Whether each gate that failed did so for models with no reply in this part, such as one that is gone."""
+        later = [stage for stage in self._shared if self._rereading.study.stages[stage].parent]
+        present = {*models, *(model for stage in later for model in self._shared[stage])}
+        absent = self._rereading.study.spec.models.keys() - present
+
+        def is_another(labels: Labels) -> bool:
+            return any(key.lower() in _MODEL_COLUMNS and value in absent for key, value in labels.items())
+
+        gates = [gate for name in whole.gates if not (gate := self.whole.gates[name]).passed]
+        return all(
+            gate.groups and (gate.otherwise == "exclude" or all(is_another(group.by) for group in gate.failed))
+            for gate in gates
+            if gate.otherwise != "flag"
+        )
 
     def _column(self, name: str) -> str | None:
         return _model_column(self._rereading.study.spec.estimates[name])

@@ -47,7 +47,10 @@ def table(estimate):
 
 def test_both_runs_are_read_by_the_first_ones_parser_and_pooled_over_the_models_in_both(lab, simulator, collect):
     estimates = {"overall": MEAN, "each": MEAN | {"by": "model"}, "tagged": MEAN | {"where": "tier = 'first'"}}
-    decisions = {"high": [{"estimate": "overall", "when": "estimate > 20", "verdict": "YES"}, {"verdict": "NO"}]}
+    estimates["by_row"] = MEAN | {"independent": True, "equal_over": []}
+    rule = {"estimate": "overall", "when": "estimate > 20", "verdict": "YES"}
+    rules = {"high": rule} | {f"{m}_high": rule | {"estimate": "each", "row": {"model": m}} for m in "ab"}
+    decisions = {name: [first, {"verdict": "NO"}] for name, first in rules.items()}
     replies = {"a": "10", "b": "20", "c": "90", "d": "40"}
     old = collect("old", replies, tags={"tier": "first"}, estimates=estimates, decisions=decisions)
 
@@ -77,9 +80,14 @@ def test_both_runs_are_read_by_the_first_ones_parser_and_pooled_over_the_models_
     assert table(comparison.estimates["tagged"])[None] == (15, 8, 18, 24)
     rows = {row.model: row for row in comparison.estimates["overall"].rows}
     assert (rows["b"].difference, rows["b"].conclusion, rows["b"].p) == (6, "as measured", None)
-    assert (rows[None].difference, rows[None].pooled, rows["c"].conclusion) == (3, ["a", "b"], "not in both")
-    assert rows[None].low < 0 < rows[None].high and rows[None].conclusion == "no change shown"
-    assert (comparison.decisions["high"].old, comparison.decisions["high"].new) == ("YES", "NO")
+    assert (rows[None].difference, rows[None].pooled) == (3, ["a", "b"])
+    assert (rows["c"].conclusion, rows["d"].conclusion) == ("withheld", "not in both")  # c misses the default floor
+    assert rows[None].conclusion == "as measured"  # each item has the same mean
+    varying = comparison.estimates["by_row"].rows[-1]
+    assert varying.low < 0 < varying.high and varying.conclusion == "no change shown"
+    assert (comparison.decisions["high"].old, comparison.decisions["high"].new) == ("YES", "NO_PRIMARY_MODEL_OUTAGE")
+    assert (comparison.decisions["a_high"].old, comparison.decisions["a_high"].new) == ("NO", "NO")
+    assert (comparison.decisions["b_high"].old, comparison.decisions["b_high"].new) == ("NO", "YES")
     assert [(change.model, change.what, change.old, change.new) for change in comparison.serving_changes] == [
         ("b", "served model", ["b"], ["b-2"]),
         ("b", "host", [], ["Elsewhere"]),
@@ -135,16 +143,9 @@ def test_unfinished_damaged_and_identical_runs_are_refused(lab, simulator, colle
         panelrun.compare(old, new)
 
 
-def test_withheld_stays_withheld_and_a_model_that_drops_out_cannot_move_the_pooled_row(collect):
-    floor = {"stage": "ask", "min_ok_share": 0.8}
-    gates = {"whole": floor, "each": floor | {"by": "model"}}
-    gates["plausible"] = {"table": "ask", "by": "model", "require": "max(number) < 100", "else": "exclude"}
-    estimates = {
-        "whole": MEAN | {"gates": ["whole"]},
-        "each": MEAN | {"gates": ["each"], "by": "model"},
-        "screened": MEAN | {"gates": ["plausible"]},
-    }
-    old = collect("old", {"a": "1", "b": "5", "c": "9", "d": "7"}, gates=gates, estimates=estimates)
+def test_what_a_floor_on_the_whole_run_withholds_is_withheld_for_each_model(collect):
+    gates = {"whole": {"stage": "ask", "min_ok_share": 0.8}}
+    old = collect("old", {"a": "1", "b": "5", "c": "9", "d": "7"}, gates=gates, estimates={"whole": MEAN})
     comparison = panelrun.compare(old, collect("new", {"a": "1", "b": "words", "c": "900", "d": None}))
 
     whole = comparison.estimates["whole"].rows
@@ -152,9 +153,20 @@ def test_withheld_stays_withheld_and_a_model_that_drops_out_cannot_move_the_pool
     assert {(row.old.withheld, row.new.withheld) for row in whole if row.model in ("a", None)} == {
         (None, "NO_PRIMARY_PARSEABLE_SHARE_BELOW_FLOOR")
     }
-    each = {row.model: row for row in comparison.estimates["each"].rows}
-    assert (each["a"].conclusion, each["b"].conclusion) == ("as measured", "withheld")
-    assert (each[None].pooled, each[None].left_out, each[None].old.value) == (["a", "c"], ["b"], 5)
+
+
+def test_a_model_that_drops_out_is_withheld_alone_and_cannot_move_the_pooled_row(collect):
+    gates = {"each": {"stage": "ask", "min_ok_share": 0.8, "by": "model"}}
+    gates["plausible"] = {"table": "ask", "by": "model", "require": "max(number) < 100", "else": "exclude"}
+    estimates = {"each": MEAN | {"by": "model"}, "overall": MEAN, "screened": MEAN | {"gates": ["plausible"]}}
+    old = collect("old", {"a": "2", "b": "5", "c": "8", "d": "7"}, gates=gates, estimates=estimates)
+    comparison = panelrun.compare(old, collect("new", {"a": "2", "b": "words", "c": "900", "d": None}))
+
+    for name in ("each", "overall"):
+        rows = {row.model: row for row in comparison.estimates[name].rows}
+        assert (rows["a"].conclusion, rows["b"].conclusion) == ("as measured", "withheld")
+        assert (rows[None].pooled, rows[None].left_out, rows[None].old.value) == (["a", "c"], ["b"], 5)
+        assert rows[None].new.withheld is None
     screened = comparison.estimates["screened"].rows[-1]
     assert (screened.pooled, screened.left_out, screened.difference) == (["a"], ["b", "c"], 0)
 
