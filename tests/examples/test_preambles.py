@@ -9,7 +9,9 @@ from scipy import stats
 
 import panelrun
 from panelrun.analysis.pipeline import analyse
+from panelrun.api.routes import routes_of
 from panelrun.readings import Reading
+from panelrun.rehearsal.player import Play, Player
 from panelrun.scheduler.trials import Origin, number_trials
 from panelrun.study.load import load_study
 from tests.lab import REPO, raw_records, wait_for
@@ -47,7 +49,7 @@ def test_the_whole_study_judges_while_it_generates_survives_a_kill_and_recovers_
     for name, terms in truth.items():
         rows = {row["term"]: row for row in results["estimates"][name]["rows"]}
         assert all(abs(rows[term]["estimate"] - value) < 2.5 * rows[term]["se"] for term, value in terms.items())
-    assert results["decisions"]["preambles_matter"]["verdict"] == "SUPPORTED"
+    assert [decision["verdict"] for decision in results["decisions"].values()] == ["SUPPORTED"] * 2
 
     scores = {}
     for row in lab.rows("scores"):
@@ -109,8 +111,22 @@ def test_the_score_averages_within_each_judge_and_leaves_out_the_authors_family(
 
     scores = duckdb.read_parquet(str(lab.folder / "scores.parquet")).order("trial").select("cqs").fetchall()
     assert [cqs for (cqs,) in scores] == pytest.approx([0.7371428571, 0.7534, 0.09, None])
-    assert findings.estimates["omnibus"].flags == ["power_floor", "conclusion_floor"]
-    assert not findings.estimates["omnibus"].withheld
+    assert findings.estimates["omnibus"].flags == ["power_floor"]
+
+
+@pytest.mark.parametrize(
+    ("preamble", "verdict"), [("minimal", "TOO_FEW_TO_CONCLUDE"), ("trivial_baseline", "SUPPORTED")]
+)
+def test_nothing_is_concluded_from_a_preamble_with_under_100_scored_solutions(lab, preamble, verdict):
+    path = panelrun.init(lab.folder / "study", example="preambles")
+    lopsided = f"{{truncated: [{{when: {{preamble: {preamble}}}, rate: 0.4}}]}}"
+    path.write_text(path.read_text().replace("{truncated: 0.02, empty: 0.01}", lopsided))
+    study = load_study(path, simulated=True)
+    findings = analyse(study, Play(Player(study, routes_of(study), None), study.spec.seed).readings())
+
+    assert [name for name, gate in findings.gates.items() if not gate.passed] == ["conclusion_floor"]
+    assert [decision.verdict for decision in findings.decisions.values()] == [verdict] * 2
+    assert [row["preamble"] for row in findings.estimates["means"].rows if row["withheld"]] == [preamble]
 
 
 @pytest.mark.parametrize(
