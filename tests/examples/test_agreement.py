@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import panelrun
+from panelrun.study.load import load_study
+from tests.lab import REPO
 
 LEFT_OUT = {"gemini-pro": "available", "llama-3b": "steady_under_framing", "hermes-70b": "distinct_answers"}
 
@@ -65,8 +67,22 @@ def test_a_patchy_coder_makes_the_study_underpowered_and_an_extreme_one_leaves_o
 
     assert verdicts(results) == ["UNDERPOWERED"] * 5
     assert results.estimates["alpha"].rows[2]["coders"] == 4
-    assert results.estimates["alpha"].flags == ["not_constant"]
+    assert results.estimates["alpha"].flags == ["not_constant", "answered"]
     assert [row["coder"] for row in results.estimates["concordance"].rows[1:]] == ["gpt-sol", "gpt-terra", "sonnet"]
+
+
+def test_a_patchy_small_coder_makes_the_frontier_verdicts_underpowered_too(lab, study):
+    edit(study, "{when: {model: sonnet}, rate: 0.5}", "{when: {model: gemma-4b}, rate: 0.5}")
+    results = panelrun.run(study, lab.out, simulate=True, scenario="patchy_coder").results
+    assert verdicts(results) == ["UNDERPOWERED"] * 5
+    assert [group.by for group in results.gates["answered"].failed] == [{"model": "gemma-4b"}]
+
+
+def test_a_reply_is_read_by_the_lines_that_start_with_a_name():
+    parse = load_study(REPO / "examples/agreement/study.yaml", simulated=True).stages["coding"].parse
+    reply = "I found these:\n- Step repetition (twice)\ntask derailment: it drifts\nThere is no Conversation reset."
+    assert parse(reply, {})["labels"] == "mode_1_3,mode_2_3"
+    assert parse("The agents did well.", {}).reason == "no_labels"
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """The real replies of a published agreement study, imported and analysed by a study file alone."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 import panelrun
+from panelrun.study.load import load_study
 from tests.lab import REPO
 
 REPLIES = REPO / ".." / "shared" / "reference" / "mast_replies.jsonl"
@@ -15,13 +17,17 @@ pytestmark = pytest.mark.skipif(not REPLIES.exists(), reason="the published repl
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mast")
     shutil.copyfile(REPLIES, folder / REPLIES.name)
-    study = shutil.copyfile(Path(__file__).with_name("mast_study.yaml"), folder / "study.yaml")
+    return shutil.copyfile(Path(__file__).with_name("mast_study.yaml"), folder / "study.yaml")
+
+
+@pytest.fixture(scope="module")
+def results(study):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_STATE_HOME", str(folder / "state"))
-        return panelrun.run(study, folder / "run").results
+        patch.setenv("XDG_STATE_HOME", str(study.with_name("state")))
+        return panelrun.run(study, study.with_name("run")).results
 
 
 def figures(results, name, key="term", digits=6):
@@ -43,13 +49,21 @@ def test_each_tiers_alpha_is_the_published_one(results):
     }
 
 
+def test_the_agreement_example_reads_every_reply_as_the_parser_that_gives_those_alphas(study):
+    published = load_study(study).stages["replies"].parse
+    example = load_study(REPO / "examples/agreement/study.yaml", simulated=True).stages["coding"].parse
+    texts = [text for line in REPLIES.read_text("utf-8").splitlines() if (text := json.loads(line).get("response"))]
+    assert len(texts) >= 663
+    assert [example(text, {}) for text in texts] == [published(text, {}) for text in texts]
+
+
 def test_the_published_d2_holds_the_small_models_fixed_and_shared_draws_widen_it(results):
     names = "d2_as_published", "d2_on_shared_draws", "d2_by_default"
     fixed, shared, default = rows = [results.estimates[name].rows[0] for name in names]
     assert [round(row["estimate"], 6) for row in rows] == [0.424900] * 3
     assert bounds(fixed) == pytest.approx((0.325795, 0.497165), abs=MONTE_CARLO)
     assert fixed["high"] - fixed["low"] < shared["high"] - shared["low"] < default["high"] - default["low"]
-    assert [round(bound, 3) for row in rows for bound in bounds(row)] == [0.323, 0.5, 0.322, 0.509, 0.314, 0.516]
+    assert [round(bound, 3) for row in rows for bound in bounds(row)] == [0.323, 0.5, 0.322, 0.509, 0.318, 0.543]
 
 
 def test_the_family_and_pair_figures_are_the_published_ones(results):
