@@ -36,6 +36,11 @@ def test_the_interval_covers_a_planted_anchor_effect(planted):
     assert planted.results.decisions["prediction"].verdict == "DISCONFIRMED"
 
 
+def test_the_control_counts_its_15_statements_and_not_their_240_replies(planted):
+    (row,) = planted.results.estimates["control"].rows
+    assert row["clusters"] == 15 and row["low"] < 0.98 < row["high"]
+
+
 def test_planned_precision_is_that_of_the_original_design(planted):
     planned = {
         name: [(round(row["planned_sd"], 3), round(row["planned_mde"], 3)) for row in found.rows]
