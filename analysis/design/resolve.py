@@ -127,7 +127,7 @@ def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool, is_whole
         )
 
 
-def _compared(spec: schema.FromTable) -> list[str]:
+def compared_by(spec: schema.FromTable) -> list[str]:
     """The columns whose levels it sets against each other."""
     if isinstance(spec, schema.Contrast):
         return list(spec.cells[0].when)
@@ -135,7 +135,7 @@ def _compared(spec: schema.FromTable) -> list[str]:
 
 
 def _has_every_cell(spec: schema.FromTable, columns: Columns, item: str) -> bool:
-    factors = _compared(spec)
+    factors = compared_by(spec)
     if isinstance(spec, schema.Contrast):
         cells = [[cell.when[factor] for factor in factors] for cell in spec.cells]
     else:
@@ -147,9 +147,14 @@ def _has_every_cell(spec: schema.FromTable, columns: Columns, item: str) -> bool
 
 def _weigh(found: Resolved, columns: Columns, *, is_subtracted: bool) -> None:
     """Otherwise a model that loses more replies in one arm would shift the mix of models, and fake an effect."""
-    spec, compared = found.spec, _compared(found.spec)
+    spec, compared = found.spec, compared_by(found.spec)
     apart = [*spec.by, *compared, *spec.clusters]
-    found.fill(equal_over=tuple(model for model in columns.models if not (apart and columns.determines(apart, model))))
+    strata = tuple(model for model in columns.models if not (apart and columns.determines(apart, model)))
+    found.fill(equal_over=strata)
+    if found.stages and strata and compared:
+        crossed = len(columns.count(strata)) * len(columns.count(compared))
+        if crossed > len(columns.count([*strata, *compared])):  # by design, as when a judge skips its own answers
+            found.fill(shared_levels=True)
     if not columns.models and (compared or is_subtracted) and columns.mixes_models(apart):
         found.problem = found.problem or (
             f"{spec.table} pools several models and no column says which, so they cannot be weighed equally, and one "

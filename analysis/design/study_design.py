@@ -79,6 +79,7 @@ class StudyDesign:
             name: {
                 "cluster": list(found.spec.clusters),
                 "equal_over": list(getattr(found.spec, "strata", ())),
+                "shared_levels": getattr(found.spec, "shared_levels", False),
                 "unusable": found.treatment.kind,
                 "gates": self.gates[name],
             }

@@ -6,7 +6,7 @@ from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import Resolved, selection_of
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.codings import check_level
-from panelrun.analysis.estimators.mixed.constant_effects import constant_effects, design_columns
+from panelrun.analysis.estimators.mixed.constant_effects import constant_effects, design_columns, group_of_two
 from panelrun.analysis.estimators.registry import columns_needed
 from panelrun.analysis.selection import fetch
 from panelrun.analysis.sql import SqlError
@@ -46,6 +46,11 @@ def rule_problem(complete: Replies, rule: DecisionRule, estimates: Mapping[str, 
             f"write `{spec.formula.strip()} + (1|{item})`, or say `independent: true` if they are"
         )
     table = None if spec.constant_effects else _table(complete, name, spec, design_columns(spec))
+    if table and (group := group_of_two(spec, table)):
+        return (
+            f"{name} lets an effect vary over {group}, whose two levels cannot show by how much, so its test finds "
+            f"effects that are not there; make {group} a fixed factor, or use a `contrast`, which weighs both equally"
+        )
     if table and (constant := constant_effects(spec, table, rule.term)):
         fix = f"write `{constant.formula}`, or " if constant.formula else ""
         return (

@@ -45,6 +45,9 @@ def contrast(spec: Contrast, columns: Columns, scale: ValueScale) -> list[Statis
     if not spec.clusters:
         raise InputError("a contrast is taken within clusters; name them, as in `cluster: item_id`")
     columns, cell, absent = _in_cells(columns, [cell.when for cell in spec.cells])
+    if spec.shared_levels:
+        shared = Strata.of(spec, columns, spec.cells[0].when).shared(cell, len(spec.cells))
+        columns, cell = take(columns, shared), cell[shared]
     units = grouped(columns, spec.clusters, role="cluster")
     strata = Strata.of(spec, columns, () if spec.complete_clusters else spec.cells[0].when)
     weights = np.array([cell.weight for cell in spec.cells])
@@ -82,6 +85,8 @@ def paired_difference(spec: PairedDifference, columns: Columns, scale: ValueScal
 
     def between(term: str, first: int, second: int) -> Statistic:
         rows = np.concatenate([rows_of[first], rows_of[second]])
+        if spec.shared_levels:
+            rows = rows[strata.only(rows).shared((side[rows] == second).astype(np.intp), 2)]
         cell = (side[rows] == second).astype(np.intp)
         cells = _Cells(values[rows], pairs.codes[rows], cell, strata.only(rows), _FIRST_MINUS_SECOND)
         statistic = cells.statistic(term, clusters, cluster_of_pair, scale)

@@ -16,8 +16,8 @@ _JACKKNIFE = (
     "reaches further towards a long tail and away from the end of a scale, as a score interval does (after Wilson 1927)"
 )
 _CLASSICAL = (
-    "Where each cluster is one observation, a share has the score interval (Wilson 1927), and a mean of values that "
-    "are not piled up has the t interval (Student 1908)"
+    "Where each cluster is one observation, a share has the score interval (Wilson 1927; Brown et al. 2001), and a "
+    "mean of values that are not piled up has the t interval (Student 1908)"
 )
 _CORRECTIONS = {
     "holm": "Holm's method (Holm 1979)",
@@ -73,11 +73,12 @@ def _interval(spec: schema.Resampled | schema.Difference) -> list[str]:
         resampled, draws = _resampled(spec), f"{(spec.bootstrap or schema.Bootstrap()).draws:,} bootstrap draws"
     if method == "t":
         return [f"95% t interval (Student 1908) over {resampled}"]
-    if method != "jackknife":
+    if method not in ("jackknife", "wilson"):
         read_off = ["The p-value is read off that interval (after Altman and Bland 2011)"]
         return [f"95% {_INTERVALS[method]} from {draws} of {resampled}", *read_off * is_tested]
     if isinstance(spec, schema.Proportion) and not (spec.clusters or spec.strata):
-        return ["95% score interval (Wilson 1927), which takes the observations to be independent"]
+        few = ", widened for three or fewer cases (Brown et al. 2001)" * (method == "jackknife")
+        return [f"95% score interval (Wilson 1927){few}, which takes the observations to be independent"]
     sentences = [f"95% interval{' and test' * is_tested} from a jackknife over {resampled}", _JACKKNIFE]
     if isinstance(spec, schema.Mean | schema.Proportion | schema.Contrast | schema.PairedDifference):
         sentences.append(_CLASSICAL)
@@ -109,7 +110,8 @@ def _rank_test(spec: schema.KruskalWallis | schema.MannWhitney) -> list[str]:
 
 def _equally(spec: schema.Pooled, compared: Collection[str] = ()) -> str:
     names = strata_columns(spec, compared)
-    return f", each {_names(names)} weighted equally" if names else ""
+    shared = " that the compared levels share" * spec.shared_levels
+    return f", each {_names(names)}{shared} weighted equally" if names else ""
 
 
 def _what(spec: schema.Estimate) -> str:

@@ -10,6 +10,7 @@ from panelrun.analysis.estimators.statistic import Statistic
 from panelrun.analysis.estimators.student import t_95, t_from_interval, t_test
 from panelrun.study.estimate_schema import Bootstrap
 
+FEW = 3
 _ROUNDING = 1e-12
 _NO_VARIATION = "no interval: the clusters do not vary, so they say nothing of its width"
 _ONE_DECIDES = "no interval: without one of its clusters there would be no estimate"
@@ -24,11 +25,11 @@ def infer(statistic: Statistic, method: str, bootstrap: Bootstrap | None = None,
     row.estimate = statistic.estimate
     if method == "none":
         return row
-    if method == "jackknife" and statistic.is_binomial:
-        _by_wilson(row, statistic)
+    if method in ("jackknife", "wilson") and statistic.is_binomial:
+        _by_wilson(row, statistic, modified=method == "jackknife")
     elif statistic.fewest_clusters < 2:
         row.reason = "no interval: it takes two or more clusters"
-    elif method == "jackknife":
+    elif method in ("jackknife", "wilson"):
         _by_jackknife(row, statistic)
     elif method == "t":
         _by_t(row, statistic)
@@ -37,12 +38,21 @@ def infer(statistic: Statistic, method: str, bootstrap: Bootstrap | None = None,
     return row
 
 
-def _by_wilson(row: Row, statistic: Statistic) -> None:
+def _by_wilson(row: Row, statistic: Statistic, *, modified: bool) -> None:
     share, n, null = statistic.estimate, statistic.n, statistic.null
     row.low, row.high = wilson(round(share * n), n)
     row.se, row.extra["interval"] = math.sqrt(share * (1 - share) / n) or None, "wilson"
     if null is not None:
         row.statistic, row.p = t_test(share - null, math.sqrt(max(null * (1 - null), 0) / n), math.inf)
+    rarer = round(min(share, 1 - share) * n)
+    if modified and 0 < rarer <= min(FEW, (n - 1) // 2):
+        # So few cases are Poisson, whose bound lies nearer the end than Wilson's (Brown et al. 2001).
+        from scipy.special import gammainc, gammaincinv
+
+        bound = float(gammaincinv(rarer, 0.05)) / n
+        row.low, row.high = (min(row.low, bound), row.high) if share < 0.5 else (row.low, max(row.high, 1 - bound))
+        if null is not None and row.p is not None and 0 < (rate := null if share < 0.5 else 1 - null) < rarer / n:
+            row.p = max(row.p, float(gammainc(rarer, n * rate)))
 
 
 def _by_jackknife(row: Row, statistic: Statistic) -> None:

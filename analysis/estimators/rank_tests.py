@@ -113,6 +113,9 @@ class _Sample:
 
     @classmethod
     def of(cls, spec: KruskalWallis | MannWhitney, columns: Columns, group: Ints, groups: int) -> "_Sample":
+        if spec.shared_levels:
+            shared = Strata.of(spec, columns, [spec.group]).shared(group, groups or 1)
+            columns, group = take(columns, shared), group[shared]
         values, strata = numbers(columns, spec.value), Strata.of(spec, columns, [spec.group])
         needed: Mask = strata.needed(group, groups or 1)
         kept = np.flatnonzero(~np.isnan(values))

@@ -9,6 +9,7 @@ REFERENCES = {
     "multiple testing. Journal of the Royal Statistical Society B 57, 289–300.",
     "Bloom 1995": "Minimum detectable effects: a simple way to report the statistical power of experimental designs. "
     "Evaluation Review 19(5), 547–556.",
+    "Brown et al. 2001": "Interval estimation for a binomial proportion. Statistical Science 16(2), 101–133.",
     "Brunner and Munzel 2000": "The nonparametric Behrens–Fisher problem: asymptotic theory and a small-sample "
     "approximation. Biometrical Journal 42, 17–25.",
     "Brunner et al. 1997": "Box-type approximations in nonparametric factorial designs. Journal of the American "

@@ -41,12 +41,23 @@ class Strata:
         level = ", ".join(f"{name} = {label_text(label)}" for name, label in zip(self.columns, labels, strict=True))
         return f"{level} has no {what}, and a figure over the others would be another estimate"
 
+    def shared(self, cell: Ints, cells: int) -> Mask:
+        """The rows of the levels that lie in every cell, or all rows if there is no such level.
+
+        A judge that skips its own answers has none to compare with another model's.
+        """
+        everywhere = np.asarray(self._present(cell, cells).all(axis=1))
+        return np.asarray((everywhere | ~everywhere.any())[self.codes])
+
+    def _present(self, cell: Ints, cells: int) -> Mask:
+        return np.bincount(self.codes * cells + cell, minlength=self.count * cells).reshape(-1, cells) > 0
+
     def needed(self, cell: Ints, cells: int) -> Mask:
         """Levels × cells: where a level must have answers.
 
         That is everywhere, unless the cells divide the levels between them, as when families of models are compared.
         """
-        present = np.bincount(self.codes * cells + cell, minlength=self.count * cells).reshape(-1, cells) > 0
+        present = self._present(cell, cells)
         kinds = np.unique(present, axis=0) if not present.all() else present[:1]
         return present if (kinds.sum(axis=0) == 1).all() else np.ones_like(present)
 

@@ -98,6 +98,7 @@ class Pooled(TableEstimate):
     """An estimate in which several models' values may meet."""
 
     equal_over: str | ColumnNames | None = None  # the models, unless set; `[]` weighs each row alike
+    shared_levels: Flag = False  # a comparison leaves out the levels of `equal_over` that only some of its cells have
 
     @property
     def strata(self) -> tuple[str, ...]:
@@ -184,6 +185,7 @@ def level_pairs(levels: Sequence[_T]) -> list[tuple[_T, _T]]:
 class Proportion(Pooled, WithInterval):
     method: Literal["proportion"]
     value: str
+    interval: Literal[Interval, "wilson"] = "jackknife"  # type: ignore[assignment]
 
 
 class KruskalWallis(Pooled):

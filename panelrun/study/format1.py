@@ -70,7 +70,9 @@ def as_released(estimate: schema.Estimate) -> schema.Estimate:
 def _interval(estimate: schema.Estimate) -> str | None:
     if isinstance(estimate, schema.Difference):
         return "expanded"
-    if not isinstance(estimate, schema.WithInterval) or isinstance(estimate, schema.Proportion):
+    if isinstance(estimate, schema.Proportion):
+        return "wilson"
+    if not isinstance(estimate, schema.WithInterval):
         return None
     if estimate.bootstrap is None:
         if isinstance(estimate, schema.Contrast):  # format 1 had no contrast without a `bootstrap`

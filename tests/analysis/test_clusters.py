@@ -3,8 +3,10 @@
 import pytest
 
 from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.pipeline import analyse
 from panelrun.errors import InputError
-from tests.analysis.designs import CELLS, EFFECT, JUDGE, design, figures, found, on_table, some
+from tests.analysis.designs import CELLS, EFFECT, JUDGE, MODELS, design, figures, found, on_table, some
+from tests.analysis.studies import collect
 
 Y = "choice = 'YES' AS y"
 AGREES = {"scores": {"y": "choice = 'YES'"}}
@@ -164,9 +166,10 @@ def test_a_judges_ratings_weigh_each_judge_and_each_author_equally():
     assert (resolved(subject), resolved(subject, "equal_over")) == (["item_id"], ["model", "parent_model"])
 
 
-def fitted(formula, **keys):
+def fitted(formula, models=MODELS, **keys):
     estimates = {"e": {"method": "mixed_model", "table": "ask", "formula": formula, **keys}}
-    return design(ask=AGREES, estimates=estimates, decisions={"H": [EFFECT[0] | {"term": "arm[T.warm]"}, EFFECT[1]]})
+    rules = [EFFECT[0] | {"term": "arm[T.warm]"}, EFFECT[1]]
+    return design(ask=AGREES, models=models, estimates=estimates, decisions={"H": rules})
 
 
 def test_a_decision_on_a_formula_that_takes_an_effect_as_constant_needs_that_stated():
@@ -175,6 +178,13 @@ def test_a_decision_on_a_formula_that_takes_an_effect_as_constant_needs_that_sta
     check_analysis(fitted("y ~ arm + (1|item_id) + (1|item_id:arm)"))
     stated = found(fitted("y ~ arm + (1|item_id)", constant_effects=True)).estimates["e"]
     assert "assumes that each effect is the same" in " ".join(stated.procedures)
+
+
+def test_two_models_are_too_few_to_show_how_an_effect_varies():
+    formula = "y ~ arm + (1|item_id) + (1|item_id:arm) + (1|model) + (1|model:arm)"
+    check_analysis(fitted(formula))
+    with pytest.raises(InputError, match="make model a fixed factor"):
+        check_analysis(fitted(formula, MODELS[:2]))
 
 
 def test_a_decision_on_a_formula_with_no_term_for_the_item_is_refused():
@@ -194,3 +204,30 @@ def test_alpha_on_a_rating_asks_for_its_level_before_any_call():
     with pytest.raises(InputError, match="level: ordinal"):
         check_analysis(design(**parts, estimates={"e": alpha | {"value": "rating"}}))
     assert resolved(design(**parts, estimates={"e": alpha | {"value": "rating", "level": "ordinal"}})) == ["item_id"]
+
+
+def test_authors_are_compared_by_the_judges_that_rate_both():
+    def reply(trial):
+        if trial.stage == "ask":
+            return "YES"
+        return None if trial.model == trial.parent.model else str(order(trial.parent.model) + 3 * order(trial.model))
+
+    order, judge = "abc".index, JUDGE | {"where": "model <> parent_model", "scores": {"y": "rating"}}
+    parts = {"ask": {"samples": 1, "factors": {"arm": ["plain"]}}, "stages": {"judge": judge}}
+    readings = collect(design(**parts), reply)
+    rows = analyse(design(**parts), readings).estimates["y between levels of parent_model"].rows
+    assert [(row["model"], row["term"], row["estimate"]) for row in rows] == [
+        ("a", "b - c", -1),
+        ("b", "a - c", -2),
+        ("c", "a - b", -1),
+    ]
+    pooled = {"method": "paired_difference", "table": "judge", "value": "y", "group": "parent_model"}
+    subject = design(**parts, estimates={"e": pooled})
+    assert [row["estimate"] for row in analyse(subject, readings).estimates["e"].rows] == [-1, -2, -1]
+
+
+def test_a_model_that_lost_a_whole_arm_is_not_left_out_of_a_comparison_in_silence():
+    sql = "SELECT item_id, model, arm, avg((choice = 'YES')::INT) AS y FROM ask WHERE status = 'ok' GROUP BY ALL"
+    subject = on_table(sql, method="contrast", cells=CELLS)
+    row = found(subject, lost=lambda t: "empty" if (t.model, t.arm) == ("b", "warm") else None).estimates["e"].rows[0]
+    assert row["estimate"] is None and "model = b has no answers" in row["reason"]

@@ -51,7 +51,7 @@ def test_a_rank_test_with_nothing_to_compare_has_no_p(method, groups, values):
 
 @pytest.mark.parametrize(("successes", "n"), [(0, 10), (3, 10), (10, 10), (1, 1), (554, 1280)])
 def test_wilson_interval_matches_scipy(successes, n):
-    found = row({"v": np.arange(n) < successes}, "proportion", value="v")
+    found = row({"v": np.arange(n) < successes}, "proportion", interval="wilson", value="v")
     assert [found.low, found.high] == pytest.approx(stats.binomtest(successes, n).proportion_ci(method="wilson"))
 
 
@@ -89,3 +89,11 @@ def test_tests_and_corrections_match_r(tmp_path):
     assert [*adjusted, u.statistic, u.p, share.low, share.high] == pytest.approx(
         list(map(float, printed.stdout.split()))
     )
+
+
+@pytest.mark.parametrize(("n", "share"), [(20, 0.95), (50, 0.99), (50, 0.98), (100, 0.995), (30, 0.005)])
+def test_a_share_of_independent_rows_is_covered_where_about_one_miss_is_expected(n, share):
+    rows = [row({"y": np.arange(n) < hits}, "mean", value="y", against=share) for hits in range(n + 1)]
+    covered = np.array([each.low <= share <= each.high for each in rows])
+    assert stats.binom.pmf(np.arange(n + 1), n, share) @ covered >= 0.95
+    assert [each.p >= 0.05 for each in rows] == covered.tolist()

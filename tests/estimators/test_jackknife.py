@@ -58,8 +58,8 @@ def test_the_interval_is_never_narrower_than_students_on_the_cluster_means():
 @pytest.mark.parametrize("method", ["mean", "proportion"])
 @pytest.mark.parametrize("clusters", [{}, {"cluster": "c"}, {"bootstrap": {"cluster": "c"}}])
 def test_a_share_with_one_row_a_cluster_has_wilsons_interval(method, clusters):
-    found = row({"c": np.arange(30), "v": np.arange(30) < 28}, method, value="v", **clusters)
-    assert [found.low, found.high] == pytest.approx(stats.binomtest(28, 30).proportion_ci(method="wilson"))
+    found = row({"c": np.arange(30), "v": np.arange(30) < 26}, method, value="v", **clusters)
+    assert [found.low, found.high] == pytest.approx(stats.binomtest(26, 30).proportion_ci(method="wilson"))
 
 
 def test_a_share_near_its_ceiling_is_skewed_away_from_it():

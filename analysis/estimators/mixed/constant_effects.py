@@ -75,6 +75,18 @@ def constant_effects(spec: MixedModel, columns: Columns, term: str | None = None
     return ConstantEffects(tuple(effects), None if needs_slope else sound)
 
 
+def group_of_two(spec: MixedModel, columns: Columns) -> str | None:
+    """A random group over which an effect varies, but whose two levels cannot show by how much."""
+    formula = parse_formula(spec.formula)
+    fixed = {variable.column for variable in formula.predictors}
+    rows = complete_rows(columns, formula.columns[1:], keep=spec.by)
+    for grouping in formula.groupings:
+        group = [name for name in grouping if name not in fixed]
+        if 0 < len(group) < len(grouping) and grouped(rows, group).count == 2:
+            return ":".join(group)
+    return None
+
+
 def _groups(formula: Formula) -> list[tuple[str, ...]]:
     """What is sampled. (1|task:arm) is the effect of arm in each task, and no further group."""
     fixed = {variable.column for variable in formula.predictors}
