@@ -10,7 +10,7 @@ from typing import TypeVar
 import duckdb
 
 from panelrun.analysis.database import Bulk, Database, TooSlowError, private
-from panelrun.analysis.files import LoadedFile, load_file
+from panelrun.analysis.files import FileColumn, LoadedFile, load_file
 from panelrun.analysis.gates import gate_sources, gate_sql
 from panelrun.analysis.python_tables import store_python_table
 from panelrun.analysis.scores import ScoreColumn, score_column, with_scores
@@ -64,6 +64,8 @@ class Catalog:
         self.scratch: dict[str, int] = {}  # private tables made from these replies, and their sizes
         self._variants: dict[object, Catalog] = {}
         self._altered: Mapping[str, str] | None = None
+        self._altered_files: Mapping[str, str] = {}
+        self._files: dict[str, LoadedFile] = {}
         self._scoring_non_answers = True
 
     def __enter__(self) -> "Catalog":
@@ -82,11 +84,16 @@ class Catalog:
         self._too_slow.clear()
         self.stages, self.scores, self.failed_scores, self.scratch = {}, {}, {}, {}
 
-    def variant(self, rows: Mapping[str, str], *, scoring_non_answers: bool = True) -> "Catalog":
-        """`rows` has SQL for each stage's rows. The gates' own tables stay as they are here."""
-        if scoring_non_answers and all(sql == self.stages[name].rows for name, sql in rows.items()):
+    def variant(
+        self, rows: Mapping[str, str], *, scoring_non_answers: bool = True, files: Mapping[str, str] | None = None
+    ) -> "Catalog":
+        """`rows` has SQL for each stage's rows. The gates' own tables stay as they are here.
+
+        `files` has SQL for the private tables of some files. With it, every table and score is made anew.
+        """
+        if files is None and scoring_non_answers and all(sql == self.stages[name].rows for name, sql in rows.items()):
             return self
-        key = (*rows.items(), scoring_non_answers)
+        key = (*rows.items(), scoring_non_answers, None if files is None else tuple(files.items()))
         if key not in self._variants:
             for name in rows:
                 self.need(name)
@@ -95,8 +102,17 @@ class Catalog:
             variant._altered, variant._scoring_non_answers = rows, scoring_non_answers
             gates = self.study.spec.gates
             variant._built = {name: built for name, built in self._built.items() if name in gates or not built.stages}
+            if files is not None:
+                variant._altered_files, variant._built, variant.scores, variant.failed_scores = files, {}, {}, {}
             self._variants[key] = variant
         return self._variants[key]
+
+    def file_columns(self) -> list[FileColumn]:
+        """Those of every item bank, import and file table."""
+        files = [self.stage_tables.bank(name) for name, stage in self.study.stages.items() if stage.parent is None]
+        tables = self.study.spec.tables
+        files += [self._file(name, table) for name, table in tables.items() if isinstance(table, FileSource)]
+        return [FileColumn(file, *column) for file in files for column in file.table.sql_types().items()]
 
     def resolve(self, name: str) -> str:
         if name.lower() not in self._names:
@@ -181,8 +197,13 @@ class Catalog:
             query = database.syntax.query
             return self._store(("tables", name), lambda: query(table).tables, lambda: query(table).sql)
         if isinstance(table, FileSource):
-            return self._show_file(name, load_file(database, private(name), self.study.read_table(table)))
+            return self._show_file(name, self._file(name, table))
         return self._call_hook(name, table.python)
+
+    def _file(self, name: str, source: FileSource) -> LoadedFile:
+        if name not in self._files:
+            self._files[name] = load_file(self.database, private(name), self.study.read_table(source))
+        return self._files[name]
 
     def _store(self, path: tuple[str, str], sources: Callable[[], Iterable[str]], sql: Callable[[], str]) -> Built:
         def store(inputs: Built) -> Built:
@@ -194,10 +215,13 @@ class Catalog:
     def _show_stage(self, table: StageTable) -> Built:
         if table.name not in self.scores:
             self._add_scores(table)
-        scores, rows = self.scores[table.name], (self._altered or {}).get(table.name, table.rows)
+        scores, rows = self.scores[table.name], self._rows(table)
         shown = with_scores(table.with_guesses(rows), scores, scoring_non_answers=self._scoring_non_answers)
         self.database.view(table.name, shown)
         return Built(table.export(scores), table.bulk, frozenset([table.name]))
+
+    def _rows(self, table: StageTable) -> str:
+        return (self._altered or {}).get(table.name, table.rows)
 
     def _add_scores(self, table: StageTable) -> None:
         """A score that fails on some reply is left out, and costs only what reads it."""
@@ -205,7 +229,7 @@ class Catalog:
         inputs = Built("", stages=frozenset([table.name]))
         for name, score in self.study.stages[table.name].spec.scores.items():
             while name not in scores and (table.name, name) not in self.failed_scores:
-                rows = with_scores(table.with_guesses(table.rows), scores)
+                rows = with_scores(table.with_guesses(self._rows(table)), scores)
                 try:
                     with self.database.time_limit():
                         scores[name] = score_column(
@@ -219,7 +243,7 @@ class Catalog:
     def _show_file(self, name: str, file: LoadedFile) -> Built:
         def select(columns: Mapping[str, str]) -> str:
             named = ", ".join(f"{inner} AS {quote(column)}" for column, inner in columns.items())
-            return f"SELECT {named} FROM {quote(file.name)}"
+            return f"SELECT {named} FROM {self._altered_files.get(file.name, quote(file.name))}"
 
         self.database.view(name, select(file.typed))
         return Built(select(file.typed | file.written), file.bulk)

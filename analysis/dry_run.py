@@ -13,7 +13,6 @@ from panelrun.analysis.design.sentences import planned_defaults
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.design_sql import floor_strata
 from panelrun.analysis.estimates import Estimates
-from panelrun.analysis.labels import refuse_label_problems
 from panelrun.analysis.levels import check_levels
 from panelrun.analysis.misspellings import refuse_misspellings
 from panelrun.analysis.pipeline import Analysis
@@ -44,8 +43,6 @@ def check_analysis(study: Study, *, strict: bool = True) -> CheckedAnalysis:
             _try(analysis, design)
         except AnalysisError as error:
             raise explain_text_columns(study, error) from None
-        if strict:
-            refuse_label_problems(analysis.catalog)
         refuse_stray_words(analysis.catalog, design)
     refusals = [study.fail(*refusal) for refusal in design.refusals()]
     if strict and refusals:

@@ -1,5 +1,7 @@
 """An item bank or other file in the database: typed for SQL, and as written for export."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,7 @@ from panelrun.analysis.sql import quote
 from panelrun.analysis.values import label_key
 from panelrun.study.table import Table
 
-ROW, SPELLING = quote(private("row")), quote(private("spelling"))
+CELL, SPELLING = quote(private("cell")), quote(private("spelling"))  # a value, and its text as written
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,36 @@ class LoadedFile:
     written: dict[str, str]  # only where the typed value would not be exported as it was written, such as 1.10
     row_bytes: int
     bulk: Bulk | None
+    table: Table
+
+
+@dataclass(frozen=True)
+class FileColumn:
+    file: LoadedFile
+    name: str
+    kind: str  # its SQL type
+
+    @property
+    def cells(self) -> str:
+        """SQL for the file's private table, with this column also as CELL and SPELLING."""
+        typed, written = self.file.typed[self.name], self.file.written.get(self.name)
+        spelling = f"trim({written or typed}::VARCHAR)"
+        return f"(SELECT *, {typed} AS {CELL}, {spelling} AS {SPELLING} FROM {quote(self.file.name)})"
+
+    def place(self, row: int, other_row: int | None = None) -> str:
+        """One cell or two, as a person finds them."""
+        table, cells = self.file.table, self.file.table.columns[self.name]
+        first = f"{table.place(row)}: {cells[row][:80]!r} in column {self.name!r}"
+        if other_row is None:
+            return first
+        return f"{first} and {cells[other_row][:80]!r} in {table.unit} {table.positions[other_row]}"
+
+    def declare(self, option: str) -> str:
+        return f"{'move the items to a file and ' * self.file.table.is_inline}write `{option}` beside `file:`"
+
+    def typed_as(self, kind: str) -> str:
+        key = json.dumps(self.name, ensure_ascii=False) if re.search(r"\W", self.name) else self.name
+        return f"types: {{{key}: {kind}}}"
 
 
 def load_file(database: Database, name: str, table: Table, given: Mapping[str, Sequence[Any]] = {}) -> LoadedFile:
@@ -41,20 +73,7 @@ def load_file(database: Database, name: str, table: Table, given: Mapping[str, S
             types[written[column]] = "VARCHAR"
             values.append(text or None for text in table.columns[column])
     size = database.store_rows(name, types, zip(*values, strict=True))
-    return LoadedFile(name, typed, written, size // max(1, len(table)), Bulk.of(size, len(table)))
-
-
-def stored_rows(name: str, table: Table, *, spelling: str = "NULL") -> str:
-    """SQL for a loaded file under its own column names, with each row's index as ROW and `spelling` as SPELLING."""
-    columns = (f"typed{position} AS {quote(column)}" for position, column in enumerate(table.columns))
-    return f"(SELECT position AS {ROW}, {spelling} AS {SPELLING}, {', '.join(columns)} FROM {quote(name)})"
-
-
-def stored_spelling(database: Database, name: str, table: Table, column: str) -> str | None:
-    """Where a loaded file has a column as text. Nowhere if each of its numbers has just the usual spelling."""
-    position = list(table.columns).index(column)
-    stored = f"typed{position}" if table.sql_types()[column] == "VARCHAR" else f"written{position}"
-    return stored if stored in database.columns(name) else None
+    return LoadedFile(name, typed, written, size // max(1, len(table)), Bulk.of(size, len(table)), table)
 
 
 def _exports_as_written(values: Sequence[Any], texts: Sequence[str]) -> bool:

@@ -169,6 +169,16 @@ def parsed_choices(stage: Stage) -> dict[str, Sequence[str]]:
     return as_text | {name: field.choices for name, field in fields.items() if field.choices}
 
 
+def parsed_options(study: Study) -> dict[tuple[str, str], Sequence[str]]:
+    """By stage and field, where the field is text."""
+    return {
+        (name, field): options
+        for name, stage in study.stages.items()
+        for field, options in parsed_choices(stage).items()
+        if (stage.field_types or {}).get(field) == "VARCHAR"
+    }
+
+
 def _alternatives(pattern: str) -> dict[str, Sequence[str]]:
     """The named groups that list their texts, as `(?P<verdict>AGREE|DISAGREE)` and `(?P<letter>[ABCD])` do."""
     pattern = re.sub(r"\[([A-Za-z])-([A-Za-z])\]", lambda ends: f"[{_letters(ends[1], ends[2])}]", pattern)

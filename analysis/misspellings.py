@@ -10,9 +10,8 @@ from panelrun.analysis.sql import Node, Query, walk
 from panelrun.readings import STATUSES
 from panelrun.study.base import KeyPath
 from panelrun.study.estimate_schema import TableEstimate
-from panelrun.study.stage_schema import StageSpec
 
-EQUALITIES = frozenset(
+_EQUALITIES = frozenset(
     f"COMPARE_{kind}" for kind in ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
 )
 MOST_LEVELS = 1000  # past these, only letter case and spaces are looked for
@@ -41,10 +40,6 @@ def _misspelling(column: str, texts: list[str], known: set[str]) -> str | None:
     return None
 
 
-def score_sql(stage: StageSpec) -> dict[str, str]:
-    return {name: score.sql for name, score in stage.scores.items()}
-
-
 def _pieces(catalog: Catalog) -> Iterator[tuple[KeyPath, Query, str | None]]:
     """Each with the table whose rows it is a condition on, if it is no query."""
     spec, syntax = catalog.study.spec, catalog.database.syntax
@@ -54,8 +49,10 @@ def _pieces(catalog: Catalog) -> Iterator[tuple[KeyPath, Query, str | None]]:
     for name, stage in spec.stages.items():
         if stage.where:
             yield ("stages", name, "where"), syntax.expression(stage.where), name
-        for score, text in score_sql(stage).items():
-            yield ("stages", name, "scores", score), syntax.expression(text), name
+        for key, score in stage.scores.items():
+            for text in score.sql, score.unusable:
+                if isinstance(text, str):
+                    yield ("stages", name, "scores", key), syntax.expression(text), name
     for name, gate in spec.gates.items():
         for key, sql in ("where", gate.where), ("require", gate.require):
             if sql:
@@ -68,7 +65,7 @@ def _pieces(catalog: Catalog) -> Iterator[tuple[KeyPath, Query, str | None]]:
 def _compared(tree: Node) -> Iterator[tuple[str, list[str]]]:
     """A column, and the texts that one comparison sets against it."""
     for node in walk(tree):
-        if node.get("type") in EQUALITIES:
+        if node.get("type") in _EQUALITIES:
             sides = node.get("children") or [node["left"], node["right"]]
             columns = [side["column_names"][-1].lower() for side in sides if side["class"] == "COLUMN_REF"]
             texts = [side["literal"]["text"] for side in sides if side.get("literal", {}).get("kind") == "STRING"]

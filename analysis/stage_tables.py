@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from panelrun.analysis.database import Bulk, Database, private
-from panelrun.analysis.files import LoadedFile, load_file
+from panelrun.analysis.files import SPELLING, LoadedFile, load_file
 from panelrun.analysis.scores import ScoreColumn, with_scores
 from panelrun.analysis.spool import Spool
 from panelrun.analysis.sql import quote, quote_all
@@ -58,6 +58,11 @@ class StageTable:
     def answers(self) -> list[str]:
         """The columns that hold what a reply said."""
         return ["text", *self.columns.fields.values(), *(name for name in self.outcomes if name == TRANSCRIPT)]
+
+    def spellings(self, column: str) -> str:
+        """SQL for each trial, and the text of this item column as its file has it."""
+        written = _as_written(column) if column in self.columns.written else column
+        return f"(SELECT trial, trim({quote(written)}::VARCHAR) AS {SPELLING} FROM {self.stored})"
 
     def guess_field(self, column: str) -> bool:
         if not self.fields_unknown or column.lower() in self.columns.taken:

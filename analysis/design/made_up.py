@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
 from panelrun.analysis.catalog import Catalog
@@ -140,19 +140,24 @@ def _words_of_analysis(study: Study) -> set[str]:
     return set(re.findall(r"\w+", " ".join(texts).lower()))
 
 
-def items_to_try(study: Study) -> list[str] | None:
-    """The ids of enough items to show how the tables behave. None if all of them are few enough."""
+def items_to_try(study: Study, cells: Collection[str] = ()) -> list[str] | None:
+    """The ids of enough items to show how the tables behave. None if all of them are few enough.
+
+    Each of `cells` that a bank has is in one of those items.
+    """
     trials = sum(_trials(study, stage) for stage in study.stages.values())
     banks = [stage.bank for stage in study.stages.values() if stage.parent is None]
     every = {item for bank in banks for item in bank.columns["id"]}
     count = max(FEWEST_ITEMS_TRIED, len(every) * TRIALS_TRIED // max(trials, 1))
     if count >= len(every):
         return None
-    chosen = {bank.columns["id"][row] for bank in banks for row in _rows_to_try(list(bank.columns.values()), count)}
+    chosen = {
+        bank.columns["id"][row] for bank in banks for row in _rows_to_try(list(bank.columns.values()), count, cells)
+    }
     return sorted(chosen) if len(chosen) < len(every) else None
 
 
-def _rows_to_try(columns: list[Sequence[str]], count: int) -> Iterator[int]:
+def _rows_to_try(columns: list[Sequence[str]], count: int, wanted: Collection[str]) -> Iterator[int]:
     """Rows spread over the bank, two of each kind of item, and the rows that share a pair or a quad with those."""
     size = len(columns[0])
     step = -(-size // count)
@@ -162,6 +167,8 @@ def _rows_to_try(columns: list[Sequence[str]], count: int) -> Iterator[int]:
         if len(levels) <= FEW_LEVELS:
             seeds.update(dict(zip(cells, range(size), strict=True)).values())
             seeds.update(dict(zip(reversed(cells), range(size - 1, -1, -1), strict=True)).values())
+    for cells in columns if wanted else ():
+        seeds.update({cell: row for row, cell in enumerate(cells) if cell in wanted}.values())
     yield from seeds
     for cells, levels in sizes:
         if shared := {cells[row] for row in seeds if 1 < levels[cells[row]] <= SMALL_GROUP}:

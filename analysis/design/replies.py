@@ -8,6 +8,7 @@ from typing import Any, Self
 from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.database import private
 from panelrun.analysis.design.made_up import planned_rows, with_made_up_answers
+from panelrun.analysis.files import CELL, SPELLING, FileColumn
 from panelrun.analysis.selection import Selection
 from panelrun.analysis.sql import literal, one_of, quote, quote_all
 from panelrun.errors import InputError
@@ -26,6 +27,7 @@ class Replies:
     base: Catalog
     rows: Mapping[str, str]  # SQL for each stage
     scoring_non_answers: bool = True  # false ignores each score's `unusable`
+    files: Mapping[str, str] | None = None  # as `Catalog.variant` takes them
 
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
@@ -38,7 +40,7 @@ class Replies:
             if (parent := self.base.study.stages[name].parent) and rows[parent] != self.base.stages[parent].rows:
                 usable = f"SELECT trial FROM ({rows[parent]}) WHERE status = 'ok'"
                 rows[name] = f"FROM ({rows[name]}) WHERE parent_trial IN ({usable})"
-        return self.base.variant(rows, scoring_non_answers=self.scoring_non_answers)
+        return self.base.variant(rows, scoring_non_answers=self.scoring_non_answers, files=self.files)
 
     def count(self, selection: Selection, columns: Sequence[str]) -> Rows:
         """No rows if the tables fail on these replies, as a Python table may on none."""
@@ -102,6 +104,33 @@ class Replies:
             changed = _changed(joined, condition, cells)
             altered[name] = f"SELECT {', '.join(quote_all(self.base.stages[name].visible))} FROM ({changed})"
         return self._with(altered)
+
+    def choosing(self, answers: Mapping[tuple[str, str], str]) -> Self:
+        """Every call gives the same answer in each of these, a stage and its field."""
+        rows = dict(self.rows)
+        for (name, field), answer in answers.items():
+            rows[name] = _changed(rows[name], "true", {self.base.stages[name].columns.fields[field]: literal(answer)})
+        return self._with(rows)
+
+    def with_cells(self, column: FileColumn, sql: str) -> Self:
+        """That column becomes `sql`, which reads CELL and SPELLING, in each table that comes from its file."""
+
+        def changed(rows: str, name: str) -> str:
+            return f"SELECT * EXCLUDE ({CELL}, {SPELLING}) REPLACE ({sql} AS {quote(name)}) FROM {rows}"
+
+        source, catalog = column.file.table, self.base
+        files = {
+            each.file.name: f"({changed(each.cells, each.file.typed[each.name])})"
+            for each in catalog.file_columns()
+            if (each.file.table.name, each.name, each.kind) == (source.name, column.name, column.kind)
+        }
+        rows = {}
+        for name, table in catalog.stages.items():
+            if catalog.stage_tables.columns(catalog.study.stages[name])[0].name in files:
+                own = table.columns.item_columns[column.name]
+                joined = f"({self.rows[name]}) LEFT JOIN {table.spellings(own)} USING (trial)"
+                rows[name] = changed(f"(SELECT *, {quote(own)} AS {CELL} FROM {joined} ORDER BY trial)", own)
+        return replace(self._with(rows), files=files)
 
     def doubled(self, stages: Collection[str]) -> Self:
         """Each call has a twin, as a further sample."""

@@ -6,11 +6,11 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.design.labels import Suspects, label_problem
 from panelrun.analysis.design.made_up import items_to_try, load_made_up
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import Resolved, resolve, selection_of
 from panelrun.analysis.design.unsound import estimate_problem, rule_problem
-from panelrun.analysis.labels import label_problems
 from panelrun.analysis.sql import one_of
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import Gate
@@ -28,6 +28,7 @@ class StudyDesign:
     rule_problems: dict[tuple[str, int], str] = field(default_factory=dict)  # by decision and position
     default_floors: dict[str, Gate] = field(default_factory=dict)
     gates: dict[str, list[str]] = field(default_factory=dict)  # those that act on each estimate
+    suspects: Suspects = field(default_factory=Suspects)
 
     @classmethod
     def as_written(cls, catalog: Catalog) -> Self:
@@ -45,13 +46,13 @@ class StudyDesign:
         """From made-up replies, which replace any that the catalog has."""
         study = catalog.study
         if study not in _FORESEEN:
-            items = items_to_try(study) if study.spec.estimates else None
+            suspects = Suspects.of(catalog) if study.spec.estimates else Suspects()
+            items = items_to_try(study, suspects.neighbours) if study.spec.estimates else None
             if study.spec.estimates:
                 load_made_up(catalog, items)
-            _FORESEEN[study] = cls({})._learning(Replies.of(catalog), _table_estimates(study), is_whole=items is None)
-            for path, problem in label_problems(catalog) if study.migrated else ():  # `plan` refuses any other study
-                if path[0] == "estimates" and (found := _FORESEEN[study].estimates.get(str(path[1]))):
-                    found.problem = problem
+            _FORESEEN[study] = cls({}, suspects=suspects)._learning(
+                Replies.of(catalog), _table_estimates(study), is_whole=items is None
+            )
         return _FORESEEN[study]
 
     def with_replies(self, catalog: Catalog) -> "StudyDesign":
@@ -59,7 +60,7 @@ class StudyDesign:
         design = self
         if self._unsure(catalog.study) and catalog.stages:
             complete = Replies.complete(catalog)
-            if items := items_to_try(catalog.study):
+            if items := items_to_try(catalog.study, self.suspects.neighbours):
                 roots = [name for name in catalog.stages if catalog.study.stages[name].parent is None]
                 some = complete.without(f"NOT {one_of('item_id', items)}", roots)
                 design = design._learning(some, design._unsure(catalog.study), is_whole=False)
@@ -101,6 +102,7 @@ class StudyDesign:
         design = replace(self, estimates=dict(self.estimates), rule_problems=dict(self.rule_problems))
         for name, spec in specs.items():
             found = resolve(complete, name, spec, is_subtracted=name in subtracted, is_whole=is_whole)
+            found.problem = label_problem(complete, name, found, self.suspects) or found.problem
             found.problem = found.problem or estimate_problem(complete, name, found)
             design.estimates[name] = found
         for decision, rules in study.spec.decisions.items():

@@ -4,11 +4,12 @@ import re
 import pytest
 
 from panelrun.analysis.catalog import Catalog
-from panelrun.analysis.labels import label_problems
+from panelrun.analysis.design.study_design import StudyDesign
+from panelrun.analysis.dry_run import check_analysis
 from panelrun.analysis.pipeline import analyse
 from panelrun.api.planning import check_study
 from panelrun.errors import InputError
-from tests.analysis.studies import study
+from tests.analysis.studies import collect, study
 
 CHOICE = "{choice: [AGREE, DISAGREE]}"
 STAGE = "stages:\n  ask:\n    items: {file: items.csv%s}\n    prompt: {user: '{{ item.text }}'}\n    parse: %s\n"
@@ -30,13 +31,13 @@ def made(cells, sql, estimate=MEAN, *, options="", parse=CHOICE, more="", **file
 
 def problems(loaded):
     with Catalog(loaded) as catalog:
-        catalog.load((), loaded.stages)
-        catalog.need("t")
-        return dict(label_problems(catalog))
+        design = StudyDesign.foreseen(catalog)
+    # Other rules refuse some of these tables too. Only a label's problem starts with its file.
+    return {name: each.problem for name, each in design.estimates.items() if ".csv, row" in (each.problem or "")}
 
 
 def problem(*arguments, **options):
-    return problems(made(*arguments, **options)).get(("estimates", "e"), "")
+    return problems(made(*arguments, **options)).get("e", "")
 
 
 COMPARISONS = [
@@ -86,7 +87,6 @@ def test_numbers_and_truth_values_never_equal_a_word(cells):
         (["Agree", "disagree"], "choice = truth COLLATE NOCASE", CHOICE),
         (["Agree", "disagree"], "choice ILIKE truth", CHOICE),
         (["yes", "no"], "choice = CASE truth WHEN 'yes' THEN 'AGREE' ELSE 'DISAGREE' END", CHOICE),
-        (["yes", "no"], "truth = CASE WHEN model = 'a' THEN 'yes' ELSE choice END", CHOICE),
         (["1", "0"], "(choice = 'AGREE') = truth", CHOICE),
         (["1", "2"], "choice = truth", "{choice: [1, 2]}"),
         (["true", "false"], "choice = truth", "{choice: [YES, NO]}"),
@@ -109,12 +109,14 @@ def test_rows_that_are_filtered_out_do_not_matter(last):
     sql = "SELECT item_id, kind, choice = truth AS y FROM ask"
     assert problem(["AGREE", last], sql)
     assert not problem(["AGREE", last], f"{sql} WHERE status = 'ok' AND kind = 'main'")
+    assert not problem(["AGREE", "NA"], f"{sql} WHERE truth = 'AGREE'")
     assert not problem(["AGREE", last], sql, f"{MEAN}, where: kind = 'main'")
 
 
 def test_tidying_that_falls_short_is_refused():
     found = problem(["AGREE"], "SELECT item_id, choice = lower(truth) AS y FROM ask")
-    assert "'AGREE' in column 'truth', which SQL makes 'agree', never equals the option 'AGREE'" in found
+    assert "'AGREE' in column 'truth' is none of the options" in found
+    assert "as the study rewrites them" in found
 
 
 @pytest.mark.parametrize(
@@ -144,6 +146,7 @@ def test_other_parsers_with_options_are_checked(parse):
 )
 def test_agreement_with_a_files_labels_is_a_comparison(sql, estimate):
     assert "never equals the option 'AGREE'" in problem(["Agree", "DISAGREE"], sql, estimate)
+    assert "'yes' in column" in problem(["yes", "no"], sql, estimate)
     assert not problem(["AGREE", "DISAGREE"], sql, estimate)
 
 
@@ -153,14 +156,13 @@ def test_agreement_with_a_files_labels_is_a_comparison(sql, estimate):
         ("Agree", "row['choice'] == row['truth']", "never equals the option"),
         ("Agree", "row['choice'] == row['truth'].upper()", None),
         ("NA", "row['choice'] == row['truth']", "label of its own"),
+        ("NA", "row['truth'] and row['choice'] == row['truth']", "label of its own"),
         ("NA", "None if row['truth'] == 'NA' else row['choice'] == row['truth']", None),
         ("NA", "row['choice'] == 'AGREE'", None),
     ],
 )
-def test_a_python_table_is_judged_by_the_columns_that_it_names(cell, score, expected):
+def test_a_python_table_is_judged_by_what_it_does(cell, score, expected):
     hooks = f"""
-        def unrelated(row):
-            return row['truth'].lower() == 'NA'
         def score(row):
             return {score}
         def table(tables):
@@ -264,7 +266,7 @@ def test_text_ids_are_not_joined_to_numbers_that_merge_them():
         parts = STAGE % ("", CHOICE), tables, f"estimates: {{e: {{table: t, {MEAN}}}}}"
         return problems(study(*parts, items_csv="id,text\n1.1,a\n1.10,b\n", key_csv="q,y\n1.1,0\n1.2,1\n"))
 
-    assert "are joined to the numbers in 'q' of key.csv" in found("")["estimates", "e"]
+    assert "are joined to the numbers in 'q' of key.csv" in found("")["e"]
     assert found(", types: {q: text}") == {}
 
 
@@ -272,18 +274,75 @@ def test_each_estimate_that_would_be_wrong_is_named_and_no_other():
     more = """\
   spared: {table: t, method: mean, value: w, bootstrap: {cluster: item_id}}
   gated: {table: t, method: mean, value: w, gates: g}
-  gap: {method: difference, of: e, minus: spared}
 gates: {g: {table: t, require: count(*) > 0, by: q}}
 """
     sql = "SELECT item_id, w, label AS q, avg(w) OVER (PARTITION BY label) AS y FROM gold"
     loaded = made(["1.1", "1.10"], sql, "method: mean, value: y, bootstrap: {cluster: item_id}", more=more)
-    assert list(problems(loaded)) == [("estimates", "e"), ("estimates", "gated"), ("estimates", "gap"), ("gates", "g")]
+    assert list(problems(loaded)) == ["e", "gated"]
 
 
 def test_plan_refuses_the_first_problem():
     with pytest.raises(InputError, match=r"estimates.e: items.csv, row 2: 'Agree' in column 'truth' never equals"):
         check_study(made(["Agree", "Disagree"], COMPARISONS[0]))
     assert check_study(made(["AGREE", "DISAGREE"], COMPARISONS[0])).plan.calls == 4
+
+
+def scored(cells, score="choice = truth", more=""):
+    items = "id,truth,text\n" + "".join(f"i{at},{cell},claim\n" for at, cell in enumerate(cells))
+    return study(STAGE % ("", CHOICE) + f"    scores: {{y: {json.dumps(score)}}}\n{more}", items_csv=items)
+
+
+@pytest.mark.parametrize(
+    ("cells", "score", "expected"),
+    [
+        (["AGREE", "Disagree"], "choice = truth", "row 3: 'Disagree' in column 'truth' never equals"),
+        (["AGREE", "NA"], {"sql": "choice = truth", "unusable": False}, "row 3: 'NA' in column 'truth' would count"),
+        (["yes", "no"], "choice = truth", "'yes' in column 'truth' is none of the options"),
+        (["1", "0"], "choice = truth", "'1' in column 'truth' is none of the options"),
+        (["AGREE"], "choice = 'Agree'", "stages.ask.scores.y: choice is never 'Agree'; did you mean 'AGREE'"),
+        (["AGREE"], {"sql": "choice = truth", "unusable": "status = 'Refused'"}, "status is never 'Refused'"),
+    ],
+)
+def test_a_score_is_checked_as_a_table_is(cells, score, expected):
+    with pytest.raises(InputError, match=expected):
+        check_study(scored(cells, score))
+
+
+@pytest.mark.parametrize("score", ["choice = upper(nullif(truth, 'NA'))", "status = 'refused'", "output_tokens"])
+def test_a_sound_score_is_let_be(score):
+    assert check_study(scored(["Agree", "disagree", "NA"], score)).plan.calls == 6
+
+
+@pytest.mark.parametrize("cell", ["Agree", "NA", "yes"])
+def test_a_gates_own_comparison_reaches_the_estimates_that_name_it(cell):
+    more = """\
+gates: {g: {table: ask, require: avg((choice = truth)::INT) > 0.99}}
+estimates: {e: {table: ask, method: mean, value: y, gates: g}, free: {table: ask, method: mean, value: y}}
+"""
+    assert list(problems(scored([cell, cell], "choice = 'AGREE'", more))) == ["e"]
+    assert problems(scored(["AGREE", "DISAGREE"], "choice = 'AGREE'", more)) == {}
+
+
+@pytest.mark.parametrize("sql", [COMPARISONS[0], f"SELECT ask.item_id, choice = gold.label AS y {JOINED}"])
+def test_one_cell_is_found_in_a_bank_too_large_to_try_whole(sql):
+    cells = [f"other {at % 100}" if at % 2 else "AGREE" for at in range(20_000)]
+    cells[12_345] = "Agree"
+    assert "row 12347: 'Agree'" in problem(cells, sql)
+
+
+@pytest.mark.parametrize("test", ["> 0.5", ">= 0.5", "BETWEEN 0 AND 3"])
+def test_a_threshold_on_a_measurement_is_no_grouping(test):
+    assert not problem(["0.5", "0.50", "2.5"], f"SELECT item_id, w AS y FROM gold WHERE label {test}")
+
+
+def test_a_stored_run_gets_no_figure_but_the_reason():
+    loaded = scored(["Agree", "DISAGREE"] * 2, more="estimates: {e: {table: ask, method: mean, value: y}}")
+    readings = collect(loaded, lambda trial: trial.item["truth"].upper())
+    assert "never equals the option" in check_analysis(loaded, strict=False).unsound[0]
+    row = analyse(loaded, readings).estimates["e"].rows[0]
+    assert row["estimate"] is None
+    assert "items.csv, row 2: 'Agree' in column 'truth' never equals" in row["reason"]
+    assert analyse(loaded, readings, as_written=True).estimates["e"].rows[0]["estimate"] == 0.5
 
 
 def figure(source, estimate, data):

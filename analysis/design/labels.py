@@ -1,0 +1,268 @@
+"""Cells that would silently give a wrong figure. Each is found in its file, mended, and judged by what that changes."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from itertools import permutations
+from operator import and_
+from typing import Literal, NamedTuple, Self
+
+from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.design.replies import Replies, Rows, project, rounded
+from panelrun.analysis.design.resolve import OWN_CODE, Resolved, selection_of
+from panelrun.analysis.estimators.mixed.formula import parse_formula
+from panelrun.analysis.files import CELL, SPELLING, FileColumn
+from panelrun.analysis.gates import gate_sources, gate_sql
+from panelrun.analysis.levels import parsed_options
+from panelrun.analysis.sql import literal, one_of
+from panelrun.errors import InputError
+from panelrun.study import estimate_schema as schema
+from panelrun.study.sql_values import ALWAYS_TEXT, MAYBE_MISSING
+
+ROWS_TRIED, MOST_LABELS, OPTIONS_SHOWN = 200, 1000, 6
+_MARK = "\u241a"  # no study names it, and no change of letter case alters it
+_Fields = dict[tuple[str, str], Sequence[str]]  # the options of a stage's field
+
+
+class Mend(NamedTuple):
+    sql: str  # for the whole column
+    control: str  # the column changed, but no better; if that too changes the rows, the study handles these cells
+    answer: str = ""  # the option that every reply gives meanwhile
+
+
+class Suspect(NamedTuple):
+    kind: Literal["missing", "misspelt", "merged", "joined"]
+    column: FileColumn
+    rows: str  # SQL for the `position` of its cells
+    problem: str
+    mends: Sequence[Mend]  # each must matter
+
+
+@dataclass
+class Suspects:
+    found: list[Suspect] = field(default_factory=list)
+    neighbours: set[str] = field(default_factory=set)  # all that some of their rows hold, by which to find their items
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Self:
+        """From the files alone, with a query or two for each column."""
+        suspects, columns = cls(), catalog.file_columns()
+        texts = [column for column in columns if column.kind == "VARCHAR"]
+        for column in columns:
+            declared = column.file.table.declared
+            if column.kind == "VARCHAR" and column.name not in ALWAYS_TEXT:
+                found = list(_odd_labels(catalog, column))
+            elif column.kind in ("BIGINT", "DOUBLE") and not (column.name in declared.types or declared.force_numbers):
+                found = list(_odd_numbers(catalog, column, [text for text in texts if text.file is not column.file]))
+            else:
+                continue
+            suspects.found += found
+            for each in found:
+                for (row,) in catalog.database.rows(f"{each.rows} ORDER BY hash(position) LIMIT {ROWS_TRIED}"):
+                    suspects.neighbours.update(column.file.table.row(row).values())
+        return suspects
+
+
+def _odd_labels(catalog: Catalog, column: FileColumn) -> Iterator[Suspect]:
+    lists = parsed_options(catalog.study).values()
+    options = [option for own in lists for option in own]
+    meant = {_folded(option): option for option in options}
+    gaps = set() if column.name in column.file.table.declared.missing else MAYBE_MISSING - {*options}
+    is_gap = one_of(f"trim({CELL})", sorted(gaps))
+    labels = f"SELECT {CELL}, min(position) AS first FROM {column.cells} WHERE strlen({CELL}) <= 100"
+    labels += f" AND {bool(options) or is_gap} GROUP BY 1 ORDER BY bool_or({is_gap}) DESC, count(*) DESC, first"
+    found = dict(catalog.database.rows(f"FROM ({labels} LIMIT {MOST_LABELS}) ORDER BY first"))
+    listed = ", ".join(gap if gap.isalpha() else f"'{gap}'" for gap in sorted(gaps & set(map(str.strip, found))))
+    for cell, row in found.items():
+        rows = f"SELECT position FROM {column.cells} WHERE {CELL} = {literal(cell)}"
+        becomes = partial("if({0} = {1}, {2}, {0})".format, CELL, literal(cell))
+        unnamed = becomes(literal(cell + _MARK))
+        if cell.strip() in gaps:
+            problem = (
+                f"{column.place(row)} would count as a label of its own; if it means that there is no value, "
+                f"{column.declare(f'missing: [{listed}]')}, and if it is a label, `missing: []`"
+            )
+            yield Suspect("missing", column, rows, problem, [Mend(becomes("NULL"), unnamed)])
+            for pair in (own[:2] for own in lists if len(own) > 1 and {*map(_folded, own)} & {*map(_folded, found)}):
+                mends = [Mend(becomes(literal(one)), becomes(literal(other)), one) for one, other in permutations(pair)]
+                also = f". An empty cell would be scored as a wrong answer too, so keep `{column.name} IS NOT NULL`"
+                yield Suspect("missing", column, rows, problem + also, mends)
+        if cell not in options and (option := meant.get(_folded(cell))):
+            problem = (
+                f"{column.place(row)} never equals the option {option!r}; spell them alike in the file, or in SQL, "
+                f"as in `upper(trim({column.name})) = upper(choice)`"
+            )
+            yield Suspect("misspelt", column, rows, problem, [Mend(becomes(literal(option)), unnamed, option)])
+
+
+def _odd_numbers(catalog: Catalog, column: FileColumn, texts: Sequence[FileColumn]) -> Iterator[Suspect]:
+    def rarer(of: FileColumn, number: str) -> str:
+        """Each spelling of a number but the commonest, with its first row and that of the commonest."""
+        spellings = f"SELECT {number} AS number, {SPELLING}, count(*) AS n, min(position) AS own FROM {of.cells}"
+        usual = "first(own) OVER (PARTITION BY number ORDER BY n DESC, own) AS usual"
+        return f"(SELECT *, {usual} FROM ({spellings} WHERE number IS NOT NULL GROUP BY ALL) QUALIFY own <> usual)"
+
+    def first_pair(twins: str) -> list[int]:
+        return sorted(*catalog.database.remembered_rows(f"SELECT own, usual FROM {twins} ORDER BY 1 LIMIT 1") or [()])
+
+    twins, as_text = rarer(column, CELL), column.declare(column.typed_as("text"))
+    if column.name in column.file.written and (pair := first_pair(twins)):
+        problem = (
+            f"{column.place(*pair)} are read as one number, so their groups would merge; if they differ, {as_text}, "
+            f"and if they are the same, spell them alike or write `{column.typed_as('number')}`"
+        )
+        one, both = f"{SPELLING} IN (SELECT {SPELLING} FROM {twins})", f"{CELL} IN (SELECT number FROM {twins})"
+        span = f"(SELECT max({CELL}) - min({CELL}) + 1 FROM {column.cells})"
+        move = f"nextafter({CELL}, '{{}}inf'::DOUBLE)" if column.kind == "DOUBLE" else f"{CELL} {{}} {span}"
+        moves = [move.replace("{}", sign, 1) for sign in "+-"]  # either alone may cross a threshold on a measurement
+        mends = [Mend(f"if({one}, {moved}, {CELL})", f"if({both}, {moved}, {CELL})") for moved in moves]
+        some = f"FROM {twins} ORDER BY hash(own) LIMIT {ROWS_TRIED // 2}"
+        rows = f"FROM (SELECT unnest([own, usual]) AS position FROM ({some}))"
+        yield Suspect("merged", column, rows, problem, mends)
+    for text in texts:  # SQL reads text as a number to join it to one
+        if pair := first_pair(twins := rarer(text, f"try_cast({CELL} AS DOUBLE)")):
+            problem = (
+                f"{text.place(*pair)} are joined to the numbers in {column.name!r} of {column.file.table.name}, and "
+                f"would match the same one; for that file, {as_text}"
+            )
+            rows = f"SELECT position FROM {column.cells} WHERE {CELL} IN (SELECT number FROM {twins})"
+            yield Suspect("joined", column, rows, problem, [Mend(SPELLING, CELL)])
+
+
+@dataclass
+class _Reader:
+    """What an estimate or a gate reads."""
+
+    rows: Callable[[Replies], Rows]
+    groups: Sequence[int]  # the columns that name groups
+    values: Sequence[int] | None = None  # those that should follow the answers, if not all
+    is_agreement: bool = False  # it compares the labels in `values` with each other
+
+    def values_in(self, replies: Replies) -> Rows:
+        rows = self.rows(replies)
+        if self.is_agreement:
+            labels = sum((project(rows, [at]) for at in self.values or ()), Counter())
+            return Counter({label: times for label, times in labels.items() if label != (None,)})
+        return rounded(rows if self.values is None else project(rows, self.values))
+
+    def is_misled(self, complete: Replies, suspect: Suspect, mend: Mend) -> bool:
+        fields = [key for key, options in parsed_options(complete.base.study).items() if mend.answer in options]
+        replies = replace(complete.choosing(dict.fromkeys(fields, mend.answer)), files={})
+        mended = replies.with_cells(suspect.column, mend.sql)
+        before, after = self.rows(replies), self.rows(mended)
+        if suspect.kind == "joined":
+            return after.total() not in (0, before.total())
+        if suspect.kind == "merged" and self._grouping(after) != self._grouping(before):
+            return True
+        if suspect.kind == "misspelt" and self.is_agreement:
+            return len(self.values_in(mended)) < len(self.values_in(replies))
+        return not _alike(before, after) and _alike(before, self.rows(replies.with_cells(suspect.column, mend.control)))
+
+    def _grouping(self, rows: Rows) -> list[int]:
+        return [rows.total(), *(len(project(rows, [at])) for at in self.groups)]
+
+    def for_each_option(self, replies: Replies, fields: _Fields) -> Iterator[Rows]:
+        for turn in range(max(map(len, fields.values()))):
+            yield self.values_in(replies.choosing({key: own[turn % len(own)] for key, own in fields.items()}))
+
+    def responds(self, first: Rows, others: Iterable[Rows]) -> bool:
+        """Whether it matters which option the replies give. In agreement, whether one can equal a fixed label."""
+        if not self.is_agreement:
+            return any(table != first for table in others)
+        fixed = reduce(and_, every := list(others))
+        return not fixed or any((table - fixed).keys() & fixed.keys() for table in every)
+
+
+def label_problem(complete: Replies, name: str, found: Resolved, suspects: Suspects) -> str | None:
+    """The first cell that would make the estimate wrong, or a gate that acts on it."""
+    readers = list(_readers(complete.base, name, found))
+    for suspect in suspects.found:
+        if any(all(reader.is_misled(complete, suspect, mend) for mend in suspect.mends) for reader in readers):
+            return suspect.problem
+    fields = {key: options for key, options in parsed_options(complete.base.study).items() if len(options) > 1}
+    return next((why for reader in readers if fields and (why := _never_equal(complete, reader, fields))), None)
+
+
+def _never_equal(complete: Replies, reader: _Reader, fields: _Fields) -> str | None:
+    """What is the same whatever the replies say, until some column holds an option, compares them in vain."""
+    before = reader.values_in(complete)
+    if reader.responds(before, reader.for_each_option(complete, fields)):
+        return None
+    for column in (each for each in complete.base.file_columns() if each.name not in ALWAYS_TEXT):
+        for options in dict.fromkeys(map(tuple, fields.values())):
+            cells = f"SELECT min(position), bool_or({one_of(SPELLING, options)}) FROM {column.cells}"
+            row, has_option = complete.base.database.remembered_rows(f"{cells} WHERE {CELL} IS NOT NULL")[0]
+            # Options that are there and never match have had their case changed, which these have none of.
+            tried = [_MARK, _MARK * 2] if has_option else options
+            mended = complete.with_cells(column, f"if({CELL} IS NULL, NULL, {literal(tried[0])})")
+            answers = {key: tried if tuple(own) == options else own for key, own in fields.items()}
+            after = list(reader.for_each_option(mended, answers))
+            was_like_a_wrong_answer = reader.is_agreement or not before or before in after
+            if row is None or not (any(after) and reader.responds(after[0], after) and was_like_a_wrong_answer):
+                continue
+            unmended = list(reader.for_each_option(replace(complete, files={}), answers))
+            if not reader.responds(unmended[0], unmended):  # as a score may that fails on only some answers
+                return (
+                    f"{column.place(row)} is none of the options that it is compared with "
+                    f"({', '.join(options[:OPTIONS_SHOWN])}){' as the study rewrites them' * has_option}, and nor is "
+                    f"any other value there; write the options in the file, or turn its values into them in SQL, as "
+                    f"in `CASE {column.name} WHEN … THEN … END`"
+                )
+    return None
+
+
+def _readers(catalog: Catalog, name: str, found: Resolved) -> Iterator[_Reader]:
+    spec, study = found.spec, catalog.study.spec
+    values = list(filter(None, [found.value, spec.reference if isinstance(spec, schema.Concordance) else None]))
+    labels = groups = [label for label in found.labels if label not in values]
+    if isinstance(spec, OWN_CODE):
+        groups = list(spec.by)
+        if spec.columns is None and found.is_sure:
+            labels = list(dict.fromkeys([*groups, *catalog.database.columns(spec.table)]))
+    elif isinstance(spec, schema.MixedModel):
+        formula = parse_formula(spec.formula)
+        measured = {each.column for each in formula.predictors if each.transform != "factor"}
+        groups = [label for label in labels if label not in measured - spec.reference.keys()]
+    yield _Reader(
+        lambda replies: replies.count(selection_of(name, spec), [*values, *labels]),
+        [len(values) + labels.index(group) for group in groups],
+        range(len(values)) or None,
+        isinstance(spec, schema.AgreementEstimate),
+    )
+    named = [gate for each in study.estimates.values() if name in schema.depends_on(each) for gate in each.gates]
+    named += [*spec.gates, *(gate for stage in found.stages for gate in catalog.study.stages[stage].admitted_by)]
+    for key, gate in study.gates.items():
+        if key in named or (gate.is_floor and gate.stage in found.stages):
+            yield _Reader(partial(_gate_rows, key), range(len(gate.by)))
+
+
+def _gate_rows(name: str, replies: Replies) -> Rows:
+    """With the figures that it compares, since its verdict on made-up replies shows little."""
+    catalog, gate = replies.catalog, replies.base.study.spec.gates[name]
+    with suppress(InputError):
+        sql = partial(gate_sql, catalog.database, gate, with_observed=True)
+        sources = partial(gate_sources, catalog.database, gate)
+        rows = catalog.attempt(("gates", name), sources, lambda _: catalog.database.remembered_rows(sql()))
+        return Counter(tuple(str(cell) if isinstance(cell, list | dict) else cell for cell in row) for row in rows)
+    return Counter()
+
+
+def _alike(first: Rows, second: Rows) -> bool:
+    """A label that is merely spelt another way is no change."""
+
+    def folded(rows: Rows) -> Rows:
+        cells = (tuple(_folded(c) if isinstance(c, str) else c for c in row) for row in rows.elements())
+        return rounded(Counter(cells))
+
+    return folded(first - second) == folded(second - first)
+
+
+def _folded(text: str) -> str:
+    """Without letter case, accents, spaces, the marks that join words, and punctuation around it."""
+    letters = unicodedata.normalize("NFKD", text := text.replace(_MARK, "")).casefold()
+    letters = re.sub(r"[\u0300-\u036f\u200b-\u200d\ufeff]|(?<=[^\W\d])[-_](?=[^\W\d])|\s", "", letters)
+    return letters.lstrip("([\"'“‘*").rstrip(")]\"'”’*.:!。") or text
