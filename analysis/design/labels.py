@@ -21,7 +21,7 @@ from panelrun.analysis.levels import parsed_options
 from panelrun.analysis.sql import literal, one_of
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
-from panelrun.study.sql_values import ALWAYS_TEXT, MAYBE_MISSING
+from panelrun.study.sql_values import ALWAYS_TEXT, MAYBE_MISSING, Declared
 
 ROWS_TRIED, MOST_LABELS, OPTIONS_SHOWN = 200, 1000, 6
 _MARK = "\u241a"  # no study names it, and no change of letter case alters it
@@ -53,7 +53,7 @@ class Suspects:
         suspects, columns = cls(), catalog.file_columns()
         texts = [column for column in columns if column.kind == "VARCHAR"]
         for column in columns:
-            declared = column.file.table.declared
+            declared = _declared(catalog, column)
             if column.kind == "VARCHAR" and column.name not in ALWAYS_TEXT:
                 found = list(_odd_labels(catalog, column))
             elif column.kind in ("BIGINT", "DOUBLE") and not (column.name in declared.types or declared.force_numbers):
@@ -67,11 +67,16 @@ class Suspects:
         return suspects
 
 
+def _declared(catalog: Catalog, column: FileColumn) -> Declared:
+    """A format-1 file could declare nothing. What its migration writes out is not its author's word."""
+    return Declared() if catalog.study.migrated else column.file.table.declared
+
+
 def _odd_labels(catalog: Catalog, column: FileColumn) -> Iterator[Suspect]:
     lists = parsed_options(catalog.study).values()
     options = [option for own in lists for option in own]
     meant = {_folded(option): option for option in options}
-    gaps = set() if column.name in column.file.table.declared.missing else MAYBE_MISSING - {*options}
+    gaps = set() if column.name in _declared(catalog, column).missing else MAYBE_MISSING - {*options}
     is_gap = one_of(f"trim({CELL})", sorted(gaps))
     labels = f"SELECT {CELL}, min(position) AS first FROM {column.cells} WHERE strlen({CELL}) <= 100"
     labels += f" AND {bool(options) or is_gap} GROUP BY 1 ORDER BY bool_or({is_gap}) DESC, count(*) DESC, first"

@@ -146,18 +146,21 @@ def items_to_try(study: Study, cells: Collection[str] = ()) -> list[str] | None:
     Each of `cells` that a bank has is in one of those items.
     """
     trials = sum(_trials(study, stage) for stage in study.stages.values())
-    banks = [stage.bank for stage in study.stages.values() if stage.parent is None]
-    every = {item for bank in banks for item in bank.columns["id"]}
+    roots = [stage for stage in study.stages.values() if stage.parent is None]
+    every = {item for stage in roots for item in stage.bank.columns["id"]}
     count = max(FEWEST_ITEMS_TRIED, len(every) * TRIALS_TRIED // max(trials, 1))
     if count >= len(every):
         return None
-    chosen = {
-        bank.columns["id"][row] for bank in banks for row in _rows_to_try(list(bank.columns.values()), count, cells)
-    }
+    chosen: set[str] = set()
+    for stage in roots:
+        ids, columns = stage.bank.columns["id"], list(stage.bank.columns.values())
+        if stage.replies:  # it has a row for each reply, and its models need not share their items
+            chosen.update({stage.imported(row).model: item for row, item in enumerate(ids)}.values())
+        chosen.update(ids[row] for row in _rows_to_try(columns, count, cells, SMALL_GROUP * len(ids) // len(set(ids))))
     return sorted(chosen) if len(chosen) < len(every) else None
 
 
-def _rows_to_try(columns: list[Sequence[str]], count: int, wanted: Collection[str]) -> Iterator[int]:
+def _rows_to_try(columns: list[Sequence[str]], count: int, wanted: Collection[str], small: int) -> Iterator[int]:
     """Rows spread over the bank, two of each kind of item, and the rows that share a pair or a quad with those."""
     size = len(columns[0])
     step = -(-size // count)
@@ -171,7 +174,7 @@ def _rows_to_try(columns: list[Sequence[str]], count: int, wanted: Collection[st
         seeds.update({cell: row for row, cell in enumerate(cells) if cell in wanted}.values())
     yield from seeds
     for cells, levels in sizes:
-        if shared := {cells[row] for row in seeds if 1 < levels[cells[row]] <= SMALL_GROUP}:
+        if shared := {cells[row] for row in seeds if 1 < levels[cells[row]] <= small}:
             yield from (row for row, cell in enumerate(cells) if cell in shared)
 
 

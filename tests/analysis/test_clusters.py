@@ -231,3 +231,13 @@ def test_a_model_that_lost_a_whole_arm_is_not_left_out_of_a_comparison_in_silenc
     subject = on_table(sql, method="contrast", cells=CELLS)
     row = found(subject, lost=lambda t: "empty" if (t.model, t.arm) == ("b", "warm") else None).estimates["e"].rows[0]
     assert row["estimate"] is None and "model = b has no answers" in row["reason"]
+
+
+def test_a_large_import_is_tried_on_whole_pairs_of_items_and_on_every_model():
+    rows = [f"q{q}{arm},m,q{q},{arm},YES" for q in range(400) for arm in ("plain", "warm") for _ in range(6)]
+    replies = "\n".join(["item_id,model,claim,arm,text", *rows, "q7plain,rare,q7,plain,NO", "q7warm,rare,q7,warm,NO"])
+    ask = {"import": "replies.csv", "parse": {"choice": ["YES", "NO"]}}
+    sql = "SELECT claim, model, avg((choice = 'YES')::INT) FILTER (arm = 'warm') - avg((choice = 'YES')::INT) "
+    sql += "FILTER (arm = 'plain') AS y FROM ask GROUP BY ALL"
+    subject = on_table(sql, parts={"stages": {"ask": ask}, "files": {"replies_csv": replies}})
+    assert (resolved(subject), resolved(subject, "equal_over")) == (["claim"], ["model"])
