@@ -41,7 +41,7 @@ class EstimateData:
         self._of_calls = {gate: each for gate, each in excluding.items() if not as_written and self._judges_calls(gate)}
         self._of_rows = {gate: each for gate, each in excluding.items() if gate not in self._of_calls}
         self.hides_missing = False  # there are non-answers that its rows do not show
-        self.absent: list[Labels] = []  # `by` groups for which the study's own code got no rows
+        self.absent: list[Labels] = []  # `by` groups with no usable reply, of which its estimator gets no rows
 
     @cached_property
     def rows(self) -> Selection:
@@ -69,6 +69,8 @@ class EstimateData:
     def read(self, columns: list[str] | None, *, without_rows: bool = False) -> Columns:
         found, rows, replies = self._found, self.rows, self._excluded(Replies.of(self._catalog))
         if without_rows or self._as_written:
+            if not without_rows and replies.has(UNUSABLE, found.stages):
+                self._find_absent(replies)  # "every model" never meant each that answered
             return fetch(self._catalog, rows, columns, " LIMIT 0" * without_rows)
         has_gaps = replies.has(UNUSABLE, found.stages)
         if problem := found.problem or (has_gaps and not found.treatment.is_mendable and found.leak):
@@ -79,13 +81,19 @@ class EstimateData:
         if not has_gaps or (found.is_direct and not replies.has(UNUSABLE, ancestors)):
             return fetch(replies.catalog, rows, columns)
         if found.value is None:
-            silent = silent_groups(replies, self.complete, rows, found.spec.by) if found.spec.by else []
-            self.absent = [dict(zip(found.spec.by, group, strict=True)) for group in silent]
+            self._find_absent(replies)
             return fetch(replies.catalog, rows, columns)
         valued = rows.narrowed(self._catalog, [f"{quote(found.value)} IS NOT NULL"])
         table, missing = fetch(replies.catalog, valued, columns), list(self._missing(replies, valued).elements())
         cells = {name: [row[at] for row in missing] for at, name in enumerate(found.labels)}
         return {name: _extended(column, cells.get(name, [None] * len(missing))) for name, column in table.items()}
+
+    def _find_absent(self, replies: Replies) -> None:
+        by = self._found.spec.by
+        silent = silent_groups(replies, self.complete, self.rows, by) if by else []
+        excluded = [group.by for gate in self._of_rows.values() for group in gate.failed]
+        groups = (dict(zip(by, group, strict=True)) for group in silent)
+        self.absent = [each for each in groups if not any(other.items() <= each.items() for other in excluded)]
 
     def _missing(self, replies: Replies, valued: Selection) -> Rows:
         """The labels of each answer that is missing, whether the table left it null or dropped it. Where the table

@@ -12,7 +12,15 @@ from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.descriptions import WIDENED, describe_procedures, describe_target
 from panelrun.analysis.estimators.registry import estimate_all
 from panelrun.analysis.gates import precedence
-from panelrun.analysis.results import PARTIAL_RUN, EstimateFinding, FlatRow, GateFinding, Labels, describe_labels
+from panelrun.analysis.results import (
+    NO_USABLE_REPLY,
+    PARTIAL_RUN,
+    EstimateFinding,
+    FlatRow,
+    GateFinding,
+    Labels,
+    describe_labels,
+)
 from panelrun.analysis.values import finite
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import TIDY_COLUMNS
@@ -135,8 +143,8 @@ class Estimates:
                 sentences += [_HIDDEN] * ("sign_flip" in hidden)
                 for row in rows:
                     row.extra |= dict.fromkeys(hidden)
-            for by in data.absent:
-                rows.append(Row(rows[0].term, reason=f"no reply is usable for {describe_labels(by)}", by=by))
+        for by in self._data[name].absent if name in self._computed else ():
+            rows.append(Row(rows[0].term, reason=f"{NO_USABLE_REPLY} {describe_labels(by)}", by=by))
         return EstimateFinding(
             withheld=verdict is not None,
             verdict=verdict,

@@ -14,6 +14,7 @@ STOPPED_EARLY = "STOPPED_EARLY"  # the calls that were not sent could still have
 GATE_FAILED = "GATE_FAILED"
 PARTIAL_RUN = "PARTIAL_RUN"
 NOT_ESTIMABLE = "NOT_ESTIMABLE"
+NO_USABLE_REPLY = "no reply is usable for"  # the reason in the row of a group that its table lacks
 
 Basis = Literal["published", "registered", "planned"]  # `planned` is for an exploratory run with no results yet
 Labels = dict[str, Any]  # a group's value in each `by` column

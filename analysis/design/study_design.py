@@ -42,6 +42,11 @@ class StudyDesign:
         return cls(estimates, gates={name: list(spec.gates) for name, spec in specs.items()})
 
     @classmethod
+    def of(cls, study: Study) -> "StudyDesign":
+        with Catalog(study) as catalog:
+            return cls.foreseen(catalog)
+
+    @classmethod
     def foreseen(cls, catalog: Catalog) -> "StudyDesign":
         """From made-up replies, which replace any that the catalog has."""
         study = catalog.study

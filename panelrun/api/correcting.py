@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Basis, Correction, Findings
@@ -47,10 +46,10 @@ def analyse_design(
     released = study.variant(with_released_estimates(study.spec), study.files)
     tables = tables_dir / REGISTERED_TABLES
     registered = analyse(released, readings(), partial=partial, tables_dir=tables, simulated=simulated, as_written=True)
-    mismatch = first_mismatch(study, published, registered, findings) if published else None
+    mismatch = first_mismatch(study, published, registered) if published else None
     earlier = registered if mismatch or not published else published
     basis: Basis = "published" if earlier is published else "registered" if run.manifest.registration else "planned"
-    correction = correct((today, study), _design_of(today), findings, earlier, basis)
+    correction = correct((today, study), StudyDesign.of(today), findings, earlier, basis)
     correction.mismatch = mismatch
     return Analysed(findings, correction)
 
@@ -58,7 +57,7 @@ def analyse_design(
 def refuse_other_defaults(run: StoredRun, study: Study) -> None:
     """`study` is that of the run's design. It runs the study's code."""
     if run.design.defaults:
-        defaults = resolved_defaults(study, _design_of(study).for_lock())
+        defaults = resolved_defaults(study, StudyDesign.of(study).for_lock())
         if changes := changed_defaults(run.design.defaults, defaults):
             raise InputError(
                 refusal(
@@ -67,11 +66,6 @@ def refuse_other_defaults(run: StoredRun, study: Study) -> None:
                     f"Use the panelrun that it was made with; the run began with {run.manifest.panelrun_version}.",
                 )
             )
-
-
-def _design_of(study: Study) -> StudyDesign:
-    with Catalog(study) as catalog:
-        return StudyDesign.foreseen(catalog)
 
 
 def corrected_study(study: Study) -> Study:

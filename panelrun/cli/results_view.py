@@ -22,10 +22,10 @@ MOST_ROWS = 4  # of one estimate or gate; the report has them all
 
 def results_lines(results: Results, report: str) -> Iterator[str]:
     prefix = marks(simulated=results.simulated, registered=results.registration.status == "REGISTERED")
-    yield from _findings_lines(results.findings, results.correction, prefix)
+    yield from _findings_lines(results.findings, prefix, results.correction)
     yield from correction_lines(results.correction, prefix, with_verdicts=False)
     if results.post_hoc:
-        yield from _findings_lines(results.post_hoc, results.post_hoc_correction, f"{prefix}POST HOC ")
+        yield from _findings_lines(results.post_hoc, f"{prefix}POST HOC ", results.post_hoc_correction)
         yield from correction_lines(results.post_hoc_correction, f"{prefix}POST HOC ", with_verdicts=False)
     yield Verbatim(f"Report: {report}")
 
@@ -59,7 +59,7 @@ def _verdict(name: str, verdict: str, correction: Correction | None) -> str:
     return verdict
 
 
-def _findings_lines(findings: Findings, correction: Correction | None, prefix: str) -> Iterator[str]:
+def _findings_lines(findings: Findings, prefix: str, correction: Correction | None = None) -> Iterator[str]:
     tables = {
         "Verdicts": [
             [name, _verdict(name, each.verdict, correction), each.reason or each.means or ""]

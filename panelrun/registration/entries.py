@@ -76,12 +76,17 @@ def _prices_that_stand(lock: StudyLock, study: Study) -> Prices:
 
 
 def _summary(study: Study) -> Iterator[str]:
+    from panelrun.analysis.design.sentences import planned_defaults
+    from panelrun.analysis.design.study_design import StudyDesign
     from panelrun.analysis.estimators.registry import describe
 
     yield from planned_stages(study)
+    design = StudyDesign.of(study)
     for name, estimate in study.spec.estimates.items():
-        gates = f" It must pass {', '.join(estimate.gates)}." if estimate.gates else ""
-        yield f"Estimate {name}: {describe(estimate)}{gates}"
+        gates = f" It must pass {', '.join(design.gates[name])}." if design.gates[name] else ""
+        resolved = design.estimates[name].spec if name in design.estimates else estimate
+        yield f"Estimate {name}: {describe(resolved)}{gates}"
+    yield from planned_defaults(study, design)
     for name, rules in study.spec.decisions.items():
         yield f"Decision {name} takes the first rule that holds: {', '.join(rule.verdict for rule in rules)}."
     if budget := study.spec.budget:

@@ -12,7 +12,11 @@ from panelrun.report.text import listing, share
 
 
 def methods_paragraphs(results: Results) -> list[str]:
-    parts = (chain(_registration(results), _collection(results)), _gates(results), _estimates(results))
+    parts = (
+        chain(_registration(results), _correction(results), _collection(results)),
+        _gates(results),
+        _estimates(results),
+    )
     return [text for part in (*parts, _procedures(results)) if (text := " ".join(part))]
 
 
@@ -36,6 +40,13 @@ def _registration(results: Results) -> Iterator[str]:
     changes = f"{plural(amendments, 'amendment')} and {plural(deviations, 'deviation')}"
     since = changes if amendments + deviations else "no later change"
     yield f"The design and analysis were registered{lock}, with {since}."
+
+
+def _correction(results: Results) -> Iterator[str]:
+    if (correction := results.correction) and correction.differs:
+        yield f"The analysis was corrected after it was {correction.basis}, by panelrun's later defaults and rules."
+        for name, verdict in correction.changed_verdicts.items():
+            yield f"The verdict on {name} is {verdict.corrected}; as {correction.basis}, it was {verdict.earlier}."
 
 
 def _collection(results: Results) -> Iterator[str]:

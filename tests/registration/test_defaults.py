@@ -52,6 +52,8 @@ def test_the_lock_and_its_document_hold_the_defaults(lab, study):
     assert [part["min_ok_share"] for name, part in analysis.items() if name.startswith("gates.")] == [0.8]
     document = (lab.folder / "study.preregistration.md").read_text()
     assert 'cluster = ["item_id"]' in document and 'type = "float"' in document
+    (sentence,) = (line for line in entry["summary"] if line.startswith("Estimate level"))
+    assert "(item_id)" in sentence and sentence.endswith("It must pass ask_usable.")
 
 
 def test_a_changed_default_is_refused_until_it_is_amended(lab, study, change_a_default):

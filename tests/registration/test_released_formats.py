@@ -11,6 +11,9 @@ import pytest
 import panelrun
 from panelrun.analysis.results import BELOW_FLOOR
 from panelrun.analysis.waste import Waste
+from panelrun.registration.lock import LockEntry, StudyLock, encode_lock
+from panelrun.study.design import resolved_design
+from panelrun.study.load import load_study
 from tests.lab import stored_replies
 from tests.registration.bench import WHY, edit, replace_in
 
@@ -243,6 +246,55 @@ def test_amending_a_format_1_lock_needs_todays_checks_and_keeps_the_published_ve
     replace_in(run / "published/report.md", "0.507", "0.527")
     with pytest.raises(panelrun.DamagedRunError, match=r"published/report.md"):
         panelrun.analyze(run)
+
+
+def test_an_amendment_with_no_edit_registers_todays_defaults(tmp_path):
+    folder = copy("format-1-amended", tmp_path)
+    study, run = folder / "study.yaml", folder / "run"
+    assert panelrun.amend(study, **WHY).changes == [
+        'defaults: was "those of lock format 1", now "those of lock format 2"'
+    ]
+    with pytest.raises(panelrun.InputError, match="nothing to amend"):
+        panelrun.amend(study, **WHY)
+    assert panelrun.run(study, folder / "again", simulate=True).results.correction is None
+    assert panelrun.run(study, run, simulate=True).results.correction.basis == "published"
+    assert len(stored_replies(run)) == 24 and panelrun.verify(run).designs == 3
+
+
+def test_an_exploratory_run_keeps_format_1_until_it_takes_up_another_analysis(tmp_path):
+    folder = copy("format-1-corrected", tmp_path)
+    study, run = folder / "study.yaml", folder / "run"
+    (folder / "study.lock.json").unlink()
+    for name in ("inventory.json", "results.json", "designs/1/lock.json"):
+        (run / name).unlink()
+    edit(run / "run.json", "registration", None)
+    assert panelrun.analyze(run, study=study).correction.basis == "planned"
+    replace_in(study, "low > 0.5", "low > 0.3")
+    with pytest.raises(panelrun.InputError, match=r"estimates\.gap"):
+        panelrun.analyze(run, study=study)
+    replace_in(study, "CASE WHEN choice = 'YES' THEN 1 ELSE 0 END", "(choice = 'YES')::INT")
+    results = panelrun.analyze(run, study=study)
+    assert (results.correction, results.decisions["most_agree"].verdict) == (None, "CONFIRMED")
+    assert panelrun.verify(run).designs == 2
+
+
+def test_every_model_did_not_mean_every_model_that_answered(tmp_path):
+    rows = [f"q{item},{model},{text}" for item in range(4) for model, text in (("a", item), ("b", "Pass."))]
+    written = {
+        "format": 1,
+        "name": "silent",
+        "stages": {"ask": {"import": {"file": "replies.csv"}, "parse": {"number": {}}}},
+        "tables": {"kept": "SELECT model, number FROM ask WHERE status = 'ok'"},
+        "estimates": {"e": {"method": "mean", "table": "kept", "value": "number", "by": "model"}},
+        "decisions": {
+            "H": [{"estimate": "e", "rows": "all", "when": "estimate > 1", "verdict": "A"}, {"verdict": "B"}]
+        },
+    }
+    (tmp_path / "replies.csv").write_text("\n".join(["item_id,model,text", *rows]))
+    (study := tmp_path / "study.yaml").write_text(json.dumps(written))
+    entry = LockEntry(at="2026", panelrun_version="0", summary=[], design=resolved_design(load_study(study)))
+    (tmp_path / "study.lock.json").write_bytes(encode_lock(StudyLock(1, []).extended(entry)))
+    assert panelrun.run(study, tmp_path / "run").results.correction.verdicts["H"].earlier == "NOT_ESTIMABLE"
 
 
 def test_a_format_1_study_cannot_change_how_a_file_is_read_unnoticed(tmp_path):

@@ -15,11 +15,18 @@ from msgspec.structs import replace
 from panelrun.analysis.database import Database
 from panelrun.analysis.decisions import decide
 from panelrun.analysis.gates import precedence
-from panelrun.analysis.results import PARTIAL_RUN, DecisionFinding, EstimateFinding, Findings, Labels, Results
+from panelrun.analysis.results import (
+    NO_USABLE_REPLY,
+    PARTIAL_RUN,
+    DecisionFinding,
+    EstimateFinding,
+    Findings,
+    Labels,
+    Results,
+)
 from panelrun.analysis.values import label_key
 from panelrun.errors import DamagedRunError
 from panelrun.registration.checks.figures import PROSE, first_difference
-from panelrun.registration.checks.rows import rows_by_label
 from panelrun.registration.published import Published
 from panelrun.storage.run import RESULTS_FILE
 from panelrun.study.analysis_schema import ROW_COLUMNS, DecisionRule
@@ -29,7 +36,7 @@ _CHECKED_ELSEWHERE = ("format", "post_hoc", *Findings.__struct_fields__)
 _FIGURES_OF_AN_ESTIMATE = ("rows", "method", "measure", "by", "gates", "flags", "excluded", "label")
 
 
-def first_mismatch(study: Study, published: Findings, registered: Findings, corrected: Findings) -> str | None:
+def first_mismatch(study: Study, published: Findings, registered: Findings) -> str | None:
     def mismatches() -> Iterator[str | None]:
         for part in ("decisions", "estimates", "gates", "stages", "failed_tables"):
             for name in sorted(getattr(published, part).keys() ^ getattr(registered, part).keys()):
@@ -38,12 +45,12 @@ def first_mismatch(study: Study, published: Findings, registered: Findings, corr
             if any(not row.keys() >= {*ROW_COLUMNS, *estimate.by} for row in estimate.rows):
                 yield f"estimates.{name} has a row that lacks a column"
         yield first_difference(
-            _figures(published), _figures(_judging_the_same_groups(registered, published)), wording=PROSE
+            _figures(published), _figures(_with_the_same_groups(registered, published)), wording=PROSE
         )
         for name, estimate in published.estimates.items():
             yield _unfounded_withholding(name, estimate, published)
         for name, rules in study.spec.decisions.items():
-            yield _unfounded_verdict(name, rules, published, corrected)
+            yield _unfounded_verdict(name, rules, published, registered)
 
     return next(filter(None, mismatches()), None)
 
@@ -64,8 +71,8 @@ def check_published(published: Published, found: Results) -> None:
         raise DamagedRunError(f"{published.prefix}{RESULTS_FILE}: {how}")
 
 
-def _judging_the_same_groups(registered: Findings, published: Findings) -> Findings:
-    """In format 1, a gate overlooked a group with no usable reply if its table was more than a plain SELECT."""
+def _with_the_same_groups(registered: Findings, published: Findings) -> Findings:
+    """A group with no usable reply had no row in format 1, and a gate overlooked it unless its table was plain."""
     gates = dict(registered.gates)
     for name, gate in registered.gates.items():
         if len(published.gates[name].groups) < len(gate.groups) and (seen := [each for each in gate.groups if each.n]):
@@ -74,12 +81,19 @@ def _judging_the_same_groups(registered: Findings, published: Findings) -> Findi
     estimates = {
         name: replace(
             estimate,
+            rows=[row for row in estimate.rows if not str(row["reason"]).startswith(NO_USABLE_REPLY)],
             flags=[gate for gate in estimate.flags if not gates[gate].passed],
             excluded={g: [group.by for group in gates[g].failed] for g in estimate.excluded if gates[g].failed},
         )
         for name, estimate in registered.estimates.items()
     }
-    return replace(registered, gates=gates, estimates=estimates)
+    decisions = {
+        name: replace(
+            each, rows={e: [at for at in rows if at < len(estimates[e].rows)] for e, rows in each.rows.items()}
+        )
+        for name, each in registered.decisions.items()
+    }
+    return replace(registered, gates=gates, estimates=estimates, decisions=decisions)
 
 
 def _plain(value: object) -> Any:
@@ -126,7 +140,7 @@ def _unfounded_withholding(name: str, estimate: EstimateFinding, findings: Findi
     return None
 
 
-def _unfounded_verdict(name: str, rules: list[DecisionRule], published: Findings, corrected: Findings) -> str | None:
+def _unfounded_verdict(name: str, rules: list[DecisionRule], published: Findings, registered: Findings) -> str | None:
     decision, estimates = published.decisions[name], published.estimates
     read = [(estimates[rule.estimate], rule.row) for rule in rules if rule.estimate]
     if decision.withheld:
@@ -139,7 +153,7 @@ def _unfounded_verdict(name: str, rules: list[DecisionRule], published: Findings
     ):
         return f"decisions.{name}.verdict is {decision.verdict}, but it rests on a figure that is withheld"
     # A group that never answered had no row, but some spellings of a table let it leave a rule undecided.
-    given = [_by_the_rules(rules, estimates, others) for others in (published, corrected)]
+    given = [_by_the_rules(rules, findings) for findings in (published, registered)]
     if all(_outcome(decision) != _outcome(each) for each in given):
         return f"decisions.{name}.verdict is {decision.verdict}, but its rules give {given[0].verdict}"
     return None
@@ -157,17 +171,6 @@ def _outcome(decision: DecisionFinding) -> tuple[object, ...]:
     return decision.verdict, decision.rule, decision.means
 
 
-def _by_the_rules(
-    rules: list[DecisionRule], estimates: dict[str, EstimateFinding], others: Findings
-) -> DecisionFinding:
-    """With a null row for each group that only `others` has."""
-
-    def with_absent_rows(name: str, estimate: EstimateFinding) -> EstimateFinding:
-        present = rows_by_label(estimate)
-        absent = (row for label, row in rows_by_label(others.estimates[name]).items() if label not in present)
-        nulls = [row for row in absent if row["reason"] and all(row[column] is not None for column in estimate.by)]
-        return replace(estimate, rows=[*estimate.rows, *(nulls if estimate.by else ())])
-
-    whole = {name: with_absent_rows(name, estimate) for name, estimate in estimates.items()}
+def _by_the_rules(rules: list[DecisionRule], findings: Findings) -> DecisionFinding:
     with closing(Database()) as database:
-        return decide(database, rules, whole, lambda *_: None, {}, lambda _, error: str(error))
+        return decide(database, rules, findings.estimates, lambda *_: None, {}, lambda _, error: str(error))

@@ -7,6 +7,7 @@ from panelrun.analysis.values import label_key
 from panelrun.registration.checks.figures import PROSE, is_same_figure
 
 RowPair = tuple[FlatRow | None, FlatRow | None]
+_NO_FIGURES = {*PROSE, "clusters", "undefined_draws", "levels"}  # they only say how the figures were made
 
 
 def rows_by_label(estimate: EstimateFinding) -> dict[tuple[object, ...], FlatRow]:
@@ -34,7 +35,7 @@ def has_figure(row: FlatRow) -> bool:
 
 
 def changed_columns(row: FlatRow, was: FlatRow) -> set[str]:
-    return {name for name in row.keys() & was.keys() - {*PROSE} if not _is_same(row[name], was[name], name)}
+    return {name for name in row.keys() & was.keys() - _NO_FIGURES if not _is_same(row[name], was[name], name)}
 
 
 def _is_same(value: object, was: object, name: str) -> bool:
