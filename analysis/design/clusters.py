@@ -71,8 +71,9 @@ class Columns:
 
     def repeats_items(self, by: Sequence[str]) -> bool:
         """Whether two rows of one `by` group come from one item."""
-        if self.item:
-            return any(times > 1 for times in self.count([self.item, *by]).values())
+        takes_several = not self.item and self.stages and len(self._few_items(self.rows)) > 1
+        if label := self.group_of_items if takes_several else self.item:
+            return any(times > 1 for times in self.count([label, *by]).values())
         return bool(self.stages) and any(times > 1 for times in self._of_few_items(self.rows, by).values())
 
     def has_one_item(self, by: Sequence[str]) -> bool:
