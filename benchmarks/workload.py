@@ -60,7 +60,7 @@ def write_study(
                 "method": "mean",
                 "table": "answers",
                 "value": "agree",
-                "bootstrap": {"cluster": "topic", "draws": 10000},
+                "bootstrap": {"cluster": "topic", "draws": 10000, "interval": "studentised"},
                 "gates": ["floor"],
             }
         },
