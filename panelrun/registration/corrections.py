@@ -108,6 +108,8 @@ def _defaults(spec: schema.Estimate, found: Resolved | None, now: EstimateFindin
             yield f"It is now clustered on each of {listing(spec.clusters)}, and not only on their combinations."
         if "equal_over" in released and (strata := getattr(found.spec, "strata", ())):
             yield f"Each {listing(strata)} now weighs the same, however many replies it lost."
+    if "complete_clusters" in released and "estimate" in changed:
+        yield f"A cluster that lacks a cell for one {listing(getattr(spec, 'strata', ()))} is no longer dropped whole."
     if isinstance(spec, schema.Difference) and "estimate" in changed:
         yield "It follows from the estimates that it subtracts."
     used = {row.get("interval") for row in now.rows}
