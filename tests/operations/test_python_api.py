@@ -28,7 +28,7 @@ def test_the_api_works_inside_a_running_event_loop(lab):
         with panelrun.browse(lab.out) as viewer:
             assert "60 calls" in fetch(viewer.url)
         assert fetch(viewer.url) == ""
-        share = panelrun.table(lab.out, "answers").to_pandas().correct.mean()
+        share = panelrun.table(lab.out, "ask").to_pandas().correct.mean()
         assert panelrun.analyze(lab.out).estimates["accuracy"].rows[0]["estimate"] == pytest.approx(share)
 
     asyncio.run(cell())
