@@ -233,7 +233,7 @@ class Catalog:
                 try:
                     with self.database.time_limit():
                         scores[name] = score_column(
-                            self.database, score, rows, [*table.answers, *table.guessed, *scores]
+                            self.database, score, rows, [*table.answers, *table.guessed], scores
                         )
                 except (SqlError, duckdb.Error) as error:
                     if not self._guess_field(inputs, error):

@@ -20,6 +20,8 @@ from panelrun.analysis.selection import Selection, fetch
 from panelrun.analysis.sql import SqlError, all_of, as_label, quote, quote_all
 from panelrun.errors import suggest
 
+_NO_ANSWER_COUNTS = "some calls were never answered, and its table would count them as if the model had answered"
+
 
 class UnsoundError(AnalysisError):
     """The estimate could be computed, but would mislead."""
@@ -73,10 +75,12 @@ class EstimateData:
                 self._find_absent(replies)  # "every model" never meant each that answered
             return fetch(self._catalog, rows, columns, " LIMIT 0" * without_rows)
         has_gaps = replies.has(UNUSABLE, found.stages)
-        if problem := found.problem or (has_gaps and not found.treatment.is_mendable and found.leak):
-            raise UnsoundError(self._catalog.study, self._path, problem)
+        if found.problem:
+            raise UnsoundError(self._catalog.study, self._path, found.problem)
         if self.takes_out:
-            replies = replies.without(found.treatment.missing, found.stages)
+            if not found.treatment.is_mendable:
+                raise UnsoundError(self._catalog.study, self._path, found.leak or _NO_ANSWER_COUNTS)
+            replies = replies.without_any(found.treatment.missing, found.treatment.together, found.stages)
         ancestors = [stage for stage in found.stages if stage != rows.table]
         if not has_gaps or (found.is_direct and not replies.has(UNUSABLE, ancestors)):
             return fetch(replies.catalog, rows, columns)

@@ -7,9 +7,10 @@ from panelrun.analysis.catalog import AnalysisError, Catalog
 from panelrun.analysis.design.groups import Dependence, Key
 from panelrun.analysis.design.sentences import TAKEN_OUT, procedures
 from panelrun.analysis.design.study_design import StudyDesign
+from panelrun.analysis.design.unsound import NEED_EACH_NON_ANSWER
 from panelrun.analysis.estimate_data import EstimateData, UnsoundError
 from panelrun.analysis.estimators.base import Columns, Row
-from panelrun.analysis.estimators.descriptions import WIDENED, describe_procedures, describe_target
+from panelrun.analysis.estimators.descriptions import describe_procedures, describe_target
 from panelrun.analysis.estimators.registry import estimate_all
 from panelrun.analysis.gates import precedence
 from panelrun.analysis.results import (
@@ -26,7 +27,6 @@ from panelrun.errors import InputError
 from panelrun.study.analysis_schema import TIDY_COLUMNS
 from panelrun.study.estimate_schema import Difference, depends_on
 
-_NEED_EACH_NON_ANSWER = ("missing", "sensitivity_low", "sensitivity_high", "sign_flip")
 _HIDDEN = (
     "Its table does not show each unusable reply, so they are not counted here and there are no worst-case bounds."
 )
@@ -132,14 +132,14 @@ class Estimates:
 
     def _finding(self, name: str, rows: list[Row]) -> EstimateFinding:
         spec, gates, verdict = self._specs[name], self._acting(name, "any"), self.withholding(name, {})
-        sentences = describe_procedures(spec) + [WIDENED] * any(row.extra.get("interval") == "widened" for row in rows)
+        sentences = describe_procedures(spec, {row.extra.get("interval") for row in rows})
         for row in rows if self._as_written and spec.correct else ():  # format 1 showed the raw p, and decided on it
             row.p = cast(float | None, row.extra.get("p_unadjusted"))
         if name in self._computed and not self._as_written:
             data, found = self._data[name], self._design.estimates[name]
-            sentences += procedures(self._catalog.study, found)
+            sentences += procedures(self._catalog.study, name, found)
             sentences += [TAKEN_OUT] * (found.treatment.kind != "counted" and data.takes_out)
-            if data.hides_missing and (hidden := [key for key in _NEED_EACH_NON_ANSWER if key in rows[0].extra]):
+            if data.hides_missing and (hidden := [key for key in NEED_EACH_NON_ANSWER if key in rows[0].extra]):
                 sentences += [_HIDDEN] * ("sign_flip" in hidden)
                 for row in rows:
                     row.extra |= dict.fromkeys(hidden)

@@ -12,14 +12,14 @@ _STATED_SETTINGS = ("temperature", "top_p", "max_tokens", "reasoning")
 def outline(study: Study, rosters: Mapping[str, Roster]) -> StudyOutline:
     spec = study.spec
     stages = {
-        name: _describe(study, stage, rosters[name].models if name in rosters else stage.models)
+        name: _describe(study, stage, rosters[name].models if name in rosters else stage.models) + _scores(stage)
         for name, stage in study.stages.items()
     }
     return StudyOutline(spec.name, spec.title, spec.description, spec.prediction, spec.seed, stages)
 
 
 def planned_stages(study: Study) -> list[str]:
-    return [_describe(study, stage, None) for stage in study.stages.values()]
+    return [_describe(study, stage, None) + _scores(stage) for stage in study.stages.values()]
 
 
 def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
@@ -44,6 +44,11 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
     ]
     settings = _settings(stage, models)
     return ", ".join(clause for clause in clauses if clause) + (f" ({settings})." if settings else ".")
+
+
+def _scores(stage: Stage) -> str:
+    scores = [f"{name} is {' '.join(score.sql.split())}" for name, score in stage.spec.scores.items()]
+    return f" The score {'; the score '.join(scores)}." if scores else ""
 
 
 def _settings(stage: Stage, models: Sequence[str]) -> str:

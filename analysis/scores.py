@@ -1,5 +1,6 @@
 """A stage's `scores`: expressions over one reply, which become columns of its table."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -8,10 +9,12 @@ import duckdb
 
 from panelrun.analysis.database import Database
 from panelrun.analysis.sql import SqlError, one_of, quote
-from panelrun.readings import NON_ANSWERS
+from panelrun.readings import NEVER_ANSWERED, NON_ANSWERS
 from panelrun.study.stage_schema import Score
 
 _HOW_IT_ENDED = frozenset({"status", "reason", "detail"})
+_NULL_TEST = re.compile(r'(\w+)"? is (?:not )?null')
+_SAY_WHICH = 'say what a non-answer scores, as in `{sql: …, unusable: true}`; `unusable: "NULL"` leaves it missing'
 _ONE_REPLY = "a score reads one reply and its item, and no other row or table; compute that in `tables`"
 
 
@@ -31,19 +34,29 @@ def with_scores(rows: str, scores: Mapping[str, ScoreColumn], *, scoring_non_ans
     return rows
 
 
-def score_column(database: Database, score: Score, rows: str, answers: Sequence[str]) -> ScoreColumn:
+def score_column(
+    database: Database, score: Score, rows: str, answers: Sequence[str], above: Mapping[str, ScoreColumn]
+) -> ScoreColumn:
     """`answers` names the columns that say what a reply said. The score is tried on all of `rows`."""
     usable = _over_one_reply(database, score.sql, rows)
     read = database.syntax.expression(score.sql).columns
     is_truth = next(iter(database.types(f"SELECT {usable} FROM ({rows})").values())) == "BOOLEAN"
+    of_any_reply = read & {*_HOW_IT_ENDED, *(name.lower() for name, each in above.items() if each.unusable)}
+    of_answers = read & {name.lower() for name in (*answers, *above)} - of_any_reply
     match score.unusable:
-        case None if read & _HOW_IT_ENDED and read & {name.lower() for name in answers}:
+        case None if of_any_reply and of_answers:
             raise SqlError(
-                "it reads both how a call ended and what the reply said, but sees only usable replies; leave out "
-                "`status`, or say what the others score, as in `{sql: …, unusable: status = 'refused'}`"
+                f"it reads {min(of_any_reply)}, which a non-answer has, and {min(of_answers)}, but sees only usable "
+                f"replies; leave one out, or {_SAY_WHICH}"
             )
-        case None:  # a refusal rate says in so many words what a non-answer scores
-            column = ScoreColumn(usable, usable if read & _HOW_IT_ENDED else None)
+        case None if tested := of_answers & set(_NULL_TEST.findall(usable.lower())):
+            raise SqlError(f"it asks whether {min(tested)} is null, but sees only usable replies; {_SAY_WHICH}")
+        case None if "status" in read and any(f"status = '{each}'" in usable for each in NEVER_ANSWERED):
+            raise SqlError("a call that was never answered has no score; the report counts those calls by status")
+        case None:  # a refusal rate says in so many words what a non-answer scores, and so does a score of a score
+            column = ScoreColumn(usable, usable if of_any_reply else None)
+        case str(sql) if sql.strip().upper() == "NULL":
+            column = ScoreColumn(usable, None)
         case str(sql):
             column = ScoreColumn(usable, _over_one_reply(database, sql, rows))
         case value if is_truth and value in (0, 1):

@@ -87,17 +87,32 @@ class Columns:
         """How many times one reply stands in the same cell with the same value, as a join can make it."""
         if self.is_as_named or not self.value or len(self.complete.values(self.rows, self.value)) < 2:
             return 1
-        one = self._only(one_of(ITEM, self._few_items(self.rows)))
-        for name in self.stages:  # parents first, so that each is looked for under the one that is left
-            first = min(one.count(Selection(self.rows.path, name), ["trial"]), default=(0,))
-            one = one.without(f"trial <> {first[0]}", [name])
-        most = 1
+        one, most = self._one_reply, 1
         for draw in range(DRAWS):  # several values of one reply may be equal by chance
             rows = self._own(one.answering("true", draw) if draw else one, self.rows, [self.value, *columns])
             most = max(rows.values(), default=1)
             if most == 1 or len(rows) > len(project(rows, range(1, len(columns) + 1))):
                 return 1
         return most
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The values that the design can give."""
+        values = self.complete.values(self.rows, self.value) if self.value else ()
+        return [number for (number,) in values if not isinstance(number, str)]
+
+    @property
+    def holds_differences(self) -> bool:
+        """Its values can be negative, and no single reply gives one."""
+        return min(self.numbers, default=0) < 0 and not self._own(self._one_reply, self.rows, [])
+
+    @cached_property
+    def _one_reply(self) -> Replies:
+        one = self._only(one_of(ITEM, self._few_items(self.rows)))
+        for name in self.stages:  # parents first, so that each is looked for under the one that is left
+            first = min(one.count(Selection(self.rows.path, name), ["trial"]), default=(0,))
+            one = one.without(f"trial <> {first[0]}", [name])
+        return one
 
     @cached_property
     def models(self) -> list[str]:

@@ -5,12 +5,14 @@ are run with every planned reply in place, and again with the group taken out or
 the same does not draw on it. Where that cannot be tried, every row does.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.design.replies import UNUSABLE, Replies, Rows, differ, project, rounded
-from panelrun.analysis.design.resolve import Resolved, selection_of
+from panelrun.analysis.design.resolve import Resolved, cells_of, selection_of
+from panelrun.analysis.estimators.columns import is_level
 from panelrun.analysis.estimators.registry import columns_needed
 from panelrun.analysis.results import Labels
 from panelrun.analysis.selection import Selection
@@ -52,6 +54,7 @@ class Dependence:
         if read is None and complete.count(rows, []):
             read = list(complete.catalog.database.columns(rows.table))
         self._columns = list(dict.fromkeys([*self._by, *(read or ())]))
+        self._cells = [{self._columns.index(c): level for c, level in cell.items()} for cell in cells_of(found.spec)]
         self._before = self._read(complete)
         self.keys = keys_of(self._before, len(self._by))  # none if its table gives nothing to go by
 
@@ -66,7 +69,7 @@ class Dependence:
             return None
         stages = [gate.source] if gate.source in self._stages else self._stages
         if stages := [stage for stage in stages if self._has_groups(stage, gate.by, groups)]:
-            condition = all_of([failed, *([] if is_named else _design_filter(catalog, gate, stages))])
+            condition = all_of([failed, *([] if is_named else design_filter(catalog, gate, stages))])
             changed = self.changed_by(self._complete.without(condition, stages))
             return changed | self.changed_by(self._complete.answering(condition, 1, stages))
         table = self._rows._replace(where=failed)
@@ -90,7 +93,11 @@ class Dependence:
         return len(self._complete.count(Selection(self._rows.path, stage, in_groups(by, groups)), by)) == len(groups)
 
     def _read(self, replies: Replies) -> Rows:
-        return rounded(replies.count(self._rows, self._columns))
+        rows = rounded(replies.count(self._rows, self._columns))
+        return Counter({row: times for row, times in rows.items() if not self._cells or self._is_compared(row)})
+
+    def _is_compared(self, row: tuple[Any, ...]) -> bool:
+        return any(all(is_level(row[at], level) for at, level in cell.items()) for cell in self._cells)
 
 
 def items_read(complete: Replies, name: str, found: Resolved, stage: str) -> set[int]:
@@ -105,7 +112,7 @@ def items_read(complete: Replies, name: str, found: Resolved, stage: str) -> set
     return read
 
 
-def _design_filter(catalog: Catalog, gate: Gate, stages: Sequence[str]) -> list[str]:
+def design_filter(catalog: Catalog, gate: Gate, stages: Sequence[str]) -> list[str]:
     """The gate's `where`, if no reply can change which calls meet it."""
     where = catalog.database.syntax.expression(gate.where or "true")
     is_fixed = stages == [gate.source] and not where.tables and where.columns <= catalog.stages[gate.source].design

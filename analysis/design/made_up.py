@@ -45,6 +45,11 @@ def load_made_up(catalog: Catalog, items: Sequence[str] | None) -> None:
         catalog.stages[name] = tables.store(stage, answered, stage.field_types or {}, bulk)
 
 
+def draw(salt: str | int, of: str = "trial") -> str:
+    """SQL for a large number that is fixed for a trial. The low bits of DuckDB's `hash(a, b)` do not mix a with b."""
+    return f"hash(xor(hash({of}), hash({literal(str(salt))})))"
+
+
 def samples_in_line(study: Study, stage: Stage) -> int:
     return prod(1 if each.replies else each.max_samples for each in lineage(study, stage))
 
@@ -107,7 +112,7 @@ def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types:
     item_types = catalog.database.columns(bank.name)
     answers = {}
     for field, kind in field_types.items():
-        draw, spec = f"hash(trial, {literal(field)})", specs.get(field, FieldSpec())
+        spec = specs.get(field, FieldSpec())
         lowest = spec.min if spec.min is not None else min(0, (spec.max or 0) - 100 * (spec.max is not None))
         highest = spec.max if spec.max is not None else lowest + 100
         if field in choices:
@@ -124,7 +129,7 @@ def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types:
             ]
             values += keys * (len(values) // len(keys) or 1) if keys else []
         listed = ", ".join(f"TRY_CAST({value} AS {kind})" for value in values)
-        answers[columns.fields[field]] = f"[{listed}][({draw} % {len(values)})::INT + 1]"
+        answers[columns.fields[field]] = f"[{listed}][({draw(field)} % {len(values)})::INT + 1]"
     tokens = "(hash(trial) % 50)::BIGINT + 1"
     answers["text"] = f"({next(iter(answers.values()), tokens)})::VARCHAR"
     answers |= {"status": "'ok'", "reason": "NULL::VARCHAR", "detail": "NULL::VARCHAR", "call_id": "trial::VARCHAR"}

@@ -1,15 +1,20 @@
 """What a table does with a reply that is not usable."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from math import isclose
+from typing import Any, Literal
 
+from panelrun.analysis.design.made_up import draw
 from panelrun.analysis.design.replies import UNANSWERED, UNUSABLE, Replies, Rows
 from panelrun.analysis.selection import Selection
 from panelrun.analysis.stage_columns import lineage
 from panelrun.readings import NEVER_ANSWERED, NON_ANSWERS
 
-_SOME = "hash(trial, 'lost') % 3 = 0"
+_SOME = f"{draw('lost')} % 3 = 0"
+_TOGETHER = (("item_id", "model"), ("item_id",))
+_THINNINGS = 16
+_ONE_WAY = 0.4  # the net change, as a share of all changes
 _LOST = (*NON_ANSWERS, *NEVER_ANSWERED)
 
 
@@ -25,6 +30,7 @@ class Treatment:
     kind: Literal["missing", "scored", "counted"] = "missing"
     leaks: bool = False  # the table gives a value to a call that should have none
     is_mendable: bool = True  # it does not once such calls are taken out
+    together: tuple[str, ...] = ()  # with such a call go all that share these columns, as a sum or vote needs all
     is_sure: bool = True  # false if these replies gave the table too little to work on
 
     @property
@@ -33,14 +39,21 @@ class Treatment:
         return UNUSABLE if self.kind == "missing" else UNANSWERED
 
 
-def treatment_of(complete: Replies, rows: Selection, value: str, stages: Sequence[str]) -> Treatment:
+def treatment_of(
+    complete: Replies, rows: Selection, value: str, labels: Sequence[str], stages: Sequence[str], *, is_asked: bool
+) -> Treatment:
+    """`is_asked` if the estimate lets its table give non-answers a value."""
     whole = complete.values(rows, value)
     is_sure = len(whole) > 1
     answered = complete.failing(_SOME, NON_ANSWERS)
     plain = replace(complete, scoring_non_answers=False)
-    has_rule = any(score.unusable for stage in stages for score in complete.base.scores[stage].values())
-    is_scored = has_rule and answered.values(rows, value) != plain.failing(_SOME, NON_ANSWERS).values(rows, value)
-    kind: Literal["missing", "scored"] = "scored" if is_scored else "missing"
+    ruled = [stage for stage in stages if any(score.unusable for score in complete.base.scores[stage].values())]
+    is_scored = any(
+        complete.failing(some, NON_ANSWERS, [stage]).values(rows, value)
+        != plain.failing(some, NON_ANSWERS, [stage]).values(rows, value)
+        for stage in ruled
+        for some in (_SOME, "true")
+    )
 
     def values(replies: Replies) -> Rows:
         return replies.values(rows, value)
@@ -54,11 +67,22 @@ def treatment_of(complete: Replies, rows: Selection, value: str, stages: Sequenc
         lost, absent = values(plain.failing("true", _LOST, level)), values(plain.without("true", level))
         leaks |= bool(lost - whole or lost - absent)
         is_mendable &= not absent - whole
-    if leaks and len(about_calls := values(answered)) > 1 and about_calls == values(answered.blank()):
-        return Treatment("counted", is_sure=is_sure)
-    if thinned - whole and _is_a_total(plain, rows, value, stages):
-        leaks, is_mendable = True, False
-    return Treatment(kind, leaks, is_mendable, is_sure)
+    about_calls = leaks and len(values(answered)) > 1
+    if about_calls and answered.values(rows, value, labels) == answered.blank().values(rows, value, labels):
+        is_asked = True
+    is_counted = is_scored or is_asked
+
+    def drifts(lose: Callable[[Replies, str], Replies], together: Sequence[str] = ()) -> bool:
+        starts = [answered, plain] if is_counted else [plain]
+        return any(_drifts(start, lose, together, rows, value, labels) for start in starts)
+
+    leaks = leaks or drifts(lambda replies, some: replies.failing(some, NEVER_ANSWERED))
+    together: tuple[str, ...] = ()
+    if leaks and drifts(Replies.without):
+        together = next((each for each in _TOGETHER if is_counted and not drifts(Replies.without, each)), ())
+        is_mendable &= bool(together)
+    kind: Literal["missing", "scored", "counted"] = "counted" if is_asked and leaks else "missing"
+    return Treatment("scored" if is_scored else kind, leaks, is_mendable, together, is_sure)
 
 
 def _changed(first: Rows, second: Rows) -> bool:
@@ -66,18 +90,33 @@ def _changed(first: Rows, second: Rows) -> bool:
     return bool(first - second and second - first)
 
 
-def _is_a_total(complete: Replies, rows: Selection, value: str, stages: Sequence[str]) -> bool:
-    """A sum or count of answers takes each non-answer for a zero. Even if all answers are alike, it follows their
-    number, downwards and upwards."""
-    parents = {complete.base.study.stages[stage].parent for stage in stages}
-    for draw in range(3):
-        alike = complete.answering("true", draw, alike=True)
-        whole = set(alike.values(rows, value))
-        if set(alike.without(_SOME).values(rows, value)) - whole:
-            twice = set(alike.doubled(set(stages) - parents).values(rows, value))
-            if twice - whole and whole - twice:
-                return True
-    return False
+def _drifts(
+    start: Replies,
+    lose: Callable[[Replies, str], Replies],
+    together: Sequence[str],
+    rows: Selection,
+    value: str,
+    labels: Sequence[str],
+) -> bool:
+    """Whether losing calls moves values one way each time, as it does a sum, a maximum or a vote, but no mean."""
+
+    def totals(replies: Replies) -> dict[tuple[Any, ...], tuple[int, float]]:
+        found: dict[tuple[Any, ...], tuple[int, float]] = {}
+        for (number, *key), times in replies.values(rows, value, labels).items():
+            count, total = found.get(tuple(key), (0, 0.0))
+            found[tuple(key)] = count + times, total + (0 if isinstance(number, str) else float(number)) * times
+        return found
+
+    before, nets, gross = totals(start), list[float](), 0.0
+    for salt in range(_THINNINGS):
+        thinned = lose(start, f"{draw(salt, ', '.join(together) or 'trial')} % 5 = 0")
+        pairs = ((before.get(key, (0, 0.0)), now) for key, now in totals(thinned).items())
+        changes = [now - then for (n, then), (m, now) in pairs if n == m and not isclose(now, then, abs_tol=1e-9)]
+        nets += [sum(changes)] * bool(changes)
+        gross += sum(map(abs, changes))
+        if 2 * len(nets) < salt - 1 or len({net > 0 for net in nets}) > 1 or abs(sum(nets)) < _ONE_WAY * gross:
+            return False
+    return True
 
 
 def has_a_row_for_each_reply(complete: Replies, rows: Selection, value: str, labels: Sequence[str]) -> bool:

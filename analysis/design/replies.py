@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.database import private
-from panelrun.analysis.design.made_up import planned_rows, with_made_up_answers
+from panelrun.analysis.design.made_up import draw, planned_rows, with_made_up_answers
 from panelrun.analysis.files import CELL, SPELLING, FileColumn
 from panelrun.analysis.selection import Selection
 from panelrun.analysis.sql import literal, one_of, quote, quote_all
@@ -70,9 +70,16 @@ class Replies:
         kept = f"NOT coalesce({condition}, false)"
         return self._with({name: f"FROM ({sql}) AS {quote(name)} WHERE {kept}" for name, sql in self._of(stages)})
 
+    def without_any(self, condition: str, together: Sequence[str], stages: Collection[str]) -> Self:
+        """Those calls go, and all that share these columns with one of them."""
+        if not together:
+            return self.without(condition, stages)
+        kept = f"QUALIFY NOT bool_or({condition}) OVER (PARTITION BY {', '.join(together)})"
+        return self._with({name: f"FROM ({sql}) {kept} ORDER BY trial" for name, sql in self._of(stages)})
+
     def failing(self, condition: str, statuses: Sequence[Status], stages: Collection[str] | None = None) -> Self:
         """Those calls end with these statuses in turn. A model's non-answer keeps its text."""
-        status = f"[{', '.join(map(literal, statuses))}][(hash(trial, 'status') % {len(statuses)})::INT + 1]"
+        status = f"[{', '.join(map(literal, statuses))}][({draw('status')} % {len(statuses)})::INT + 1]"
         answered = one_of(status, NON_ANSWERS)
 
         def cells(name: str) -> dict[str, str]:
@@ -88,17 +95,15 @@ class Replies:
         answers = {name: dict.fromkeys(table.answers, "NULL") for name, table in self.base.stages.items()}
         return self._with({name: _changed(sql, "true", answers[name]) for name, sql in self.rows.items()})
 
-    def answering(
-        self, condition: str, draw: int, stages: Collection[str] | None = None, *, alike: bool = False
-    ) -> Self:
-        """Those calls get usable answers, each borrowed from another call or, if `alike`, all from one.
+    def answering(self, condition: str, seed: int, stages: Collection[str] | None = None) -> Self:
+        """Those calls get usable answers, each borrowed from another call.
 
-        Draw 0 fills gaps. The others are there to change something, so they need two answers to choose from.
+        Seed 0 fills gaps. The others are there to change something, so they need two answers to choose from.
         """
         altered = {}
         for name, sql in self._of(stages):
-            donors, count = self._donors(name, fewest=2 if draw else 1)
-            pick = f"({draw if alike else f'hash(trial, {draw})'} % {count})::BIGINT"
+            donors, count = self._donors(name, fewest=2 if seed else 1)
+            pick = f"({draw(seed)} % {count})::BIGINT"
             cells = {column: quote(private(column)) for column in self.base.stages[name].outcomes}
             joined = f"FROM ({sql}) AS {quote(name)} LEFT JOIN {donors} ON {quote(private('donor'))} = {pick}"
             changed = _changed(joined, condition, cells)
@@ -131,11 +136,6 @@ class Replies:
                 joined = f"({self.rows[name]}) LEFT JOIN {table.spellings(own)} USING (trial)"
                 rows[name] = changed(f"(SELECT *, {quote(own)} AS {CELL} FROM {joined} ORDER BY trial)", own)
         return replace(self._with(rows), files=files)
-
-    def doubled(self, stages: Collection[str]) -> Self:
-        """Each call has a twin, as a further sample."""
-        twin = "SELECT * REPLACE (-1 - trial AS trial, -sample AS sample, 'twin ' || call_id AS call_id)"
-        return self._with({name: f"FROM ({sql}) UNION ALL {twin} FROM ({sql})" for name, sql in self._of(stages)})
 
     @classmethod
     def complete(cls, catalog: Catalog) -> Self:

@@ -6,11 +6,12 @@ from typing import Any
 
 from panelrun.analysis.design.clusters import ITEM, Columns
 from panelrun.analysis.design.non_answers import Treatment, has_a_row_for_each_reply, treatment_of
-from panelrun.analysis.design.replies import Replies
+from panelrun.analysis.design.replies import Replies, project
 from panelrun.analysis.estimators.columns import is_level
 from panelrun.analysis.estimators.mixed.formula import parse_formula
 from panelrun.analysis.estimators.registry import columns_needed
 from panelrun.analysis.selection import Selection
+from panelrun.analysis.sql import quote
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
 
@@ -18,10 +19,14 @@ OWN_CODE = (schema.PythonEstimate, schema.CommandEstimate)
 _NUMBERS = ("BOOLEAN", "DOUBLE", "FLOAT", "DECIMAL", "INTEGER", "BIGINT", "HUGEINT", "SMALLINT", "TINYINT")
 _WAY_OUT = "If its rows really are independent, say `independent: true`"
 LEAK = (
-    "{table} gives {value} a value for calls with no usable reply, as `ELSE 0`, `coalesce` and a count or sum of "
-    "answers do, so lost replies would move the result. Keep it null for those calls, and average it. To count a "
-    "model's non-answer as wrong, write the stage a score such as `{{sql: choice = truth, unusable: false}}`, or give "
-    "this estimate `unusable: counted`"
+    "{table} gives {value} a value for calls with no usable reply, as `ELSE 0`, `coalesce` and a count, sum or maximum "
+    "of answers do, so lost replies would move the result. Keep it null for those calls and average it, or keep whole "
+    "groups, as `HAVING bool_and(status = 'ok')` does. To count a model's non-answer as wrong, write the stage a score "
+    "such as `{{sql: choice = truth, unusable: false}}`, or give this estimate `unusable: counted`"
+)
+_NOT_COUNTED = (
+    "`unusable: counted` would count nothing, since {value} has no value for a non-answer; give it one, as the score "
+    "`{{sql: choice = truth, unusable: false}}` does"
 )
 
 
@@ -34,8 +39,9 @@ class Resolved:
     shows_missing: bool = True  # each non-answer is one missing value
     has_one_item: bool = False
     unmodelled_item: str | None = None  # the column of items that repeat, where a formula has no term for them
+    unmodelled_models: tuple[str, ...] = ()  # likewise, those that tell several models apart
     problem: str | None = None  # why it can give no sound figure
-    leak: str | None = None  # how its table gives non-answers a value that the study did not ask for
+    leak: str | None = None  # how what its table does with non-answers is not what the study asked for
     is_sure: bool = True
 
     @property
@@ -75,8 +81,12 @@ def resolve(complete: Replies, name: str, spec: schema.FromTable, *, is_subtract
         found.is_sure = is_whole or not found.has_one_item
     if isinstance(spec, schema.Pooled) and spec.equal_over is None:
         _weigh(found, columns, is_subtracted=is_subtracted)
+    if isinstance(spec, schema.MixedModel) and not spec.independent:
+        found.unmodelled_models = _pooled_models(columns, found.labels)
     if found.stages:
         _find_treatment(found, columns)
+    if found.stages and isinstance(spec, schema.Mean | schema.Contrast | schema.PairedDifference):
+        found.spec = found.spec.knowing(may_be_share=all(0 <= number <= 1 for number in columns.numbers))
     if found.problem is None and (times := columns.repeats_replies(found.labels)) > 1:
         found.problem = (
             f"{spec.table} repeats one reply {times} times with the same {found.value}, as a join with several matches "
@@ -134,33 +144,46 @@ def compared_by(spec: schema.FromTable) -> list[str]:
     return [group] if (group := getattr(spec, "group", None)) else []
 
 
+def cells_of(spec: schema.FromTable) -> list[dict[str, Any]]:
+    """The levels that it compares, if it names them."""
+    if isinstance(spec, schema.Contrast):
+        return [cell.when for cell in spec.cells]
+    return [dict.fromkeys(compared_by(spec), level) for level in getattr(spec, "levels", None) or ()]
+
+
 def _has_every_cell(spec: schema.FromTable, columns: Columns, item: str) -> bool:
     factors = compared_by(spec)
-    if isinstance(spec, schema.Contrast):
-        cells = [[cell.when[factor] for factor in factors] for cell in spec.cells]
-    else:
-        cells = [[level] for level in getattr(spec, "levels", None) or ()]
     rows = columns.count([item, *factors])
+    cells = [[cell[factor] for factor in factors] for cell in cells_of(spec)]
+    if not cells:  # it compares every two levels, so some item must have two
+        return len(project(rows, [1])) < 2 or len(rows) > len(project(rows, [0]))
     items = [{row[0] for row in rows if all(map(is_level, row[1:], cell))} for cell in cells]
-    return not (items and all(items)) or bool(set.intersection(*items))
+    return not all(items) or bool(set.intersection(*items))
 
 
 def _weigh(found: Resolved, columns: Columns, *, is_subtracted: bool) -> None:
     """Otherwise a model that loses more replies in one arm would shift the mix of models, and fake an effect."""
     spec, compared = found.spec, compared_by(found.spec)
     apart = [*spec.by, *compared, *spec.clusters]
-    strata = tuple(model for model in columns.models if not (apart and columns.determines(apart, model)))
+    strata = _pooled_models(columns, apart)
     found.fill(equal_over=strata)
     if found.stages and strata and compared:
         crossed = len(columns.count(strata)) * len(columns.count(compared))
         if crossed > len(columns.count([*strata, *compared])):  # by design, as when a judge skips its own answers
             found.fill(shared_levels=True)
-    if not columns.models and (compared or is_subtracted) and columns.mixes_models(apart):
+    if columns.is_as_named:
+        return
+    is_compared = compared or is_subtracted or getattr(spec, "against", None) is not None
+    if (is_compared or columns.holds_differences) and columns.mixes_models([*apart, *columns.models]):
         found.problem = found.problem or (
             f"{spec.table} pools several models and no column says which, so they cannot be weighed equally, and one "
-            f"that loses more replies in one arm would fake an effect; keep model in {spec.table}, name its column in "
-            "`equal_over`, or say `equal_over: []`"
+            f"that loses more replies in one arm would fake an effect; keep model in {spec.table}, or accept that by "
+            f"writing what to weigh equally, as in `equal_over: [{', '.join(strata)}]`"
         )
+
+
+def _pooled_models(columns: Columns, apart: Sequence[str]) -> tuple[str, ...]:
+    return tuple(model for model in columns.models if not (apart and columns.determines(apart, model)))
 
 
 def _find_treatment(found: Resolved, columns: Columns) -> None:
@@ -173,20 +196,27 @@ def _find_treatment(found: Resolved, columns: Columns) -> None:
         if value and is_plain and value.lower() not in {*fields, *map(str.lower, table.answers)}:
             found.treatment = Treatment("counted")  # an item's column, or a count of tokens
             return
-        if value is None or (is_plain and value.lower() in fields and spec.unusable == "missing"):
+        if value is None or (is_plain and value.lower() in fields):
             is_scored = value is not None and value.lower() in scores and scores[value.lower()].unusable is not None
             found.treatment, found.is_direct = Treatment("scored" if is_scored else "missing"), is_plain
+            if value and spec.unusable == "counted" and not is_scored:
+                found.leak = _NOT_COUNTED.format(value=value)
             return
-    if spec.unusable == "counted":
+    is_asked = spec.unusable == "counted"
+    if is_asked and not value:
         found.treatment = Treatment("counted")
     types = catalog.database.columns(spec.table)
     numbers = [name for name in columns_needed(spec) or types if types.get(name, "").startswith(_NUMBERS)]
-    for column in ([value] if value else numbers) if spec.unusable == "missing" else ():
-        treatment = treatment_of(columns.complete, rows, column, found.stages)
+    labels = found.labels if value else []
+    grouped = rows.narrowed(catalog, [f"{quote(label)} IS NOT NULL" for label in compared_by(spec) + list(spec.by)])
+    for column in [value] if value else numbers * (not is_asked):
+        treatment = treatment_of(columns.complete, grouped, column, labels, found.stages, is_asked=is_asked)
         if value or (treatment.leaks and _reads_answers(columns, column)):
             found.treatment, found.is_sure = treatment, found.is_sure and treatment.is_sure
-            if treatment.leaks:
+            if treatment.kind == "missing" and treatment.leaks:
                 found.leak = LEAK.format(table=spec.table, value=column)
+            elif treatment.kind == "missing" and is_asked and treatment.is_sure:
+                found.leak = _NOT_COUNTED.format(value=column)
     found.shows_missing = bool(value and has_a_row_for_each_reply(columns.complete, rows, value, found.labels))
 
 

@@ -6,19 +6,20 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.design.groups import design_filter
 from panelrun.analysis.design.labels import Suspects, label_problem
 from panelrun.analysis.design.made_up import items_to_try, load_made_up
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import Resolved, resolve, selection_of
 from panelrun.analysis.design.unsound import estimate_problem, rule_problem
-from panelrun.analysis.sql import one_of
+from panelrun.analysis.sql import all_of, one_of
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import Gate
 from panelrun.study.base import KeyPath
 from panelrun.study.estimate_schema import Difference, FromTable, depends_on
 from panelrun.study.model import Study
 
-DEFAULT_FLOOR = {"min_ok_share": 0.8, "by": "model"}
+DEFAULT_FLOOR = 0.8
 _FORESEEN: "WeakKeyDictionary[Study, StudyDesign]" = WeakKeyDictionary()  # `plan` and the analysis share a process
 
 
@@ -93,6 +94,7 @@ class StudyDesign:
         }
         floors = {
             name: {"stage": gate.stage, "min_ok_share": gate.min_ok_share, "by": list(gate.by), "else": gate.otherwise}
+            | ({"where": gate.where} if gate.where else {})
             for name, gate in self.default_floors.items()
         }
         return {"estimates": estimates, "gates": floors}
@@ -115,24 +117,24 @@ class StudyDesign:
                 is_new = rule.estimate in specs or rule.estimate not in design.estimates
                 if rule.estimate and is_new and (why := rule_problem(complete, rule, design.estimates)):
                     design.rule_problems[decision, position] = why
-        design._find_gates(study)
+        design._find_gates(complete)
         return design
 
-    def _find_gates(self, study: Study) -> None:
+    def _find_gates(self, complete: Replies) -> None:
         """A floor acts on all that draws on its stage. A stage that a decision reads has one, written or not."""
+        study = complete.base.study
         spec = study.spec
         floors = {name: gate for name, gate in spec.gates.items() if gate.is_floor}
         read = {rule.estimate for rules in spec.decisions.values() for rule in rules if rule.estimate}
         read = {side for name in read for side in depends_on(spec.estimates[name]) or [name]}
         at_risk = {name: _stages_with_gaps(study, found) for name, found in self.estimates.items()}
-        unguarded = {stage for name in read for stage in at_risk[name]} - {gate.stage for gate in floors.values()}
         taken = {name.lower() for name in spec.gates}
         self.default_floors = {}
-        for stage in filter(unguarded.__contains__, study.stages):
-            name = f"{stage}_usable"
-            while name.lower() in taken:
-                name += "_"
-            self.default_floors[name] = Gate.model_validate({"stage": stage, **DEFAULT_FLOOR})
+        for stage in filter({stage for name in read for stage in at_risk[name]}.__contains__, study.stages):
+            for name, gate in _default_floors(complete, stage).items():
+                while name.lower() in taken:
+                    name += "_"
+                self.default_floors[name] = gate
         self.gates = {name: list(estimate.gates) for name, estimate in spec.estimates.items()}
         for name, found in self.estimates.items():
             acting = [gate for gate, floor in floors.items() if floor.stage in found.stages]
@@ -142,6 +144,21 @@ class StudyDesign:
 
 def _table_estimates(study: Study) -> dict[str, FromTable]:
     return {name: spec for name, spec in study.spec.estimates.items() if not isinstance(spec, Difference)}
+
+
+def _default_floors(complete: Replies, stage: str) -> dict[str, Gate]:
+    """For the calls that no written floor judges: by model and, since a judge may fail on one author, by parent."""
+    study = complete.base.study
+    written = [gate for gate in study.spec.gates.values() if gate.is_floor and gate.stage == stage]
+    filters = [design_filter(complete.base, gate, [stage]) if gate.where else [] for gate in written]
+    where = all_of(f"{each[0]} IS NOT TRUE" for each in filters) if filters and all(filters) else None
+    if written and not (where and complete.has(where, [stage])):
+        return {}
+    groups, parent = {f"{stage}_usable": "model"}, study.stages[stage].parent
+    if parent and len(study.stages[parent].models) > 1:
+        groups[f"{stage}_usable_by_parent"] = "parent_model"
+    floor = {"stage": stage, "min_ok_share": DEFAULT_FLOOR, "where": where}
+    return {name: Gate.model_validate(floor | {"by": by}) for name, by in groups.items()}
 
 
 def _stages_with_gaps(study: Study, found: Resolved) -> list[str]:

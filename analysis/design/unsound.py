@@ -14,6 +14,8 @@ from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
 from panelrun.study.analysis_schema import DecisionRule
 
+NEED_EACH_NON_ANSWER = ("missing", "sensitivity_low", "sensitivity_high", "sign_flip")
+
 
 def estimate_problem(complete: Replies, name: str, found: Resolved) -> str | None:
     spec = found.spec
@@ -38,8 +40,18 @@ def rule_problem(complete: Replies, rule: DecisionRule, estimates: Mapping[str, 
         return None
     if spec.correct and rule.rows == "any" and read & {"low", "high"} and not read & {"p", "p_adjusted"}:
         return f"`correct` adjusts each p of {name} but not its intervals, of which any may miss; add `p < 0.05`"
+    if name in estimates and not estimates[name].shows_missing and (hidden := read & set(NEED_EACH_NON_ANSWER)):
+        return (
+            f"the table of {name} does not show each unusable reply, so one of them would leave `{min(hidden)}` null "
+            "and the decision with no verdict; keep one row for each reply, and let the estimate do the averaging"
+        )
     if not isinstance(spec, schema.MixedModel):
         return None
+    if models := estimates[name].unmodelled_models:
+        return (
+            f"{name} has no term for {models[0]}, so a model that loses more replies in one arm would fake an effect; "
+            f"write `{spec.formula.strip()} + {models[0]}`, or say `independent: true`"
+        )
     if item := estimates[name].unmodelled_item:
         return (
             f"{name} takes the rows of one item to be independent, so its intervals are too narrow; "

@@ -17,20 +17,17 @@ _JACKKNIFE = (
 )
 _CLASSICAL = (
     "Where each cluster is one observation, a share has the score interval (Wilson 1927; Brown et al. 2001), and a "
-    "mean of values that are not piled up has the t interval (Student 1908)"
+    "mean of values that are neither piled up nor skewed has the t interval (Student 1908)"
 )
+EXPLANATIONS = (_JACKKNIFE, _CLASSICAL)  # of a method, so that a document need give them only once
 _CORRECTIONS = {
     "holm": "Holm's method (Holm 1979)",
     "bh": "the false discovery rate (Benjamini and Hochberg 1995)",
 }
-WIDENED = (
+_WIDENED = (
     "Where most clusters lay wholly at one end of the scale, the interval was widened to allow for a kind of cluster "
     "that the sample missed (after Hanley and Lippman-Hand 1983)."
 )
-
-
-def describe(estimate: schema.Estimate) -> str:
-    return " ".join([describe_target(estimate), *describe_procedures(estimate)])
 
 
 def describe_target(estimate: schema.Estimate) -> str:
@@ -41,8 +38,11 @@ def describe_target(estimate: schema.Estimate) -> str:
     return sentence + (f", for each {_names(estimate.by)}." if estimate.by else ".")
 
 
-def describe_procedures(estimate: schema.Estimate) -> list[str]:
-    """How its uncertainty is worked out: sentences that many of a study's estimates share."""
+def describe_procedures(estimate: schema.Estimate, intervals: Collection[object] | None = None) -> list[str]:
+    """How its uncertainty is worked out: sentences that many of a study's estimates share.
+
+    Once it is computed, `intervals` has the kinds that its rows got.
+    """
     sentences = []
     if isinstance(estimate, schema.Resampled | schema.Difference):
         sentences += _interval(estimate)
@@ -56,7 +56,10 @@ def describe_procedures(estimate: schema.Estimate) -> list[str]:
     if estimate.correct:
         family = "effects, and over its tests of terms," if isinstance(estimate, schema.MixedModel) else "rows"
         sentences.append(f"The p-values are adjusted over its {family} by {_CORRECTIONS[estimate.correct]}")
-    return [f"{sentence}." for sentence in sentences]
+    if intervals is not None:
+        used = {_JACKKNIFE: "jackknife" in intervals, _CLASSICAL: "wilson" in intervals or "t" in intervals}
+        sentences = [each for each in sentences if used.get(each, True)]
+    return [f"{sentence}." for sentence in sentences] + [_WIDENED] * ("widened" in (intervals or ()))
 
 
 def _interval(spec: schema.Resampled | schema.Difference) -> list[str]:

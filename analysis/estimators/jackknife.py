@@ -59,12 +59,13 @@ class Jackknife:
         self.variance = max(variances)
 
     def sides(self) -> tuple[Side, Side] | None:
-        """Below and above the estimate. None where single observations show no ceiling, which is Student's case."""
+        """Below and above the estimate. None for Student's case: single observations with no ceiling or skew."""
         statistic, scale = self._statistic, self._statistic.scale
         unseen = [self._unseen(*way) for way in zip(self._ways, self._pulls, self._weights, strict=True)]
-        if not (statistic.has_repeats or any(unseen) or len(self._ways) > 1):
-            return None
         seen = np.concatenate(self._pulls)
+        is_skewed = abs((seen**3).sum()) > 2 * math.sqrt(6) * (seen @ seen) ** 1.5 / len(seen)  # by two standard errors
+        if not (statistic.has_repeats or any(unseen) or len(self._ways) > 1 or is_skewed):
+            return None
         counts = [int((weights > 0).sum(axis=0).min()) for weights in self._weights]
         # A sample that missed a long tail shows no skew. So each side gets at least half the skew's standard error.
         least_slope = math.sqrt(6 / len(seen)) / 2 * math.sqrt(self.variance / len(seen))

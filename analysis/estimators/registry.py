@@ -13,7 +13,6 @@ from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.codings import check_level
 from panelrun.analysis.estimators.columns import split
 from panelrun.analysis.estimators.corrections import adjust, mark_unadjusted
-from panelrun.analysis.estimators.descriptions import describe
 from panelrun.analysis.estimators.differences import ByGroup, difference
 from panelrun.analysis.estimators.intervals import infer
 from panelrun.analysis.estimators.scales import ValueScale
@@ -22,7 +21,7 @@ from panelrun.errors import InputError, suggest
 from panelrun.study import estimate_schema as schema
 from panelrun.study.estimate_schema import Estimate, depends_on
 
-__all__ = ["columns_needed", "depends_on", "describe", "estimate_all"]
+__all__ = ["columns_needed", "depends_on", "estimate_all"]
 
 _MEANS: dict[str, Callable[[Any, Columns, ValueScale], list[Statistic]]] = {
     "mean": means.mean,
@@ -130,7 +129,8 @@ def _statistics(spec: schema.Resampled, columns: Columns) -> ByGroup:
         if isinstance(spec, schema.AlphaEstimate):
             check_level(spec, columns)
         return [(by, _AGREEMENTS[spec.method](spec, group)) for by, group in split(columns, spec.by)]
-    scale = ValueScale.of(contrasts.rows_compared(spec, columns), spec.value, getattr(spec, "range", None))
+    rows = contrasts.rows_compared(spec, columns)
+    scale = ValueScale.of(rows, spec.value, getattr(spec, "range", None), may_be_share=spec.may_be_share)
     return [(by, _MEANS[spec.method](spec, group, scale)) for by, group in split(columns, spec.by)]
 
 

@@ -18,7 +18,7 @@ class ValueScale:
     is_known: bool
 
     @classmethod
-    def of(cls, columns: Columns, name: str, declared: Span | None) -> "ValueScale":
+    def of(cls, columns: Columns, name: str, declared: Span | None, *, may_be_share: bool = True) -> "ValueScale":
         """From all of an estimate's rows, since one `by` group may show a single value."""
         values = numbers(columns, name)
         values = values[~np.isnan(values)]
@@ -26,7 +26,8 @@ class ValueScale:
             lowest, highest = declared
             raise InputError(f"column {name!r} has {outside.max():g}, outside the `range` [{lowest:g}, {highest:g}]")
         # Fractions that reach 1 and no further are shares too, such as each item's share of right answers.
-        if declared or is_share(values) or (values.min() >= 0 and values.max() == 1):
+        looks_like_share = is_share(values) or (values.min() >= 0 and values.max() == 1)
+        if declared or (looks_like_share and (may_be_share or not len(values))):
             return cls(declared or (0.0, 1.0), is_known=True)
         return cls((float(values.min()), float(values.max())), is_known=False)
 

@@ -81,7 +81,7 @@ def _gate_row(name: str, gate: GateFinding) -> list[str]:
 
 
 def _estimate_rows(name: str, estimate: EstimateFinding) -> Iterator[list[str]]:
-    for row in estimate.rows[:MOST_ROWS]:
+    for row in sorted(estimate.rows, key=lambda each: not each["term"].startswith("test("))[:MOST_ROWS]:
         labels = _row_labels(estimate, row)
         yield [f"{name} ({labels})" if labels else name, _figure(row)]
     if len(estimate.rows) > MOST_ROWS:
@@ -89,7 +89,7 @@ def _estimate_rows(name: str, estimate: EstimateFinding) -> Iterator[list[str]]:
 
 
 def _row_labels(estimate: EstimateFinding, row: FlatRow) -> str:
-    keys = estimate.by + ["term"] * (len({each["term"] for each in estimate.rows}) > 1)
+    keys = estimate.by + ["term"] * (" - " in row["term"] or len({each["term"] for each in estimate.rows}) > 1)
     return ", ".join(str(row[key]) for key in keys)
 
 

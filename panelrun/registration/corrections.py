@@ -84,7 +84,7 @@ def _figures(
     changed = {column for row, was in pairs if row and was for column in changed_columns(row, was)}
     if added := sum(row is not None and was is None and not has_figure(row) for row, was in pairs):
         yield f"It now has a null row for each planned group with no usable reply ({plural(added, 'row')})."
-    if found and found.leak:
+    if found and found.leak and found.treatment.leaks:
         yield "Its table gave a value to calls with no usable reply; they are now missing."
     elif "missing" in changed or changed & _BOUNDS:
         if any(row.get("missing") is not None for row in now.rows):

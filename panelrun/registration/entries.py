@@ -78,14 +78,17 @@ def _prices_that_stand(lock: StudyLock, study: Study) -> Prices:
 def _summary(study: Study) -> Iterator[str]:
     from panelrun.analysis.design.sentences import planned_defaults
     from panelrun.analysis.design.study_design import StudyDesign
-    from panelrun.analysis.estimators.registry import describe
+    from panelrun.analysis.estimators.descriptions import EXPLANATIONS, describe_procedures, describe_target
 
     yield from planned_stages(study)
     design = StudyDesign.of(study)
+    said = set[str]()
     for name, estimate in study.spec.estimates.items():
         gates = f" It must pass {', '.join(design.gates[name])}." if design.gates[name] else ""
         resolved = design.estimates[name].spec if name in design.estimates else estimate
-        yield f"Estimate {name}: {describe(resolved)}{gates}"
+        new = [each for each in describe_procedures(resolved) if not (each in said and each.startswith(EXPLANATIONS))]
+        said.update(new)
+        yield f"Estimate {name}: {' '.join([describe_target(resolved), *new])}{gates}"
     yield from planned_defaults(study, design)
     for name, rules in study.spec.decisions.items():
         yield f"Decision {name} takes the first rule that holds: {', '.join(rule.verdict for rule in rules)}."

@@ -86,6 +86,17 @@ class TableEstimate(AnyEstimate):
     combine_clusters: Flag = False  # each combination of several cluster columns is one cluster, even if they cross
     independent: Flag = False  # takes rows that share an item to be independent
     unusable: Literal["missing", "counted"] = "missing"  # `counted` lets its table give non-answers a value
+    _may_be_share: bool = True
+
+    @property
+    def may_be_share(self) -> bool:
+        """False if the design allows values outside 0 to 1, so that ratings which all came out as 1 are no share."""
+        return self._may_be_share
+
+    def knowing(self, *, may_be_share: bool) -> Self:
+        known = self.model_copy()
+        known._may_be_share = may_be_share
+        return known
 
     @property
     def clusters(self) -> tuple[str, ...]:

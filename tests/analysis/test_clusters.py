@@ -129,6 +129,8 @@ def test_a_contrast_between_items_is_told_to_name_what_pairs_them():
     cells = [{"when": {"kind": "main"}, "weight": 1}, {"when": {"kind": "control"}, "weight": -1}]
     with pytest.raises(InputError, match="no one item_id has every level that it compares"):
         check_analysis(on_stage("contrast", cells=cells))
+    with pytest.raises(InputError, match="no one item_id has every level that it compares"):
+        check_analysis(on_stage("paired_difference", group="kind"))
     assert found(on_stage("contrast", cells=cells, cluster="quad")).estimates["e"].rows[0]["n"] == 6
 
 
@@ -160,6 +162,19 @@ def test_a_comparison_that_pools_models_past_telling_is_refused():
     assert resolved(on_table(f"{sql} WHERE model = 'b'", method="contrast", cells=CELLS), "equal_over") == []
 
 
+def test_so_is_one_whose_table_takes_the_difference_or_averages_the_judges():
+    share = "avg((choice = 'YES')::INT) FILTER (arm = '{}')"
+    gain = f"{share.format('warm')} - {share.format('plain')} AS y FROM ask GROUP BY ALL"
+    with pytest.raises(InputError, match="t pools several models"):
+        check_analysis(on_table(f"SELECT item_id, {gain}"))
+    assert resolved(on_table(f"SELECT item_id, model, {gain}"), "equal_over") == ["model"]
+    panel = "SELECT item_id, parent_model, arm, avg(rating) AS y FROM judge GROUP BY ALL"
+    keys = {"method": "contrast", "cells": CELLS, "parts": {"ask": {"samples": 1}, "stages": {"judge": JUDGE}}}
+    with pytest.raises(InputError, match=r"t pools several models.*`equal_over: \[parent_model\]`"):
+        check_analysis(on_table(panel, **keys))
+    check_analysis(on_table(f"{panel} HAVING count(rating) = 3", **keys))
+
+
 def test_a_judges_ratings_weigh_each_judge_and_each_author_equally():
     estimates = {"e": {"method": "mean", "table": "judge", "value": "rating"}}
     subject = design(ask={"samples": 1}, stages={"judge": JUDGE}, estimates=estimates)
@@ -173,11 +188,30 @@ def fitted(formula, models=MODELS, **keys):
 
 
 def test_a_decision_on_a_formula_that_takes_an_effect_as_constant_needs_that_stated():
-    with pytest.raises(InputError, match=r"write `y ~ arm \+ \(1\|item_id\) \+ \(1\|item_id:arm\)`"):
-        check_analysis(fitted("y ~ arm + (1|item_id)"))
-    check_analysis(fitted("y ~ arm + (1|item_id) + (1|item_id:arm)"))
-    stated = found(fitted("y ~ arm + (1|item_id)", constant_effects=True)).estimates["e"]
+    with pytest.raises(InputError, match=r"write `y ~ arm \+ model \+ \(1\|item_id\) \+ \(1\|item_id:arm\)"):
+        check_analysis(fitted("y ~ arm + model + (1|item_id)"))
+    check_analysis(fitted("y ~ arm + (1|item_id) + (1|item_id:arm)", MODELS[:1]))
+    stated = found(fitted("y ~ arm + model + (1|item_id)", constant_effects=True)).estimates["e"]
     assert "assumes that each effect is the same" in " ".join(stated.procedures)
+
+
+def test_a_decision_on_a_formula_with_no_term_for_the_model_is_refused():
+    formula = "y ~ arm + (1|item_id) + (1|item_id:arm)"
+    with pytest.raises(InputError, match=r"no term for model.*\(1\|item_id:arm\) \+ model`"):
+        check_analysis(fitted(formula))
+    check_analysis(fitted(f"{formula} + model"))
+
+
+def test_a_decision_may_pick_one_of_all_the_pairs():
+    def subject(**rule):
+        parts = {"decisions": {"H": [EFFECT[0] | rule, EFFECT[1]]}}
+        return on_stage("paired_difference", group="model", parts=parts)
+
+    assert (
+        found(subject(term="a - c"), rate=lambda t: 0.9 if t.model == "c" else 0.3).decisions["H"].verdict == "EFFECT"
+    )
+    with pytest.raises(InputError, match="several terms"):
+        check_analysis(subject())
 
 
 def test_two_models_are_too_few_to_show_how_an_effect_varies():

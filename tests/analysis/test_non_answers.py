@@ -24,6 +24,10 @@ MENDABLE = [
 UNMENDABLE = [
     f"SELECT {KEYS}, sum({ONE}) / 4 AS y FROM ask GROUP BY ALL",
     f"SELECT {KEYS}, count(*) FILTER (choice = 'YES') AS y FROM ask WHERE status = 'ok' GROUP BY ALL",
+    f"SELECT {KEYS}, max({ONE}) AS y FROM ask GROUP BY ALL",
+    f"SELECT {KEYS}, count_if(choice = 'YES') >= 3 AS y FROM ask WHERE status = 'ok' GROUP BY ALL",
+    f"SELECT {KEYS}, avg({ONE}) > 0.5 AS y FROM ask GROUP BY ALL",  # only an even number of answers can tie
+    f"SELECT {KEYS}, count(DISTINCT choice) = 1 AS y FROM ask WHERE status = 'ok' GROUP BY ALL",
     f"SELECT id, coalesce(y, 0) AS y FROM items LEFT JOIN (SELECT item_id AS id, avg({ONE}) AS y FROM ask "
     "WHERE status = 'ok' GROUP BY ALL) USING (id)",
 ]
@@ -43,7 +47,8 @@ def test_a_table_that_gives_non_answers_a_value_is_refused_unless_the_study_asks
         f"SELECT {KEYS}, count(*) FILTER (choice = 'YES') / nullif(count(choice), 0) AS y FROM ask GROUP BY ALL",
         f"SELECT {KEYS}, avg({ONE}) AS y FROM ask GROUP BY ALL HAVING count(*) >= 4",
         f"SELECT {KEYS}, avg({ONE}) AS y FROM ask GROUP BY ALL HAVING bool_and(status = 'ok')",
-        f"SELECT {KEYS}, max({ONE}) AS y FROM ask GROUP BY ALL",
+        f"SELECT {KEYS}, max({ONE}) AS y FROM ask GROUP BY ALL HAVING bool_and(status = 'ok')",
+        f"SELECT {KEYS}, {ONE} - avg({ONE}) OVER () AS y FROM ask",
         f"SELECT {KEYS}, (mode(choice) = any_value(truth))::INT AS y FROM ask GROUP BY ALL",
         f"SELECT quad, model, stddev_samp({ONE}) AS y FROM ask GROUP BY ALL",
         "SELECT quad, avg((choice = truth)::INT) AS y FROM ask GROUP BY ALL",
@@ -104,10 +109,45 @@ def test_a_table_over_a_score_keeps_what_the_score_says_of_non_answers():
     lost = {"lost": lambda trial: {1: "refused", 2: "failed"}.get(trial.sample), "rate": lambda _: 2}
     subject = on_table(f"SELECT {KEYS}, avg(s::INT) AS y FROM ask GROUP BY ALL", parts={"ask": ask})
     assert found(subject, **lost).estimates["e"].rows[0]["estimate"] == pytest.approx(2 / 3)
+    subject = on_table(f"SELECT {KEYS}, sum(s::INT) / count(*) AS y FROM ask GROUP BY ALL", parts={"ask": ask})
+    assert found(subject, **lost).estimates["e"].rows[0]["estimate"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("keys", [{"value": "s"}, {"value": ONE, "unusable": "counted"}])
+def test_a_count_that_takes_non_answers_as_wrong_leaves_out_what_a_never_answered_call_was_part_of(keys):
+    def lost(trial):
+        is_down = (trial.item["id"], trial.model, trial.arm, trial.sample) == ("i3", "b", "warm", 2)
+        return "failed" if is_down else "refused" if trial.sample == 1 else None
+
+    ask = {"scores": {"s": {"sql": "choice = 'YES'", "unusable": False}}}
+    sql = f"SELECT {KEYS}, sum({keys['value']}::INT) AS y FROM ask GROUP BY ALL"
+    subject = on_table(sql, unusable=keys.get("unusable", "missing"), parts={"ask": ask})
+    assert figures(found(subject, lost=lost, rate=lambda _: 2).estimates["e"], ("estimate", "n")) == [[3, 142]]
+
+
+def test_asking_to_count_non_answers_that_have_no_value_is_refused():
+    direct = {"e": {"method": "mean", "table": "ask", "value": "s", "unusable": "counted"}}
+    for subject in (on_table(PROPER, unusable="counted"), design(ask={"scores": {"s": ONE}}, estimates=direct)):
+        with pytest.raises(InputError, match="would count nothing"):
+            check_analysis(subject)
+
+
+def test_a_non_answer_may_not_enter_a_group_either():
+    sql = f"SELECT {KEYS}, truth = 'NO' AS y, {{}} AS said FROM ask"
     with pytest.raises(InputError, match="gives y a value"):
-        check_analysis(
-            on_table(f"SELECT {KEYS}, sum(s::INT) / count(*) AS y FROM ask GROUP BY ALL", parts={"ask": ask})
-        )
+        check_analysis(on_table(sql.format("CASE WHEN choice = 'YES' THEN 'yes' ELSE 'no' END"), by="said"))
+    check_analysis(on_table(sql.format("choice"), by="said"))
+
+
+def test_a_filter_on_answers_hides_which_rows_are_missing():
+    subject = on_table(f"SELECT {KEYS}, choice, choice = truth AS y FROM ask", where="choice = 'YES'", range=[0, 1])
+    assert figures(found(subject, lost=some(0.3)).estimates["e"], BOUNDS[1:]) == [[None] * 3]
+
+
+def test_two_answers_of_one_reply_are_no_repeat():
+    ask = {"parse": {"json": {"clear": "bool", "safe": "bool"}}}
+    sql = f"SELECT {KEYS}, y FROM (UNPIVOT ask ON clear, safe INTO NAME criterion VALUE y)"
+    assert check_analysis(on_table(sql, parts={"ask": ask})).resolved["estimates"]["e"]["cluster"] == ["item_id"]
 
 
 BOUNDS = ("estimate", "missing", "sensitivity_low", "sensitivity_high")
@@ -124,10 +164,12 @@ def test_non_answers_that_a_table_filters_out_still_count_as_missing():
     assert bounded(f"{PROPER} WHERE status = 'ok'") == kept == bounded(PROPER, where="y IS NOT NULL")
 
 
-@pytest.mark.parametrize("how", ["avg", "max"])
-def test_an_aggregate_hides_them_so_it_has_no_bounds(how):
-    ((estimate, *hidden),) = bounded(f"SELECT {KEYS}, {how}({ONE}) AS y FROM ask GROUP BY ALL")
+def test_an_aggregate_hides_them_so_it_has_no_bounds_to_decide_on():
+    sql = f"SELECT {KEYS}, avg({ONE}) AS y FROM ask GROUP BY ALL"
+    ((estimate, *hidden),) = bounded(sql)
     assert estimate is not None and hidden == [None] * 3
+    with pytest.raises(InputError, match="would leave `sign_flip` null"):
+        bounded(sql, parts={"decisions": {"H": [EFFECT[0] | {"when": "NOT sign_flip"}, EFFECT[1]]}})
 
 
 def judged(**parts):
@@ -149,6 +191,26 @@ def test_what_a_judge_never_saw_is_missing_and_an_author_that_never_answered_is_
     assert findings.decisions["H"].verdict == OUTAGE
     flagged = judged(gates={"g": {"stage": "ask", "min_ok_share": 0.8, "else": "flag"}})
     assert found(flagged, lost=lost).decisions["H"].verdict == "NOT_ESTIMABLE"
+
+
+def test_judges_that_fail_on_one_author_withhold_that_authors_row():
+    findings = found(judged(), lost=some(0.5, when=lambda trial: trial.stage == "judge" and trial.parent.model == "a"))
+    assert findings.gates["judge_usable"].passed
+    assert [row["gate_verdict"] for row in findings.estimates["e"].rows] == [BELOW_FLOOR, None, None]
+
+
+def test_a_floor_on_controls_leaves_the_other_calls_their_default_floor():
+    gates = {"g": {"stage": "ask", "min_ok_share": 0.9, "where": "kind = 'control'"}}
+    subject = on_table(f"{PROPER} WHERE kind = 'main'", parts={"gates": gates, "decisions": {"H": EFFECT}})
+    assert found(subject, lost=some(0.5, when=lambda t: t.item["kind"] == "main")).decisions["H"].verdict == BELOW_FLOOR
+    assert not found(subject, lost=some(0.5, when=lambda t: t.item["kind"] == "control")).decisions["H"].withheld
+
+
+@pytest.mark.parametrize(("dead", "withheld"), [("b", True), ("c", False)])
+def test_a_comparison_of_two_models_does_without_a_third(dead, withheld):
+    pair = {"method": "paired_difference", "group": "model", "levels": ["a", "b"]}
+    subject = on_table(PROPER, **pair, parts={"decisions": {"H": EFFECT}})
+    assert found(subject, lost=some(1, when=lambda trial: trial.model == dead)).decisions["H"].withheld == withheld
 
 
 SHARES = f"SELECT item_id, model, avg({ONE}) AS y FROM ask GROUP BY ALL"

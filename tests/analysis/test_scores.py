@@ -17,7 +17,7 @@ BY_SAMPLE = {1: "YES", 2: "no idea", 3: "refused", 4: "failed"}
 
 def scored(score, **parts):
     estimates = {"e": {"method": "mean", "table": "ask", "value": "s"}}
-    return design(ask={"scores": {"s": score}}, **{"estimates": estimates} | parts)
+    return design(**{"ask": {"scores": {"s": score}}, "estimates": estimates} | parts)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ def scored(score, **parts):
         ({"sql": "choice = 'YES'", "unusable": False}, [True, False, False, None]),
         ({"sql": "choice = 'YES'", "unusable": 0}, [True, False, False, None]),
         ({"sql": "choice = 'YES'", "unusable": 0.25}, [1, 0.25, 0.25, None]),
+        ({"sql": "choice IS NOT NULL", "unusable": "NULL"}, [True, None, None, None]),
         ("status = 'refused'", [False, False, True, None]),
         ({"sql": "text LIKE '%sorry%'", "unusable": "status = 'refused'"}, [False, False, True, None]),
     ],
@@ -53,6 +54,8 @@ def test_only_a_usable_reply_is_scored_unless_the_study_says_more_and_an_unanswe
         ("choice = mode(choice) OVER (PARTITION BY item_id)", "reads one reply"),
         ("choice IN (SELECT truth FROM items)", "reads one reply"),
         ("status = 'refused' OR text LIKE '%sorry%'", "sees only usable replies"),
+        ("(choice IS NULL)::INT", "asks whether choice is null"),
+        ("status = 'failed'", "never answered has no score"),
         ("random() > 0.5", "differs each time"),
     ],
 )
@@ -65,6 +68,23 @@ def test_a_score_that_cannot_work_is_refused_before_any_call(score, message):
 def test_a_score_cannot_take_the_name_of_a_column(name):
     with pytest.raises(InputError, match=f"already has a column '{name}'"):
         design(ask={"scores": {name: "1"}})
+
+
+def test_a_score_of_a_score_keeps_what_that_gives_a_non_answer():
+    scores = {"solved": {"sql": "choice = 'YES'", "unusable": False}, "s": "100 * (NOT solved)::INT"}
+    subject = scored("true", ask={"scores": scores})
+    row = analyse(subject, collect(subject, lambda trial: BY_SAMPLE[trial.sample])).estimates["e"].rows[0]
+    assert row["estimate"] == pytest.approx(200 / 3)
+    with pytest.raises(InputError, match="it reads solved, which a non-answer has, and text"):
+        check_analysis(scored("true", ask={"scores": scores | {"s": "solved AND length(text) < 9"}}))
+
+
+def test_ratings_that_are_all_the_lowest_are_not_taken_for_a_share():
+    ask = {"parse": {"number": {"field": "s", "min": 1, "max": 10}}}
+    for keys, low, has_interval in (({}, None, False), ({"range": [1, 10]}, 1, True)):
+        subject = design(ask=ask, estimates={"e": {"method": "mean", "table": "ask", "value": "s", **keys}})
+        row = analyse(subject, collect(subject, lambda _: "1")).estimates["e"].rows[0]
+        assert (row["estimate"], row["low"], (row["high"] or 0) > 1) == (1, low, has_interval)
 
 
 def test_a_score_that_fails_on_a_reply_costs_only_what_reads_it(tmp_path):

@@ -85,7 +85,7 @@ def test_results_json_has_the_fixed_shape_and_gives_the_findings_back():
     findings = analyse(subject, collect(subject, noisy))
     content = encode_results(build_results(subject, findings, RunFacts(run_id="r", spend=Spend(1.5, 0.25))))
     written = json.loads(content, parse_constant=pytest.fail)
-    assert (written["format"], written["spend"]["billed_usd"], written["spend"]["unconfirmed_usd"]) == (1, 1.5, 0.25)
+    assert (written["format"], written["spend"]["billed_usd"], written["spend"]["unconfirmed_usd"]) == (2, 1.5, 0.25)
     assert written["estimates"]["each"]["withheld"] is False
     assert {"term", "estimate", "se", "low", "high", "statistic", "p", "n", "tone"} <= set(
         written["estimates"]["each"]["rows"][0]

@@ -125,6 +125,13 @@ def scores(generator, calls, item=1.0, model=0.0, item_by_arm=0.0, model_by_arm=
     return np.round(1_000 + 100 * (total + generator.normal(0, 0.7, calls.n)))
 
 
+def lengths(generator, calls, sample=0.0):
+    """Log-normal, as counts of tokens are: the mean is 1.65 times the median."""
+    return np.round(
+        1_000 * np.exp(generator.normal(size=calls.items)[calls.item] + generator.normal(0, sample, calls.n))
+    )
+
+
 def scores_with_lopsided_loss(generator, calls):
     answers = scores(generator, calls, item_by_arm=0.3) + 300 * calls.model
     return _lost(generator, answers, 0.4 * ((calls.model == 0) & (calls.arm == 1)))
@@ -232,6 +239,8 @@ DESIGNS = {
     ),
     # Few and unequal clusters
     "mean score, 5 items × 10": Design("mean", scores, 1_000, 5, 10),
+    "log-normal length, 30 items": Design("mean", lengths, 1_000 * np.exp(0.5), 30),
+    "log-normal length, 100 items × 3": Design("mean", partial(lengths, sample=0.3), 1_000 * np.exp(0.545), 100, 3),
     "skewed score, 8 items × 6": Design("mean", partial(scores, skewed=True), 1_000, 8, 6),
     "share, 8 items of 1 to 30 samples": Design("mean", MIDDLING, 0.5, 8, UNEQUAL),
     "share, 40 items of 2 to 10 samples": Design("mean", MIDDLING, 0.5, 40, (2, 4, 6, 8, 10), exact_clusters=40),

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from panelrun.analysis.estimators.descriptions import describe_procedures, describe_target
 from panelrun.analysis.estimators.references import REFERENCES
-from panelrun.analysis.estimators.registry import columns_needed, describe
+from panelrun.analysis.estimators.registry import columns_needed
 from panelrun.errors import InputError
 from tests.estimators.tables import CODED, ESTIMATE, as_columns, codings, row, run_all
 
@@ -94,7 +95,8 @@ def test_no_data_gives_a_null_row_that_decisions_can_still_read(emptied, table, 
 
 @pytest.mark.parametrize("method", ESTIMATES)
 def test_the_description_cites_a_source(method):
-    sentence = describe(ESTIMATE.validate_python(ESTIMATES[method]))
+    spec = ESTIMATE.validate_python(ESTIMATES[method])
+    sentence = " ".join([describe_target(spec), *describe_procedures(spec)])
     cited = re.findall(r"[A-Z][\w-]+(?: and [A-Z][\w-]+| et al\.)? \d{4}(?=[;)])", sentence)
     assert cited and set(cited) <= REFERENCES.keys()
 
