@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import duckdb
 
-from panelrun.analysis.database import Database
 from panelrun.analysis.results import NOT_ESTIMABLE, DecisionFinding, EstimateFinding, FlatRow, Labels
-from panelrun.analysis.sql import SqlError, literal, quote
-from panelrun.analysis.values import UNKNOWN, common_type, encode, label_key, sql_type, storable
+from panelrun.analysis.tables.database import Database
+from panelrun.analysis.tables.sql import SqlError, literal, quote
+from panelrun.analysis.tables.values import UNKNOWN, common_type, encode, label_key, sql_type, storable
 from panelrun.study.analysis_schema import DecisionRule
 
 

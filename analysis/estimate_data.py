@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from panelrun.analysis.catalog import AnalysisError, Catalog
-from panelrun.analysis.database import private
 from panelrun.analysis.design.groups import in_groups, silent_groups
 from panelrun.analysis.design.non_answers import leaks_here
 from panelrun.analysis.design.replies import UNUSABLE, Replies, Rows
 from panelrun.analysis.design.resolve import Resolved, compared_by, selection_of
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.results import NOT_ESTIMABLE, GateFinding, Labels
-from panelrun.analysis.selection import Selection, fetch
-from panelrun.analysis.sql import SqlError, all_of, as_label, quote, quote_all
+from panelrun.analysis.tables.catalog import AnalysisError, Catalog
+from panelrun.analysis.tables.database import private
+from panelrun.analysis.tables.selection import Selection, fetch
+from panelrun.analysis.tables.sql import SqlError, all_of, as_label, quote, quote_all
 from panelrun.errors import suggest
 
 _NO_ANSWER_COUNTS = "some calls were never answered, and its table would count them as if the model had answered"

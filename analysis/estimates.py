@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import cast
 
-from panelrun.analysis.catalog import AnalysisError, Catalog
 from panelrun.analysis.design.groups import Dependence, Key
 from panelrun.analysis.design.sentences import TAKEN_OUT, procedures
 from panelrun.analysis.design.study_design import StudyDesign
@@ -12,7 +11,7 @@ from panelrun.analysis.estimate_data import EstimateData, UnsoundError
 from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.descriptions import describe_procedures, describe_target
 from panelrun.analysis.estimators.registry import estimate_all
-from panelrun.analysis.gates import precedence
+from panelrun.analysis.gates.verdicts import precedence
 from panelrun.analysis.results import (
     NO_USABLE_REPLY,
     PARTIAL_RUN,
@@ -22,7 +21,8 @@ from panelrun.analysis.results import (
     Labels,
     describe_labels,
 )
-from panelrun.analysis.values import finite
+from panelrun.analysis.tables.catalog import AnalysisError, Catalog
+from panelrun.analysis.tables.values import finite
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import TIDY_COLUMNS
 from panelrun.study.estimate_schema import Difference, depends_on

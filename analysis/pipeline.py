@@ -5,19 +5,19 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Self
 
-from panelrun.analysis.admission import awaited_stages
-from panelrun.analysis.catalog import AnalysisError, Catalog
 from panelrun.analysis.decisions import decide
 from panelrun.analysis.design.groups import silent_groups
 from panelrun.analysis.design.replies import UNUSABLE, Replies
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.estimates import Estimates
-from panelrun.analysis.gates import evaluate_gate, failed_gate, gate_sources
+from panelrun.analysis.gates.admission import awaited_stages
+from panelrun.analysis.gates.verdicts import evaluate_gate, failed_gate, gate_sources
 from panelrun.analysis.results import NOT_ESTIMABLE, DecisionFinding, EstimateFinding, Findings, GateFinding, Labels
-from panelrun.analysis.selection import Selection
-from panelrun.analysis.sql import explain
 from panelrun.analysis.summaries import summarise
-from panelrun.analysis.values import finite
+from panelrun.analysis.tables.catalog import AnalysisError, Catalog
+from panelrun.analysis.tables.selection import Selection
+from panelrun.analysis.tables.sql import explain
+from panelrun.analysis.tables.values import finite
 from panelrun.errors import InputError
 from panelrun.readings import Reading
 from panelrun.study.analysis_schema import Gate

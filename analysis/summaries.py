@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from panelrun.analysis.causes import likely_cause
 from panelrun.analysis.results import ConditionTallies, Failure, FailureExample, Serving, StageSummary, Tally
-from panelrun.analysis.sql import literal, quote, quote_all
-from panelrun.analysis.stage_tables import StageTable
+from panelrun.analysis.tables.sql import literal, quote, quote_all
+from panelrun.analysis.tables.stage_tables import StageTable
 from panelrun.readings import STATUSES
 from panelrun.study.columns import column_name
 from panelrun.study.model import Stage

@@ -1,74 +1,21 @@
 """Run pre-registered experiments on language models.
 
-Each command is a function here. They load on first use, so that `panelrun --help` and workers start quickly.
+Each command is a function, listed in `__init__.pyi`. Each loads on first use, so that workers start quickly.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import sys
+from types import ModuleType
 
-if TYPE_CHECKING:
-    from panelrun.api.analysing import analyze as analyze
-    from panelrun.api.analysing import export as export
-    from panelrun.api.browsing import browse as browse
-    from panelrun.api.comparing import compare as compare
-    from panelrun.api.frames import table as table
-    from panelrun.api.inspecting import show as show
-    from panelrun.api.inspecting import status as status
-    from panelrun.api.planning import plan as plan
-    from panelrun.api.probing import probe as probe
-    from panelrun.api.probing import read_probe as read_probe
-    from panelrun.api.registering import amend as amend
-    from panelrun.api.registering import register as register
-    from panelrun.api.rehearsing import rehearse as rehearse
-    from panelrun.api.running import run as run
-    from panelrun.api.schemas import schema as schema
-    from panelrun.api.serving import worker as worker
-    from panelrun.api.smoking import smoke as smoke
-    from panelrun.api.smoking import smoke_readings as smoke_readings
-    from panelrun.api.starting import init as init
-    from panelrun.api.verifying import verify as verify
-    from panelrun.errors import DamagedRunError as DamagedRunError
-    from panelrun.errors import InputError as InputError
-    from panelrun.errors import PanelrunError as PanelrunError
-    from panelrun.errors import StoppedError as StoppedError
-    from panelrun.study.parsers.result import Unparseable as Unparseable
-    from panelrun.study.protocol import Dialogue as Dialogue
+import lazy_loader
 
-_HOMES = {
-    "amend": "api.registering",
-    "analyze": "api.analysing",
-    "browse": "api.browsing",
-    "compare": "api.comparing",
-    "export": "api.analysing",
-    "init": "api.starting",
-    "plan": "api.planning",
-    "probe": "api.probing",
-    "read_probe": "api.probing",
-    "register": "api.registering",
-    "rehearse": "api.rehearsing",
-    "run": "api.running",
-    "schema": "api.schemas",
-    "show": "api.inspecting",
-    "smoke": "api.smoking",
-    "smoke_readings": "api.smoking",
-    "status": "api.inspecting",
-    "table": "api.frames",
-    "verify": "api.verifying",
-    "worker": "api.serving",
-    "DamagedRunError": "errors",
-    "Dialogue": "study.protocol",
-    "InputError": "errors",
-    "PanelrunError": "errors",
-    "StoppedError": "errors",
-    "Unparseable": "study.parsers.result",
-}
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'panelrun' has no attribute {name!r}")
-    return getattr(import_module(f"panelrun.{_HOMES[name]}"), name)
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the subpackage `smoke` or `probe` would hide the function of that name.
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
 
 
-def __dir__() -> list[str]:
-    return sorted(_HOMES)
+sys.modules[__name__].__class__ = _Package

@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from panelrun.providers.lenient_json import dig, read_json, valid_unicode
-from panelrun.providers.signals import (
+from panelrun.providers.error_rules import (
     GATEWAY_TIMEOUTS,
     KIND_OF_STATUS,
     SIGNALS,
@@ -14,7 +13,8 @@ from panelrun.providers.signals import (
     STATUS_OF_RPC_CODE,
     Signal,
 )
-from panelrun.providers.waits import retry_after
+from panelrun.providers.lenient_json import dig, read_json, valid_unicode
+from panelrun.providers.rate_limit_headers import retry_after
 from panelrun.providers.wire import Fault, FaultKind, RawPayload, Reply, Route, Usage
 
 _DETAIL_LENGTH = 300

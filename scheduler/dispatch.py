@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from panelrun.broker.board import Tick
 from panelrun.broker.jobs import Call, limit_scopes
+from panelrun.broker.queues import Tick
 from panelrun.money import format_usd, to_usd
 from panelrun.providers.wire import Fault, Route
+from panelrun.runs.ledger import Landed
+from panelrun.runs.recovery import Records
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.health import ACCOUNT_FAULTS
-from panelrun.scheduler.ledger import Landed
-from panelrun.scheduler.recovery import Records
 
 # What waits in Redis is bounded, over all models, by count and by size.
 QUEUED_CALLS, QUEUED_BYTES = 2000, 32 << 20

@@ -8,9 +8,9 @@ import msgspec
 from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Fault, Route
 from panelrun.readings import Status
+from panelrun.runs.recovery import Records
+from panelrun.scheduler.batches.pilot import Pilot
 from panelrun.scheduler.health import Health, Rejections
-from panelrun.scheduler.pilot import Pilot
-from panelrun.scheduler.recovery import Records
 from panelrun.scheduler.retries import seconds_until_retry
 from panelrun.storage.attempts import CANNOT_CONNECT, INTERRUPTED, WITHDRAWN, Outcome
 

@@ -6,7 +6,7 @@ import msgspec
 
 from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Fault
-from panelrun.scheduler.collection import Collection
+from panelrun.trials.collection import Collection
 
 OUTAGE_PATIENCE_S = 30.0  # for an endpoint that had been answering
 PROBE_EVERY_S = 3.0

@@ -7,20 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from panelrun.broker.board import Board, BrokerError, Tick
+from panelrun.broker.queues import BrokerError, RunQueues, Tick
 from panelrun.money import format_usd, to_usd
-from panelrun.scheduler.admission import Admissions
+from panelrun.runs.recovery import Records
+from panelrun.runs.replay import StoredReplies
 from panelrun.scheduler.dispatch import Dispatch
-from panelrun.scheduler.floors import FloorWatch
-from panelrun.scheduler.recovery import Records
-from panelrun.scheduler.replay import StoredReplies
+from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.reporter import Reporter
 from panelrun.storage.attempts import BATCH_LOG, Intent
 from panelrun.storage.run import StoredRun
 from panelrun.storage.store import Lock, pause_between_requests
+from panelrun.trials.admission import Admissions
 
 if TYPE_CHECKING:
-    from panelrun.scheduler.batches import BatchDesk
+    from panelrun.scheduler.batches.manager import BatchManager
 
 log = logging.getLogger("panelrun.scheduler")
 
@@ -43,7 +43,7 @@ class Interruption:
 
 @dataclass
 class Surroundings:
-    board: Board
+    queues: RunQueues
     lock: Lock
     others_may_be_sending: bool  # workers that we did not start may still have calls in flight
     tend: Callable[[], None]  # revives our own processes
@@ -57,12 +57,12 @@ class Scheduler:
         records: Records,
         dispatch: Dispatch,
         floors: FloorWatch,
-        desk: "BatchDesk | None",
+        batch_manager: "BatchManager | None",
         reporter: Reporter,
         around: Surroundings,
     ) -> None:
         self._run, self._records, self._dispatch, self._floors = run, records, dispatch, floors
-        self._desk, self._reporter, self._around = desk, reporter, around
+        self._batch_manager, self._reporter, self._around = batch_manager, reporter, around
         self._admissions = Admissions(records.collection)
         self._tick = Tick(standing=False)
         self._grants_grace = around.others_may_be_sending
@@ -91,7 +91,7 @@ class Scheduler:
                 notices = self._notices(now)
             except BrokerError as error:
                 self._tick = Tick(standing=False)
-                notices = [f"Redis at {self._around.board.address} does not answer: {error}"]
+                notices = [f"Redis at {self._around.queues.address} does not answer: {error}"]
                 if self._has_failed_for("broker", BROKER_PATIENCE_S, now) and not self._may_calls_land():
                     return notices
             except OSError as error:
@@ -101,7 +101,9 @@ class Scheduler:
                         return notices
                     notices.append("paid replies may wait in memory until that is mended; Ctrl-C twice gives them up")
             self._reporter.show(self._tick, notices, now)
-            is_quiet = self._failing_since or (self._desk and self._desk.is_waiting and not self._tick.claimed)
+            is_quiet = self._failing_since or (
+                self._batch_manager and self._batch_manager.is_waiting and not self._tick.claimed
+            )
             per_log = self._landed / max(len(self._logs), 1)
             pause = pause_between_requests(self._run.store.pause_s, now - self._started_at, per_log)
             pause = max(QUIET_TICK_S if is_quiet else TICK_S, pause)
@@ -125,20 +127,20 @@ class Scheduler:
         if self._releases_calls:
             self._records.journal.flush()  # which reply counts is stored before any call that rests on it goes out
         self._exchange(now, is_open=reasons is None and not self._stopping)
-        if self._desk and self._tick.standing:
-            self._desk.work(now, may_submit=not self._tick.is_closed)
+        if self._batch_manager and self._tick.standing:
+            self._batch_manager.work(now, may_submit=not self._tick.is_closed)
         return None
 
     def _begin_epoch(self, now: float) -> None:
         """Close the budget, count storage again, and only then let `_exchange` reopen it."""
-        board, ledger = self._around.board, self._records.ledger
+        queues, ledger = self._around.queues, self._records.ledger
         is_first = self._unconfirmed_before is None
         if not is_first:
             log.info("recounting storage", extra={"event": "new_epoch"})
             self._grants_grace = not self._tick.lapsed
         self._dispatch.absorb(None, now)  # most of it, and even while Redis is away
-        board.begin_epoch(self._run.manifest.cap)
-        ledger.begin_epoch(board.epoch)
+        queues.begin_epoch(self._run.manifest.cap)
+        ledger.begin_epoch(queues.epoch)
         self._dispatch.absorb(None, now)
         if is_first:
             if not self._grants_grace:
@@ -148,11 +150,11 @@ class Scheduler:
         self._tick = Tick(standing=True, claimed=1)  # not yet known to be idle
 
     def _exchange(self, now: float, *, is_open: bool) -> None:
-        board, dispatch = self._around.board, self._dispatch
+        queues, dispatch = self._around.queues, self._dispatch
         base, carried, sending = self._records.ledger.unknown_to_redis()
-        jobs = dispatch.next_jobs(now, board.epoch) if is_open else {}
+        jobs = dispatch.next_jobs(now, queues.epoch) if is_open else {}
         unwanted, was_serving = dispatch.take_unwanted(), self._tick.workers
-        self._tick = tick = board.tick(
+        self._tick = tick = queues.tick(
             is_open=is_open,
             base=base,
             carried=carried,
@@ -163,11 +165,11 @@ class Scheduler:
         if not tick.standing:
             return
         self._grants_grace = False
-        self._logs = {*tick.workers, *was_serving, *sending, *([BATCH_LOG] if self._desk else [])}
+        self._logs = {*tick.workers, *was_serving, *sending, *([BATCH_LOG] if self._batch_manager else [])}
         dispatch.after_tick(tick, jobs, unwanted)
         if gone := sending - tick.workers.keys():
             dispatch.absorb(gone, now)
-            if board.epoch in dispatch.abandon(gone):
+            if queues.epoch in dispatch.abandon(gone):
                 self._tick = Tick(standing=False)
 
     def _advance(self) -> None:
@@ -203,12 +205,12 @@ class Scheduler:
         if self._tick.claimed or any(not intent.batch for intent in in_flight):
             return None
         busy = {model: feed for model, feed in self._dispatch.feeds.items() if feed.has_work}
-        has_batches = bool(self._desk and self._desk.is_waiting)
+        has_batches = bool(self._batch_manager and self._batch_manager.is_waiting)
         if not busy and not has_batches and not self._floors.paused:
             return [self._dispatch.overrun] if self._dispatch.overrun else []
         if self._stopping:
-            return None if self._desk and self._desk.is_submitting else [self._stopping]
-        unaffordable = {*self._tick.unaffordable, *(self._desk.unaffordable if self._desk else ())}
+            return None if self._batch_manager and self._batch_manager.is_submitting else [self._stopping]
+        unaffordable = {*self._tick.unaffordable, *(self._batch_manager.unaffordable if self._batch_manager else ())}
         if has_batches or any(not feed.health.paused and model not in unaffordable for model, feed in busy.items()):
             return None
         reasons = self._pauses()
@@ -228,7 +230,7 @@ class Scheduler:
     def _notices(self, now: float) -> list[str]:
         if self._stopping:
             return [f"{self._stopping}; letting calls in flight land (Ctrl-C again gives them up)"]
-        notices = [*self._pauses(), *(self._desk.notices if self._desk else ())]
+        notices = [*self._pauses(), *(self._batch_manager.notices if self._batch_manager else ())]
         unserved = [model for model, depth in self._tick.depth.items() if depth and model not in self._tick.served]
         if unserved and now - self._started_at > UNSERVED_AFTER_S:
             notices.append(

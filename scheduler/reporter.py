@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from panelrun.broker.board import Tick
+from panelrun.broker.queues import Tick
 from panelrun.money import to_usd
-from panelrun.scheduler.collection import Collection, StageState
-from panelrun.scheduler.floors import FloorWatch
-from panelrun.scheduler.ledger import ModelTotals
-from panelrun.scheduler.progress import CHECKPOINT_FILE, Checkpoint, Progress, SlowCall, State
-from panelrun.scheduler.recovery import Records
+from panelrun.runs.ledger import ModelTotals
+from panelrun.runs.progress import CHECKPOINT_FILE, Checkpoint, Progress, SlowCall, State
+from panelrun.runs.recovery import Records
+from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.storage.run import StoredRun
+from panelrun.trials.collection import Collection, StageState
 
 SHOW_EVERY_S = 0.25
 CHECKPOINT_EVERY_S = 1.0

@@ -6,7 +6,7 @@ import os
 
 import msgspec
 
-from panelrun.monitoring.logs import inherit_log_format
+from panelrun.logs import inherit_log_format
 from panelrun.workers.orders import ORDERS_VARIABLE, Orders
 from panelrun.workers.process import serve
 

@@ -17,7 +17,7 @@ class Capacity:
         self.limit = max(1, min(concurrency, spare_files() // 2))
         self.total = 0
         self.flying: Counter[str] = Counter()  # by limit scope
-        self.accounts: dict[str, set[str]] = {}  # by shift, those that it may send to now
+        self.accounts: dict[str, set[str]] = {}  # by session, those that it may send to now
         # Redis is told counts outright, so two runs must not claim at once.
         self.claiming = asyncio.Lock()
 

@@ -20,8 +20,8 @@ from panelrun.storage.run import MARKER_FILE, Marker, read_document
 from panelrun.storage.store import open_store
 from panelrun.workers.capacity import Capacity
 from panelrun.workers.keys import Allowance, allowed_key
-from panelrun.workers.lane import Lane
-from panelrun.workers.shift import Shift
+from panelrun.workers.model_client import ModelClient
+from panelrun.workers.session import RunSession
 
 log = logging.getLogger("panelrun.worker")
 
@@ -58,7 +58,7 @@ class CallWorker(arq.Worker):
         )
         self._allowances = allowances
         self._only_run = only_run
-        self._shifts: dict[str, Shift] = {}  # by the token of the scheduler that posted the run
+        self._sessions: dict[str, RunSession] = {}  # by the token of the scheduler that posted the run
         self._declined: dict[str, float] = {}  # when to look at each again
         self._ended_settled = 0
         self._last_complaint = ""
@@ -66,15 +66,15 @@ class CallWorker(arq.Worker):
 
     @property
     def settled_count(self) -> int:
-        return self._ended_settled + sum(shift.settled_count for shift in self._shifts.values())
+        return self._ended_settled + sum(session.settled_count for session in self._sessions.values())
 
     def status(self) -> WorkerStatus:
         return WorkerStatus(
             in_flight=self.capacity.total,
             most_in_flight=self.capacity.limit,
             settled=self.settled_count,
-            runs=len(self._shifts),
-            is_storage_failing=any(shift.is_storage_failing for shift in self._shifts.values()),
+            runs=len(self._sessions),
+            is_storage_failing=any(session.is_storage_failing for session in self._sessions.values()),
             is_redis_reachable=self._is_redis_reachable,
         )
 
@@ -91,7 +91,7 @@ class CallWorker(arq.Worker):
         log.info("looking for runs on %s", self.address, extra={"event": "worker_started"})
         while self.allow_pick_jobs or self.tasks:
             await self._poll_iteration()
-            await asyncio.sleep(EAGER_LOOK_S if self._only_run and not self._shifts else LOOK_S)
+            await asyncio.sleep(EAGER_LOOK_S if self._only_run and not self._sessions else LOOK_S)
 
     async def close(self) -> None:
         with suppress(RedisError, OSError):
@@ -102,14 +102,14 @@ class CallWorker(arq.Worker):
             self._abort()
             return
         log.info("letting calls in flight land; signal again to give them up", extra={"event": "worker_leaving"})
-        for shift in self._shifts.values():
-            shift.is_leaving = True
+        for session in self._sessions.values():
+            session.is_leaving = True
         super().handle_sig_wait_for_completion(signum)
 
     async def _poll_iteration(self) -> None:
         for token, task in list(self.tasks.items()):
             if task.done():
-                self._ended_settled += self._shifts.pop(token).settled_count
+                self._ended_settled += self._sessions.pop(token).settled_count
                 self.tasks.pop(token).result()
         if not self.allow_pick_jobs:
             return
@@ -131,10 +131,10 @@ class CallWorker(arq.Worker):
 
     async def _follow(self, postings: dict[str, Posting]) -> None:
         tokens = {posting.token for posting in postings.values()}
-        for token, shift in self._shifts.items():
-            shift.is_leaving = token not in tokens or not self.allow_pick_jobs
+        for token, session in self._sessions.items():
+            session.is_leaving = token not in tokens or not self.allow_pick_jobs
         for run_id, posting in postings.items():
-            is_new = posting.token not in self._shifts and self._declined.get(posting.token, 0) <= self.loop.time()
+            is_new = posting.token not in self._sessions and self._declined.get(posting.token, 0) <= self.loop.time()
             if is_new and self._only_run in (None, posting.location):
                 self._declined[posting.token] = self.loop.time() + MARKER_RETRY_S
                 await self._join(run_id, posting)
@@ -150,18 +150,22 @@ class CallWorker(arq.Worker):
         if marker is None or marker.token != posting.token:
             self._complain(f"not serving {posting.location}: its scheduler's storage is not seen here", "run_declined")
             return
-        lanes, refusals = [], []
+        clients, refusals = [], []
         for route in marker.routes.values():
             try:
-                lanes.append(Lane(run_id, route, allowed_key(route, self._allowances), simulated=marker.simulated))
+                clients.append(
+                    ModelClient(run_id, route, allowed_key(route, self._allowances), simulated=marker.simulated)
+                )
             except InputError as error:
                 refusals.append(str(error))
         if refusals:
             self._complain(f"{posting.location}: {'; '.join(refusals)}", "model_declined")
-        if lanes and self.allow_pick_jobs:
-            shift = self._shifts[posting.token] = Shift(self.pool, run_id, store, marker, lanes, self.capacity)
-            self.tasks[posting.token] = self.loop.create_task(shift.serve())
-            models = ", ".join(lane.route.model for lane in lanes)
+        if clients and self.allow_pick_jobs:
+            session = self._sessions[posting.token] = RunSession(
+                self.pool, run_id, store, marker, clients, self.capacity
+            )
+            self.tasks[posting.token] = self.loop.create_task(session.serve())
+            models = ", ".join(client.route.model for client in clients)
             log.info("serving %s: %s", posting.location, models, extra={"event": "run_joined"})
 
     def _orphaned(self) -> None:
@@ -170,8 +174,8 @@ class CallWorker(arq.Worker):
 
     def _abort(self) -> None:
         self.allow_pick_jobs = False
-        for shift in self._shifts.values():
-            shift.abort()
+        for session in self._sessions.values():
+            session.abort()
         if self.main_task:
             self.loop.call_later(ABORT_PATIENCE_S if self.tasks else 0, self.main_task.cancel)
 

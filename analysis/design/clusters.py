@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from panelrun.analysis.design.replies import Replies, Rows, project
-from panelrun.analysis.selection import Selection
-from panelrun.analysis.sql import literal, one_of
-from panelrun.analysis.values import label_key
+from panelrun.analysis.tables.selection import Selection
+from panelrun.analysis.tables.sql import literal, one_of
+from panelrun.analysis.tables.values import label_key
 
 ITEM, MODELS = "item_id", ("model", "parent_model")
 FEWEST_GROUPS = 10  # a column that groups the items stands in for them only if it has this many levels

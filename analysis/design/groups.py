@@ -9,15 +9,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.design.replies import UNUSABLE, Replies, Rows, differ, project, rounded
 from panelrun.analysis.design.resolve import Resolved, cells_of, selection_of
 from panelrun.analysis.estimators.columns import is_level
 from panelrun.analysis.estimators.registry import columns_needed
 from panelrun.analysis.results import Labels
-from panelrun.analysis.selection import Selection
-from panelrun.analysis.sql import all_of, as_label, literal, quote
-from panelrun.analysis.values import label_key
+from panelrun.analysis.tables.catalog import Catalog
+from panelrun.analysis.tables.selection import Selection
+from panelrun.analysis.tables.sql import all_of, as_label, literal, quote
+from panelrun.analysis.tables.values import label_key
 from panelrun.study.analysis_schema import Gate
 
 Key = tuple[str | None, ...]

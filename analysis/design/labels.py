@@ -11,14 +11,14 @@ from itertools import permutations
 from operator import and_
 from typing import Literal, NamedTuple, Self
 
-from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.checks.levels import parsed_options
 from panelrun.analysis.design.replies import Replies, Rows, project, rounded
 from panelrun.analysis.design.resolve import OWN_CODE, Resolved, selection_of
 from panelrun.analysis.estimators.mixed.formula import parse_formula
-from panelrun.analysis.files import CELL, SPELLING, FileColumn
-from panelrun.analysis.gates import gate_sources, gate_sql
-from panelrun.analysis.levels import parsed_options
-from panelrun.analysis.sql import literal, one_of
+from panelrun.analysis.gates.verdicts import gate_sources, gate_sql
+from panelrun.analysis.tables.catalog import Catalog
+from panelrun.analysis.tables.files import CELL, SPELLING, FileColumn
+from panelrun.analysis.tables.sql import literal, one_of
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
 from panelrun.study.sql_values import ALWAYS_TEXT, MAYBE_MISSING, Declared

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
-from panelrun.analysis.catalog import Catalog
-from panelrun.analysis.database import Bulk, private
-from panelrun.analysis.levels import parsed_choices
-from panelrun.analysis.spool import READING_TYPES
-from panelrun.analysis.sql import literal, quote
-from panelrun.analysis.stage_columns import IMPORTED_MODEL, lineage
-from panelrun.analysis.stage_tables import StageTable
+from panelrun.analysis.checks.levels import parsed_choices
+from panelrun.analysis.tables.catalog import Catalog
+from panelrun.analysis.tables.database import Bulk, private
+from panelrun.analysis.tables.sorted_readings import READING_TYPES
+from panelrun.analysis.tables.sql import literal, quote
+from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL, lineage
+from panelrun.analysis.tables.stage_tables import StageTable
 from panelrun.study.base import walk
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.schema import FieldSpec

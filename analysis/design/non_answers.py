@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from panelrun.analysis.design.made_up import draw
 from panelrun.analysis.design.replies import UNANSWERED, UNUSABLE, Replies, Rows
-from panelrun.analysis.selection import Selection
-from panelrun.analysis.stage_columns import lineage
+from panelrun.analysis.tables.selection import Selection
+from panelrun.analysis.tables.stage_columns import lineage
 from panelrun.readings import NEVER_ANSWERED, NON_ANSWERS
 
 _SOME = f"{draw('lost')} % 3 = 0"

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from panelrun.analysis.catalog import Catalog
-from panelrun.analysis.database import private
 from panelrun.analysis.design.made_up import draw, planned_rows, with_made_up_answers
-from panelrun.analysis.files import CELL, SPELLING, FileColumn
-from panelrun.analysis.selection import Selection
-from panelrun.analysis.sql import literal, one_of, quote, quote_all
+from panelrun.analysis.tables.catalog import Catalog
+from panelrun.analysis.tables.database import private
+from panelrun.analysis.tables.files import CELL, SPELLING, FileColumn
+from panelrun.analysis.tables.selection import Selection
+from panelrun.analysis.tables.sql import literal, one_of, quote, quote_all
 from panelrun.errors import InputError
 from panelrun.readings import NEVER_ANSWERED, NON_ANSWERS, Status
 

@@ -10,8 +10,8 @@ from panelrun.analysis.design.replies import Replies, project
 from panelrun.analysis.estimators.columns import is_level
 from panelrun.analysis.estimators.mixed.formula import parse_formula
 from panelrun.analysis.estimators.registry import columns_needed
-from panelrun.analysis.selection import Selection
-from panelrun.analysis.sql import quote
+from panelrun.analysis.tables.selection import Selection
+from panelrun.analysis.tables.sql import quote
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from panelrun.analysis.design.resolve import OWN_CODE, Resolved
 from panelrun.analysis.design.study_design import StudyDesign
-from panelrun.analysis.gates import describe_gate
+from panelrun.analysis.gates.verdicts import describe_gate
 from panelrun.study.model import Study
 
 TAKEN_OUT = "Its table would have given unusable replies a value, so they were taken out before it was computed."

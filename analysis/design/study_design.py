@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.design.groups import design_filter
 from panelrun.analysis.design.labels import Suspects, label_problem
 from panelrun.analysis.design.made_up import items_to_try, load_made_up
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import Resolved, resolve, selection_of
 from panelrun.analysis.design.unsound import estimate_problem, rule_problem
-from panelrun.analysis.sql import all_of, one_of
+from panelrun.analysis.tables.catalog import Catalog
+from panelrun.analysis.tables.sql import all_of, one_of
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import Gate
 from panelrun.study.base import KeyPath

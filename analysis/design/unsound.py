@@ -8,8 +8,8 @@ from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.codings import check_level
 from panelrun.analysis.estimators.mixed.constant_effects import constant_effects, design_columns, group_of_two
 from panelrun.analysis.estimators.registry import columns_needed
-from panelrun.analysis.selection import fetch
-from panelrun.analysis.sql import SqlError
+from panelrun.analysis.tables.selection import fetch
+from panelrun.analysis.tables.sql import SqlError
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
 from panelrun.study.analysis_schema import DecisionRule

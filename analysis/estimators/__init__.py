@@ -1,0 +1,1 @@
+"""The estimators. Each takes columns and gives rows; `registry` lists them."""

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from panelrun.analysis.export import export_table
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Results, encode_results
+from panelrun.analysis.tables.export import export_table
 from panelrun.api.concluding import compute_results
 from panelrun.api.correcting import corrected_study
-from panelrun.api.stored import all_readings, stored_records, stored_study
-from panelrun.api.trust import require_trust
 from panelrun.errors import InputError, suggest
-from panelrun.registration.history import PARTIAL_LOOK, primary_design
-from panelrun.registration.inventory import refuse_edited_record, write_inventory
-from panelrun.registration.published import keep_published
 from panelrun.report.html import render_html
 from panelrun.report.markdown import render_markdown
-from panelrun.scheduler.recovery import Records
+from panelrun.runs.history import PARTIAL_LOOK, primary_design
+from panelrun.runs.inventory import refuse_edited_record, write_inventory
+from panelrun.runs.published import keep_published
+from panelrun.runs.recovery import Records
+from panelrun.runs.stored import all_readings, stored_records, stored_study
+from panelrun.runs.trust import require_trust
 from panelrun.storage.run import MARKDOWN_FILE, REPORT_FILE, RESULTS_FILE, TABLES, StoredRun
 from panelrun.storage.seal import check_sealed_bytes
 from panelrun.study.model import Study

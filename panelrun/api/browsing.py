@@ -8,9 +8,9 @@ from typing import Self
 
 from panelrun.api.analysing import table_file
 from panelrun.api.options import LOOPBACK
-from panelrun.api.stored import stored_study
 from panelrun.errors import InputError
 from panelrun.listening import listening
+from panelrun.runs.stored import stored_study
 from panelrun.storage.run import StoredRun
 from panelrun.viewer.handler import Handler
 from panelrun.viewer.site import Site

@@ -1,4 +1,4 @@
-"""One sitting of a run, from taking its lock to its report."""
+"""One invocation of a run, from taking its lock to its report."""
 
 import secrets
 import time
@@ -12,17 +12,16 @@ from panelrun.api.opening import OpenedRun, open_run
 from panelrun.api.options import RunOptions
 from panelrun.api.planning import CheckedStudy, Plan, check_study
 from panelrun.api.services import Services
-from panelrun.api.trust import remember_code
-from panelrun.broker.board import Board, BrokerError
 from panelrun.broker.jobs import Posting
+from panelrun.broker.queues import BrokerError, RunQueues
 from panelrun.errors import InputError, StoppedError
 from panelrun.interpreter import catching_signals, collecting_garbage_rarely
-from panelrun.scheduler.collection import Collection
+from panelrun.runs.progress import Progress
+from panelrun.runs.recovery import new_collection, recover
+from panelrun.runs.trust import remember_code
 from panelrun.scheduler.dispatch import Dispatch
-from panelrun.scheduler.floors import FloorWatch
+from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.loop import Scheduler, Surroundings
-from panelrun.scheduler.progress import Progress
-from panelrun.scheduler.recovery import new_collection, recover
 from panelrun.scheduler.reporter import Reporter
 from panelrun.storage.run import MARKER_FILE, Marker, read_document, timestamp, write_document
 from panelrun.storage.seal import (
@@ -36,6 +35,7 @@ from panelrun.storage.seal import (
 )
 from panelrun.storage.store import Lock, Store
 from panelrun.study.model import Study
+from panelrun.trials.collection import Collection
 
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
@@ -65,12 +65,12 @@ def carry_out(
             stack.enter_context(collecting_garbage_rarely())
             # A sealed run's segments are hashed when its seal is checked.
             segments = partial(seal_segments, store) if opened.run.seal() else stack.enter_context(sealing(store))
-            return _Sitting(opened, checked, options, on_progress).carry_out(services, opened.lock, segments)
+            return _Invocation(opened, checked, options, on_progress).carry_out(services, opened.lock, segments)
         except OSError as error:
             raise StoppedError(f"cannot use the run's storage: {error}; mend that, and resume") from None
 
 
-class _Sitting:
+class _Invocation:
     def __init__(
         self, opened: OpenedRun, checked: CheckedStudy, options: RunOptions, watcher: Callable[[Progress], None] | None
     ) -> None:
@@ -99,7 +99,7 @@ class _Sitting:
             progress = reporter.progress("stopped" if reasons else "finished", reasons or self._floors.stopped)
             reporter.tell(progress)
             if reasons:
-                with suppress(OSError):  # the next sitting then reads on from an older checkpoint
+                with suppress(OSError):  # the next invocation then reads on from an older checkpoint
                     if lock.is_held():
                         reporter.checkpoint(progress)
                 return progress, None
@@ -152,11 +152,11 @@ class _Sitting:
             lease_s=options.lease,
             simulated=options.simulate,
         )
-        board = Board(
+        queues = RunQueues(
             services.redis_url, run.manifest.id, Posting(run.store.location, marker.token), marker.routes, options.lease
         )
         with suppress(BrokerError):  # the scheduler waits for it to come back
-            board.refuse_running_copy()
+            queues.refuse_running_copy()
         earlier = read_document(run.store, MARKER_FILE, Marker)
         if earlier and earlier.broker not in (None, marker.broker):
             time.sleep(earlier.lease_s)  # by then the budget on the Redis that we cannot see has closed itself
@@ -164,15 +164,19 @@ class _Sitting:
 
         accept_outage = options.accept_outage
         dispatch = self._dispatch = Dispatch(records, marker.routes, accept_outage=accept_outage)
-        desk = None
+        batch_manager = None
         if any(route.batch for design in run.manifest.designs for route in design.routes.values()):
-            from panelrun.scheduler.batches import BatchDesk
+            from panelrun.scheduler.batches.manager import BatchManager
 
-            desk = BatchDesk(run, records, dispatch, board, marker, services.announce, accept_outage=accept_outage)
-        around = Surroundings(board, lock, bool(earlier and earlier.broker and marker.broker), services.tend)
+            batch_manager = BatchManager(
+                run, records, dispatch, queues, marker, services.announce, accept_outage=accept_outage
+            )
+        around = Surroundings(queues, lock, bool(earlier and earlier.broker and marker.broker), services.tend)
         try:
             with catching_signals(around.interruption):
-                reasons = Scheduler(run, records, dispatch, self._floors, desk, self._reporter, around).collect()
+                reasons = Scheduler(
+                    run, records, dispatch, self._floors, batch_manager, self._reporter, around
+                ).collect()
             services.check_script()
             return reasons
         except InputError as error:  # a prompt that cannot be made, say; but calls may have been sent
@@ -180,7 +184,7 @@ class _Sitting:
         finally:
             with suppress(BrokerError, OSError):
                 if lock.is_held():
-                    board.leave()
+                    queues.leave()
                     marker.broker = None
                     write_document(run.store, MARKER_FILE, marker)
-            services.crew.dismiss()
+            services.pool.dismiss()

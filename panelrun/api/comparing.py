@@ -3,14 +3,14 @@
 import tempfile
 from pathlib import Path
 
-from panelrun.api.stored import stored_study
-from panelrun.api.trust import require_trust
 from panelrun.comparison.pairing import compare_rereadings
 from panelrun.comparison.rereading import Rereading
 from panelrun.comparison.results import ComparedRun, Comparison
 from panelrun.errors import InputError
-from panelrun.registration.history import primary_design
-from panelrun.registration.inventory import refuse_edited_record
+from panelrun.runs.history import primary_design
+from panelrun.runs.inventory import refuse_edited_record
+from panelrun.runs.stored import stored_study
+from panelrun.runs.trust import require_trust
 from panelrun.storage.run import StoredRun
 from panelrun.storage.seal import check_sealed_bytes
 

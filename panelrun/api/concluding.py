@@ -7,21 +7,21 @@ from pathlib import Path
 
 from panelrun.analysis.results import Event, Findings, Results, Roster, RunFacts, Spend, build_results
 from panelrun.api.correcting import Analysed, analyse_design
-from panelrun.api.stored import has_calls_to_send, stored_study
 from panelrun.money import to_usd
 from panelrun.providers.wire import Reply
 from panelrun.readings import Reading
 from panelrun.registration.facts import registration_facts
-from panelrun.registration.history import primary_design
-from panelrun.registration.published import read_published
-from panelrun.scheduler.collection import Collection
-from panelrun.scheduler.journal import Journal
-from panelrun.scheduler.ledger import Books, Ledger
-from panelrun.scheduler.recovery import new_collection
-from panelrun.scheduler.replay import StoredReplies
+from panelrun.runs.history import primary_design
+from panelrun.runs.journal import Journal
+from panelrun.runs.ledger import Books, Ledger
+from panelrun.runs.published import read_published
+from panelrun.runs.recovery import new_collection
+from panelrun.runs.replay import StoredReplies
+from panelrun.runs.stored import has_calls_to_send, stored_study
 from panelrun.storage.folder import Folder
 from panelrun.storage.journal import Counted, read_journal
 from panelrun.storage.run import Design, StoredRun
+from panelrun.trials.collection import Collection
 
 REGISTERED_PREFIX = "registered."  # of the tables behind the primary result, when the run has moved on from them
 

@@ -11,14 +11,14 @@ from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Basis, Correction, Findings
 from panelrun.errors import InputError
 from panelrun.readings import Reading
-from panelrun.registration.changes import changed_defaults, refusal
 from panelrun.registration.checks.published import first_mismatch
 from panelrun.registration.corrections import correct
-from panelrun.scheduler.trials import number_trials
 from panelrun.storage.run import StoredRun
+from panelrun.study.changes import changed_defaults, refusal
 from panelrun.study.defaults import resolved_defaults
 from panelrun.study.format1 import with_released_estimates
 from panelrun.study.model import Study
+from panelrun.trials.trials import number_trials
 
 REGISTERED_TABLES = "format-1"  # a folder among the tables, for `verify` to check the published ones against
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from panelrun.analysis.database import Database
-from panelrun.analysis.python_tables import store_python_table
 from panelrun.analysis.results import Results
-from panelrun.analysis.saved import open_saved
+from panelrun.analysis.tables.database import Database
+from panelrun.analysis.tables.python_tables import store_python_table
+from panelrun.analysis.tables.saved import open_saved
 from panelrun.api.analysing import table_file
 from panelrun.api.concluding import analyse_registered
-from panelrun.api.stored import stored_study
-from panelrun.api.trust import require_trust
 from panelrun.errors import InputError, suggest
-from panelrun.registration.history import primary_design
+from panelrun.runs.history import primary_design
+from panelrun.runs.stored import stored_study
+from panelrun.runs.trust import require_trust
 from panelrun.storage.run import RESULTS_FILE, StoredRun, read_document
 
 if TYPE_CHECKING:

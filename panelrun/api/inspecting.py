@@ -9,7 +9,7 @@ import msgspec
 from panelrun.errors import InputError, suggest
 from panelrun.money import to_usd
 from panelrun.readings import STATUSES, Reading
-from panelrun.scheduler.progress import Progress, offline_ledger, read_checkpoint
+from panelrun.runs.progress import Progress, offline_ledger, read_checkpoint
 from panelrun.storage.attempts import AttemptIndex, Intent, Outcome
 from panelrun.storage.journal import Counted, read_journal
 from panelrun.storage.run import StoredRun
@@ -60,8 +60,8 @@ def show(
     limit: int = 5,
 ) -> list[ShownCall]:
     """The first calls that match, each with its exact request and every raw answer. `call` may be an id's start."""
-    from panelrun.api.stored import stored_study
-    from panelrun.scheduler.trials import number_trials
+    from panelrun.runs.stored import stored_study
+    from panelrun.trials.trials import number_trials
 
     stored = StoredRun.open(run)
     study = stored_study(stored)

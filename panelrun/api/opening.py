@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 from panelrun.api.options import RunOptions
 from panelrun.api.planning import CheckedStudy, Plan
-from panelrun.api.stored import stored_study
-from panelrun.api.trust import require_trust
 from panelrun.errors import InputError
 from panelrun.money import format_usd, to_nano, to_usd
 from panelrun.registration.binding import binding_lock, refuse_departure, refuse_stranding_batches
-from panelrun.registration.changes import changed_defaults, refusal
-from panelrun.registration.git import commit_holding
-from panelrun.registration.history import History, history_of, primary_design, record_cap, record_lock, timing_in
-from panelrun.registration.inventory import INVENTORY_FILE, refuse_edited_record
 from panelrun.registration.known_runs import remember_run
-from panelrun.registration.lock import StudyLock, lock_path
-from panelrun.registration.published import keep_published
+from panelrun.runs.git import commit_holding
+from panelrun.runs.history import History, history_of, primary_design, record_cap, record_lock, timing_in
+from panelrun.runs.inventory import INVENTORY_FILE, refuse_edited_record
+from panelrun.runs.published import keep_published
+from panelrun.runs.stored import stored_study
+from panelrun.runs.trust import require_trust
 from panelrun.storage.run import Manifest, StoredRun, timestamp
 from panelrun.storage.store import Lock, Store
+from panelrun.study.changes import changed_defaults, refusal
 from panelrun.study.defaults import resolved_defaults
 from panelrun.study.design import collection_part, describe_differences, design_hash, resolved_design
+from panelrun.study.lock import StudyLock, lock_path
 
 
 class OpenedRun(NamedTuple):

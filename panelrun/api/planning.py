@@ -6,22 +6,22 @@ from typing import Any
 
 import msgspec
 
-from panelrun.analysis.design_sql import run_checks
+from panelrun.analysis.checks.unused import loose_ends
+from panelrun.analysis.tables.crossings import run_checks
 from panelrun.api.options import DEFAULT_CONCURRENCY
-from panelrun.api.routes import routes_of
+from panelrun.planning.duration import expected_seconds, least_seconds
+from panelrun.planning.forecast import ModelForecast, add_up, forecast
+from panelrun.planning.measures import SmokeEvidence
+from panelrun.planning.rendering import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.registration.entries import load_with_lock
 from panelrun.registration.standing import Standing, standing
-from panelrun.scheduler.duration import expected_seconds, least_seconds
-from panelrun.scheduler.forecast import ModelForecast, add_up, forecast
-from panelrun.scheduler.measures import SmokeEvidence
-from panelrun.scheduler.trials import StageTrials, number_trials
+from panelrun.runs.routes import routes_of
 from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
-from panelrun.study.loose_ends import loose_ends
 from panelrun.study.model import Study
-from panelrun.study.rendering import refuse_failing_prompts
+from panelrun.trials.trials import StageTrials, number_trials
 
 SMOKE_SHELF = "smoke"  # a folder beside the study file
 
@@ -88,7 +88,7 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
     defaults: list[str] = []
     unsound: list[str] = []
     if study.spec.tables or study.spec.gates or study.spec.estimates:
-        from panelrun.analysis.dry_run import check_analysis
+        from panelrun.analysis.checks.dry_run import check_analysis
 
         resolved, defaults, unsound = check_analysis(study, strict=not study.migrated)
     trials = number_trials(study)
@@ -131,7 +131,7 @@ def smoke_evidence(
 ) -> SmokeEvidence:
     if path is None or not (shelf := path.parent / SMOKE_SHELF).is_dir():
         return SmokeEvidence()
-    from panelrun.scouting.playthrough import read_evidence
+    from panelrun.smoke.replay import read_evidence
 
     return read_evidence(shelf, study, trials, routes)
 

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import msgspec
 
-from panelrun.api.scouting import Outing, cap_for, load_priced_study, outing
+from panelrun.api.scouting import DirectCalls, cap_for, direct_calls, load_priced_study
 from panelrun.errors import InputError, suggest
-from panelrun.providers.wire import UnsupportedSettingError
-from panelrun.scouting.courier import Courier, destinations, no_room
-from panelrun.scouting.logbook import Logbook, blaming_storage, live_routes, new_place, places_on
-from panelrun.scouting.probe import (
-    CHARTER_FILE,
-    ProbeCharter,
+from panelrun.probe.rounds import (
+    MANIFEST_FILE,
+    ProbeManifest,
     ProbeReport,
     probe_calls,
     report,
     send_rounds,
     whole_rounds,
 )
+from panelrun.providers.wire import UnsupportedSettingError
+from panelrun.runs.attempt_log import AttemptLog, blaming_storage, live_routes, new_place, places_on
+from panelrun.scheduler.direct import DirectSender, destinations, no_room
 from panelrun.storage.run import read_document, write_document
 from panelrun.storage.store import Store, open_store
 from panelrun.study.model import Study
@@ -40,7 +40,7 @@ def probe(
     *,
     stage: str | None = None,
     max_usd: float | None = None,
-    on_start: Callable[[Outing], None] | None = None,
+    on_start: Callable[[DirectCalls], None] | None = None,
     on_round: Callable[[ProbeReport], None] | None = None,
 ) -> ProbeReport:
     """Ask each candidate one fixed question in `attempts` rounds, `every` seconds apart (60; if simulated, 0).
@@ -50,7 +50,7 @@ def probe(
     path = Path(study)
     loaded = load_priced_study(path, simulated=simulate)
     cap = cap_for(loaded, max_usd, simulate, scenario)
-    wanted = _charter(loaded, stage, attempts, every, panel, simulate, scenario)
+    wanted = _manifest(loaded, stage, attempts, every, panel, simulate, scenario)
     try:
         calls = probe_calls(wanted, 1)
     except UnsupportedSettingError as error:
@@ -58,33 +58,33 @@ def probe(
     store = open_store(out or _default_place(path.parent / SHELF, wanted))
     with ExitStack() as stack:
         with blaming_storage(store, before_sending=True):
-            if (charter := _continued(store, wanted)) and (stored := read_probe(store.location)).finished:
+            if (manifest := _continued(store, wanted)) and (stored := read_probe(store.location)).finished:
                 return stored
             if (dearest := max(calls, key=lambda call: call.reserve)).reserve > cap:
                 raise InputError(no_room(cap, dearest.model, dearest.reserve))
             routes = stack.enter_context(destinations(wanted, path))
             stack.enter_context(store.lock())
-            if (charter := _continued(store, wanted)) is None:
-                write_document(store, CHARTER_FILE, charter := wanted)
-            logbook = Logbook(store, charter)
+            if (manifest := _continued(store, wanted)) is None:
+                write_document(store, MANIFEST_FILE, manifest := wanted)
+            attempt_log = AttemptLog(store, manifest)
         if on_start:
-            left = attempts - whole_rounds(logbook, charter)
-            on_start(outing(logbook, left * len(calls), left * sum(call.reserve for call in calls), cap))
+            left = attempts - whole_rounds(attempt_log, manifest)
+            on_start(direct_calls(attempt_log, left * len(calls), left * sum(call.reserve for call in calls), cap))
         with blaming_storage(store, before_sending=False):
-            stopped = send_rounds(logbook, charter, Courier(logbook, routes, cap), routes, on_round)
-            return report(logbook, charter, stopped)
+            stopped = send_rounds(attempt_log, manifest, DirectSender(attempt_log, routes, cap), routes, on_round)
+            return report(attempt_log, manifest, stopped)
 
 
 def read_probe(location: str | Path) -> ProbeReport:
     """Classify a stored probe again, from its record alone."""
     store = open_store(location)
     with blaming_storage(store, before_sending=True):
-        if (charter := read_document(store, CHARTER_FILE, ProbeCharter)) is None:
-            raise InputError(f"{location}: no probe here (there is no {CHARTER_FILE}); name a study file or a probe")
-        return report(Logbook(store, charter), charter)
+        if (manifest := read_document(store, MANIFEST_FILE, ProbeManifest)) is None:
+            raise InputError(f"{location}: no probe here (there is no {MANIFEST_FILE}); name a study file or a probe")
+        return report(AttemptLog(store, manifest), manifest)
 
 
-def _charter(
+def _manifest(
     study: Study,
     stage: str | None,
     attempts: int,
@@ -92,7 +92,7 @@ def _charter(
     panel: int | None,
     simulate: bool,
     scenario: str | None,
-) -> ProbeCharter:
+) -> ProbeManifest:
     every = (0.0 if simulate else DEFAULT_EVERY_S) if every is None else every
     if not 1 <= attempts <= MOST_ATTEMPTS:
         raise InputError(f"--attempts must be between 1 and {MOST_ATTEMPTS:,}")
@@ -102,7 +102,7 @@ def _charter(
         raise InputError("--panel must be at least 1")
     candidates, first = _candidates(study, stage)
     own_settings = {model: study.spec.models[model].settings for model in candidates}
-    return ProbeCharter(
+    return ProbeManifest(
         name=study.spec.name,
         simulated=simulate,
         scenario=scenario,
@@ -131,40 +131,40 @@ def _candidates(study: Study, stage: str | None) -> tuple[list[str], int | None]
     return list(models), None
 
 
-def _default_place(shelf: Path, wanted: ProbeCharter) -> Path:
-    for place in places_on(shelf, CHARTER_FILE):
-        charter = read_document(open_store(place), CHARTER_FILE, ProbeCharter)
-        if charter and not _differences(charter, wanted):
+def _default_place(shelf: Path, wanted: ProbeManifest) -> Path:
+    for place in places_on(shelf, MANIFEST_FILE):
+        manifest = read_document(open_store(place), MANIFEST_FILE, ProbeManifest)
+        if manifest and not _differences(manifest, wanted):
             return new_place(shelf) if read_probe(place).finished else place
     return new_place(shelf)
 
 
-def _continued(store: Store, wanted: ProbeCharter) -> ProbeCharter | None:
-    charter = read_document(store, CHARTER_FILE, ProbeCharter)
-    if charter is None and (strangers := store.children("")):
+def _continued(store: Store, wanted: ProbeManifest) -> ProbeManifest | None:
+    manifest = read_document(store, MANIFEST_FILE, ProbeManifest)
+    if manifest is None and (strangers := store.children("")):
         raise InputError(f"{store.location} is not a probe, and is not empty (it holds {strangers[0]}); name a new one")
-    if charter and (differing := _differences(charter, wanted)):
+    if manifest and (differing := _differences(manifest, wanted)):
         raise InputError(
             f"{store.location} holds a probe that differs in its {', '.join(differing)}; "
             "resume it as it was started, or name a new folder"
         )
-    return charter
+    return manifest
 
 
-def _differences(old: ProbeCharter, new: ProbeCharter) -> list[str]:
-    def terms(charter: ProbeCharter) -> dict[str, object]:
+def _differences(old: ProbeManifest, new: ProbeManifest) -> list[str]:
+    def terms(manifest: ProbeManifest) -> dict[str, object]:
         routes = [
             msgspec.structs.replace(route, account_limits=None, model_limits=None, timeout=None, price_source=None)
-            for route in charter.routes.values()
+            for route in manifest.routes.values()
         ]
         return {
-            "study": charter.name,
-            "candidates": (routes, charter.without_temperature),
-            "--attempts": charter.attempts,
-            "--every": charter.every_s,
-            "--panel": charter.panel_size,
-            "--simulate": charter.simulated,
-            "--scenario": charter.scenario,
+            "study": manifest.name,
+            "candidates": (routes, manifest.without_temperature),
+            "--attempts": manifest.attempts,
+            "--every": manifest.every_s,
+            "--panel": manifest.panel_size,
+            "--simulate": manifest.simulated,
+            "--scenario": manifest.scenario,
         }
 
     return [name for name, value in terms(old).items() if value != terms(new)[name]]

@@ -8,11 +8,13 @@ import msgspec
 from panelrun.api.planning import check_study
 from panelrun.errors import InputError
 from panelrun.registration.binding import refuse_stranding_batches
-from panelrun.registration.changes import amended, change_lines, changes_since, deviations, located
 from panelrun.registration.document import HEADING, render_document
 from panelrun.registration.entries import load_with_lock, new_entry
 from panelrun.registration.known_runs import find_runs
-from panelrun.registration.lock import (
+from panelrun.storage.folder import Folder
+from panelrun.study.changes import amended, change_lines, changes_since, deviations, located
+from panelrun.study.load import load_study
+from panelrun.study.lock import (
     LOCK_FORMAT,
     TIMINGS,
     Account,
@@ -24,8 +26,6 @@ from panelrun.registration.lock import (
     lock_path,
     read_lock,
 )
-from panelrun.storage.folder import Folder
-from panelrun.study.load import load_study
 
 MOST_ACCOUNT_CHARACTERS = 20_000
 

@@ -112,7 +112,7 @@ def _observed(study: Study, path: str | Path, pilot: str | Path | None, smoke: b
 
         readings, lack = iter(smoke_readings(path)), f"--smoke: no smoke call fits {path}; run `panelrun smoke` first"
     elif pilot is not None:
-        from panelrun.api.stored import stored_records, stored_study
+        from panelrun.runs.stored import stored_records, stored_study
         from panelrun.storage.run import StoredRun
 
         run = StoredRun.open(pilot)

@@ -3,16 +3,16 @@
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
-from panelrun.api.routes import frozen_prices
-from panelrun.api.stored import stored_study
-from panelrun.api.trust import require_trust
 from panelrun.errors import DamagedRunError, InputError
-from panelrun.registration.history import history_of, primary_design, stored_lock
-from panelrun.registration.inventory import refuse_edited_record
-from panelrun.registration.lock import encode_lock, lock_path
+from panelrun.runs.history import history_of, primary_design, stored_lock
+from panelrun.runs.inventory import refuse_edited_record
+from panelrun.runs.routes import frozen_prices
+from panelrun.runs.stored import stored_study
+from panelrun.runs.trust import require_trust
 from panelrun.storage.run import StoredRun
 from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.load import load_study
+from panelrun.study.lock import encode_lock, lock_path
 from panelrun.study.model import Study
 
 MOST_LEVELS_UP = 20

@@ -7,23 +7,23 @@ import msgspec
 
 from panelrun.api.opening import adopt, changes_to, is_current
 from panelrun.api.planning import CheckedStudy, check_study
-from panelrun.api.routes import frozen_prices, load_bound_study
-from panelrun.api.stored import has_calls_to_send, stored_study
-from panelrun.api.trust import remember_code, require_trust
 from panelrun.errors import InputError
 from panelrun.registration.binding import refuse_departure
-from panelrun.registration.changes import MOST_LINES, refusal
-from panelrun.registration.history import history_of, primary_design
-from panelrun.registration.inventory import INVENTORY_FILE
-from panelrun.scheduler.floors import FloorWatch
-from panelrun.scheduler.journal import Journal
-from panelrun.scheduler.recovery import new_collection, recover
-from panelrun.scheduler.replay import StoredReplies
+from panelrun.runs.history import history_of, primary_design
+from panelrun.runs.inventory import INVENTORY_FILE
+from panelrun.runs.journal import Journal
+from panelrun.runs.recovery import new_collection, recover
+from panelrun.runs.replay import StoredReplies
+from panelrun.runs.routes import frozen_prices, load_bound_study
+from panelrun.runs.stored import has_calls_to_send, stored_study
+from panelrun.runs.trust import remember_code, require_trust
+from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.reporter import Reporter
 from panelrun.storage.folder import Folder
 from panelrun.storage.run import StoredRun, write_document
 from panelrun.storage.seal import SEAL_FILE, seal_segments
 from panelrun.storage.store import Store
+from panelrun.study.changes import MOST_LINES, refusal
 from panelrun.study.design import describe_differences
 from panelrun.study.load import load_study
 

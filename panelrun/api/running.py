@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Unpack
 import msgspec
 
 from panelrun.api.options import RunKeywords, RunOptions
-from panelrun.api.routes import load_bound_study, routes_of
 from panelrun.api.services import Services
 from panelrun.errors import InputError
 from panelrun.monitoring.publishing import publishing
+from panelrun.runs.routes import load_bound_study, routes_of
 from panelrun.storage.run import REPORT_FILE, StoredRun
 from panelrun.storage.store import open_store
 from panelrun.study.design import design_hash, resolved_design
@@ -20,7 +20,7 @@ from panelrun.workers.keys import read_key
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
     from panelrun.api.planning import Plan
-    from panelrun.scheduler.progress import Progress
+    from panelrun.runs.progress import Progress
 
 
 class RunOutcome(msgspec.Struct):

@@ -8,11 +8,11 @@ from panelrun.api.options import RunOptions
 from panelrun.api.planning import KeyUse, key_uses
 from panelrun.money import to_nano, to_usd
 from panelrun.registration.entries import load_with_lock
-from panelrun.scouting.logbook import Logbook
+from panelrun.runs.attempt_log import AttemptLog
 from panelrun.study.model import Study
 
 
-class Outing(msgspec.Struct, kw_only=True):
+class DirectCalls(msgspec.Struct, kw_only=True):
     """What is about to be sent, and where."""
 
     name: str
@@ -24,16 +24,16 @@ class Outing(msgspec.Struct, kw_only=True):
     keys: list[KeyUse]
 
 
-def outing(logbook: Logbook, calls: int, worst: int, cap: int) -> Outing:
-    charter = logbook.charter
-    return Outing(
-        name=charter.name,
-        location=logbook.store.location,
-        simulated=charter.simulated,
+def direct_calls(attempt_log: AttemptLog, calls: int, worst: int, cap: int) -> DirectCalls:
+    manifest = attempt_log.manifest
+    return DirectCalls(
+        name=manifest.name,
+        location=attempt_log.store.location,
+        simulated=manifest.simulated,
         calls=calls,
         worst_usd=to_usd(worst),
         cap_usd=to_usd(cap),
-        keys=[] if charter.simulated else key_uses(charter.routes),
+        keys=[] if manifest.simulated else key_uses(manifest.routes),
     )
 
 

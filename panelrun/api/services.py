@@ -14,7 +14,7 @@ from panelrun.broker.private import PrivateRedis
 from panelrun.errors import InputError
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
-from panelrun.scheduler.crew import Crew
+from panelrun.scheduler.worker_pool import WorkerPool
 from panelrun.workers.orders import Orders
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ class Services:
                 self._simulator.start()
                 stack.push(self._simulator)
             allowances = [(route.key_env, origin(route.base_url)) for route in routes.values() if route.key_env]
-            self.crew = Crew(options.workers, Orders(self.redis_url, location, allowances, options.concurrency))
-            stack.callback(self.crew.close)
+            self.pool = WorkerPool(options.workers, Orders(self.redis_url, location, allowances, options.concurrency))
+            stack.callback(self.pool.close)
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -56,7 +56,7 @@ class Services:
         self._stack.close()
 
     def wait_until_ready(self) -> None:
-        from panelrun.broker.board import check_reachable
+        from panelrun.broker.queues import check_reachable
 
         if self._private:
             self._private.wait_until_ready()
@@ -67,7 +67,7 @@ class Services:
         self.routes = simulator.in_place_of(self.routes)
 
     def tend(self) -> None:
-        self.crew.revive()
+        self.pool.revive()
         if self._private:
             self._private.revive()
         if self._simulator and time.monotonic() > self._check_script_at:

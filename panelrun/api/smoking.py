@@ -7,22 +7,22 @@ from pathlib import Path
 import msgspec
 
 from panelrun.api.planning import SMOKE_SHELF, CheckedStudy, Plan, check_study, make_plan, smoke_evidence
-from panelrun.api.routes import routes_of
-from panelrun.api.scouting import Outing, cap_for, load_priced_study, outing
+from panelrun.api.scouting import DirectCalls, cap_for, direct_calls, load_priced_study
 from panelrun.errors import InputError, StoppedError
 from panelrun.money import to_nano, to_usd
 from panelrun.providers.wire import Fault, Message, Reply, Settings
 from panelrun.readings import Reading
+from panelrun.runs.attempt_log import AttemptLog, Manifest, Spend, blaming_storage, live_routes, new_place
+from panelrun.runs.routes import routes_of
+from panelrun.scheduler.direct import DirectSender, destinations, no_room
 from panelrun.scheduler.health import ACCOUNT_FAULTS
-from panelrun.scheduler.trials import StageTrials, number_trials
-from panelrun.scouting.courier import Courier, destinations, no_room
-from panelrun.scouting.logbook import Charter, Logbook, Spend, blaming_storage, live_routes, new_place
-from panelrun.scouting.picks import Gap, Pick
-from panelrun.scouting.playthrough import CHARTER_FILE, Playthrough
-from panelrun.scouting.smoke import send_smoke
-from panelrun.scouting.traps import traps
+from panelrun.smoke.picks import Gap, Pick
+from panelrun.smoke.problems import traps
+from panelrun.smoke.replay import MANIFEST_FILE, SmokeReplay
+from panelrun.smoke.sending import send_smoke
 from panelrun.storage.run import write_document
 from panelrun.storage.store import open_store
+from panelrun.trials.trials import StageTrials, number_trials
 
 MOST_CALLS_EACH = 20
 
@@ -60,7 +60,7 @@ def smoke(
     max_usd: float | None = None,
     simulate: bool = False,
     scenario: str | None = None,
-    on_start: Callable[[Outing], None] | None = None,
+    on_start: Callable[[DirectCalls], None] | None = None,
 ) -> SmokeReport:
     """Send `calls` trials for each model and distinct settings of each stage, and store them beside the study."""
     path = Path(study)
@@ -74,33 +74,36 @@ def smoke(
     cheapest = min(checked.plan.forecasts, key=lambda each: each.worst_call_usd)
     if to_nano(cheapest.worst_call_usd) > cap:
         raise InputError(no_room(cap, cheapest.model, to_nano(cheapest.worst_call_usd)))
-    charter = Charter(name=checked.plan.name, simulated=simulate, scenario=scenario, routes=routes)
+    manifest = Manifest(name=checked.plan.name, simulated=simulate, scenario=scenario, routes=routes)
     store = open_store(new_place(path.parent / SMOKE_SHELF))
     with ExitStack() as stack:
-        leads_to = stack.enter_context(destinations(charter, path))
+        leads_to = stack.enter_context(destinations(manifest, path))
         with blaming_storage(store, before_sending=True):
-            write_document(store, CHARTER_FILE, charter)
-            logbook = Logbook(store, charter)
+            write_document(store, MANIFEST_FILE, manifest)
+            attempt_log = AttemptLog(store, manifest)
         if on_start:
-            on_start(outing(logbook, *_at_most(checked, calls), cap))
-        play, courier = Playthrough(checked.study, checked.trials, routes, logbook), Courier(logbook, leads_to, cap)
+            on_start(direct_calls(attempt_log, *_at_most(checked, calls), cap))
+        play, sender = (
+            SmokeReplay(checked.study, checked.trials, routes, attempt_log),
+            DirectSender(attempt_log, leads_to, cap),
+        )
         try:
             with blaming_storage(store, before_sending=False):
-                picks, gaps = send_smoke(play, courier, calls)
+                picks, gaps = send_smoke(play, sender, calls)
         except InputError as error:  # a prompt that cannot be made from a parent's reply, say
-            if not logbook.landed:
+            if not attempt_log.landed:
                 raise
             raise StoppedError(f"{error}; the calls so far are stored in {store.location}") from None
-    trials = [_trial(play, pick, courier.stopped) for pick in picks]
+    trials = [_trial(play, pick, sender.stopped) for pick in picks]
     return SmokeReport(
         location=store.location,
-        name=charter.name,
+        name=manifest.name,
         simulated=simulate,
         trials=trials,
         gaps=gaps,
-        spend=logbook.spend,
+        spend=attempt_log.spend,
         plan=make_plan(checked.study, checked.trials, path),
-        stopped=courier.stopped or next((trial.held_up for trial in trials if trial.held_up), None),
+        stopped=sender.stopped or next((trial.held_up for trial in trials if trial.held_up), None),
     )
 
 
@@ -122,7 +125,7 @@ def _at_most(checked: CheckedStudy, each: int) -> tuple[int, int]:
     return calls, worst
 
 
-def _trial(play: Playthrough, pick: Pick, stopped: str | None) -> SmokeTrial:
+def _trial(play: SmokeReplay, pick: Pick, stopped: str | None) -> SmokeTrial:
     played, model = play.played(pick), pick.steps[-1].model
     assert played
     trials = play.collection.stages[pick.stage].trials
@@ -142,7 +145,7 @@ def _trial(play: Playthrough, pick: Pick, stopped: str | None) -> SmokeTrial:
         held_up=held_up,
         billed_usd=to_usd(sum(turn.billed for turn in played.counted)),
         seconds=sum(turn.outcome.seconds for turn in played.counted),
-        traps=traps(played, play.logbook.charter.routes[model]),
+        traps=traps(played, play.attempt_log.manifest.routes[model]),
     )
 
 

@@ -10,9 +10,6 @@ import msgspec
 from panelrun.analysis.results import Correction
 from panelrun.api.concluding import compute_results
 from panelrun.api.correcting import REGISTERED_TABLES
-from panelrun.api.routes import routes_of
-from panelrun.api.stored import stored_study
-from panelrun.api.trust import require_trust
 from panelrun.errors import DamagedRunError, InputError
 from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.money import to_usd
@@ -22,8 +19,8 @@ from panelrun.registration.checks.outputs import check_results, check_tables
 from panelrun.registration.checks.published import check_published
 from panelrun.registration.checks.records import Reread, check_records, journal_readings
 from panelrun.registration.checks.segments import check_open_segments, check_segments
-from panelrun.registration.history import history_of, stored_lock
-from panelrun.registration.inventory import (
+from panelrun.runs.history import history_of, stored_lock
+from panelrun.runs.inventory import (
     INVENTORY_FILE,
     Inventory,
     check_derived,
@@ -32,8 +29,11 @@ from panelrun.registration.inventory import (
     read_inventory,
     wording,
 )
-from panelrun.registration.published import read_published
-from panelrun.scheduler.progress import CHECKPOINT_FILE, read_checkpoint
+from panelrun.runs.progress import CHECKPOINT_FILE, read_checkpoint
+from panelrun.runs.published import read_published
+from panelrun.runs.routes import routes_of
+from panelrun.runs.stored import stored_study
+from panelrun.runs.trust import require_trust
 from panelrun.storage.journal import journal_folder, read_journal
 from panelrun.storage.run import MANIFEST_FILE, RESULTS_FILE, TABLES, StoredRun, read_document
 from panelrun.storage.seal import SEAL_FILE, Seal

@@ -12,13 +12,13 @@ from panelrun.api.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE_S
 from panelrun.cli.app import AsJson, StudyFile, print_json
 from panelrun.cli.text import say
 from panelrun.errors import PanelrunError, StoppedError
-from panelrun.monitoring.logs import FORMAT_VARIABLE, LogFormat, start_logging
+from panelrun.logs import FORMAT_VARIABLE, LogFormat, start_logging
 from panelrun.monitoring.run_log import RunLog
 
 if TYPE_CHECKING:
     from panelrun.api.planning import Plan
     from panelrun.api.running import RunOutcome
-    from panelrun.scheduler.progress import Progress
+    from panelrun.runs.progress import Progress
 
 Concurrency = Annotated[int, typer.Option(help="The most calls in flight in one worker.")]
 MetricsPort = Annotated[int | None, typer.Option(metavar="PORT", help="Serve Prometheus metrics on this port.")]

@@ -12,8 +12,8 @@ from panelrun.counts import plural
 from panelrun.money import format_usd
 
 if TYPE_CHECKING:
-    from panelrun.api.scouting import Outing
-    from panelrun.scouting.logbook import Spend
+    from panelrun.api.scouting import DirectCalls
+    from panelrun.runs.attempt_log import Spend
 
 PROMPT_CHARACTERS = 600
 
@@ -93,10 +93,10 @@ def headline(plan: Plan) -> str:
     return f"{plan.name}: {', '.join(parts) or 'no calls, only an analysis of files'}"
 
 
-def outing_lines(outing: "Outing") -> Iterator[str]:
-    worst, cap = format_usd(outing.worst_usd), format_usd(outing.cap_usd)
-    yield f"{outing.name}: up to {plural(outing.calls, 'call')}, {worst} at worst, under a cap of {cap}"
-    yield from ["SIMULATED: no provider is called and no key is read"] if outing.simulated else key_lines(outing)
+def direct_calls_lines(calls: "DirectCalls") -> Iterator[str]:
+    worst, cap = format_usd(calls.worst_usd), format_usd(calls.cap_usd)
+    yield f"{calls.name}: up to {plural(calls.calls, 'call')}, {worst} at worst, under a cap of {cap}"
+    yield from ["SIMULATED: no provider is called and no key is read"] if calls.simulated else key_lines(calls)
 
 
 def spend_words(spend: "Spend") -> str:
@@ -104,7 +104,7 @@ def spend_words(spend: "Spend") -> str:
     return f"{format_usd(spend.billed_usd)}{unconfirmed}"
 
 
-def key_lines(plan: "Plan | Outing") -> Iterator[str]:
+def key_lines(plan: "Plan | DirectCalls") -> Iterator[str]:
     for use in plan.keys:
         key = f"{use.variable}{'' if os.environ.get(use.variable) else ' (not set here)'}" if use.variable else "No key"
         yield f"{key} goes to {use.host}, for {', '.join(use.models)}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from panelrun.cli.plan_view import spend_words
 from panelrun.cli.text import columns, indented
 from panelrun.counts import plural
-from panelrun.scouting.probe import ProbeReport
+from panelrun.probe.rounds import ProbeReport
 
 WORDS_SHOWN = 160
 

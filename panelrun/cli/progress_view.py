@@ -14,7 +14,7 @@ from panelrun.readings import STATUSES
 if TYPE_CHECKING:
     from rich.live import Live
 
-    from panelrun.scheduler.progress import Progress
+    from panelrun.runs.progress import Progress
 
 BAR_WIDTH = 24
 PLAIN_LINE_EVERY_S = 5.0

@@ -11,7 +11,7 @@ from panelrun.cli.text import say
 from panelrun.errors import StoppedError
 
 if TYPE_CHECKING:
-    from panelrun.api.scouting import Outing
+    from panelrun.api.scouting import DirectCalls
 
 Simulate = Annotated[bool, typer.Option("--simulate", help="Answer from the simulator, at no cost.")]
 Scenario = Annotated[str | None, typer.Option(help="Which of the study's scenarios to simulate.")]
@@ -75,7 +75,7 @@ def probe(
         raise StoppedError(f"{report.stopped}. The command that started this probe resumes it")
 
 
-def _announce(outing: "Outing") -> None:
-    from panelrun.cli.plan_view import outing_lines
+def _announce(calls: "DirectCalls") -> None:
+    from panelrun.cli.plan_view import direct_calls_lines
 
-    say(*outing_lines(outing))
+    say(*direct_calls_lines(calls))

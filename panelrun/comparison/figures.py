@@ -5,7 +5,7 @@ from functools import cache
 
 from panelrun.analysis.pipeline import Analysis
 from panelrun.analysis.results import EstimateFinding, Findings, FlatRow, Labels
-from panelrun.analysis.values import label_key
+from panelrun.analysis.tables.values import label_key
 from panelrun.comparison.rereading import Line, Rereading
 from panelrun.comparison.results import ComparedRow, Figure
 from panelrun.study.estimate_schema import Difference, Estimate, depends_on

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from panelrun.analysis.pipeline import Analysis
-from panelrun.analysis.sql import SqlError
+from panelrun.analysis.tables.sql import SqlError
 from panelrun.comparison.figures import Figures, stages_read, with_pooled_estimates
 from panelrun.comparison.rereading import SERVING, Rereading
 from panelrun.comparison.results import (

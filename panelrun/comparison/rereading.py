@@ -10,13 +10,13 @@ import msgspec
 from panelrun.comparison.blend import blend, obstacle
 from panelrun.comparison.results import Counts
 from panelrun.readings import Reading
-from panelrun.scheduler.collection import Collection
-from panelrun.scheduler.journal import Journal
-from panelrun.scheduler.recovery import new_collection
-from panelrun.scheduler.replay import StoredReplies
-from panelrun.scheduler.trials import StageTrials, Trial
+from panelrun.runs.journal import Journal
+from panelrun.runs.recovery import new_collection
+from panelrun.runs.replay import StoredReplies
 from panelrun.storage.run import StoredRun
 from panelrun.study.model import Study
+from panelrun.trials.collection import Collection
+from panelrun.trials.trials import StageTrials, Trial
 
 SERVING = {"served_model": "served model", "served_by": "host", "fingerprint": "fingerprint"}
 Line = tuple[tuple[str, str], ...]  # the stage and model of a trial's ancestors, and then its own

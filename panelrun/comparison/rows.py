@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from panelrun.analysis.values import label_key
+from panelrun.analysis.tables.values import label_key
 from panelrun.comparison.figures import Figures, Found
 from panelrun.comparison.results import ComparedEstimate, ComparedRow, Figure, Panel
 

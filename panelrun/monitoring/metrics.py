@@ -12,8 +12,8 @@ from panelrun.providers.wire import FaultKind
 from panelrun.readings import STATUSES
 
 if TYPE_CHECKING:
-    from panelrun.scheduler.ledger import ModelTotals
-    from panelrun.scheduler.progress import FloorStanding, Progress
+    from panelrun.runs.ledger import ModelTotals
+    from panelrun.runs.progress import FloorStanding, Progress
     from panelrun.workers.worker import WorkerStatus
 
 RESULTS = ("reply", *get_args(FaultKind))
@@ -54,7 +54,7 @@ def worker_metrics(status: "WorkerStatus") -> Iterator[Metric]:
 
 
 def run_metrics(progress: "Progress") -> Iterator[Metric]:
-    from panelrun.scheduler.ledger import ModelTotals
+    from panelrun.runs.ledger import ModelTotals
 
     labels = {"run": progress.run_id, "study": progress.name, "simulated": str(progress.simulated).lower()}
     make = _Families("panelrun_", labels)
@@ -75,8 +75,8 @@ def _spend(make: _Families, progress: "Progress", models: "dict[str, ModelTotals
 
 
 def _calls(make: _Families, progress: "Progress", models: Iterable[str]) -> Iterator[Metric]:
-    from panelrun.broker.board import LIMITS
-    from panelrun.scheduler.progress import State
+    from panelrun.broker.queues import LIMITS
+    from panelrun.runs.progress import State
 
     states = (({"state": state}, state == progress.state) for state in get_args(State))
     calls = (
@@ -102,7 +102,7 @@ def _calls(make: _Families, progress: "Progress", models: Iterable[str]) -> Iter
 
 
 def _attempts(make: _Families, models: "dict[str, ModelTotals]") -> Iterator[Metric]:
-    from panelrun.scheduler.ledger import LATENCY_BOUNDS_S
+    from panelrun.runs.ledger import LATENCY_BOUNDS_S
 
     attempts = (
         ({"model": model, "result": result}, totals.attempts.get(result, 0))

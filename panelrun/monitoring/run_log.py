@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from panelrun.api.planning import Plan
     from panelrun.api.running import RunOutcome
-    from panelrun.scheduler.progress import Progress
+    from panelrun.runs.progress import Progress
 
 log = logging.getLogger("panelrun.scheduler")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from panelrun.errors import InputError
 from panelrun.providers.wire import Route
-from panelrun.registration.changes import change_lines, changes_since, refusal
-from panelrun.registration.history import history_of
-from panelrun.registration.lock import StudyLock, lock_path, read_lock
+from panelrun.runs.history import history_of
 from panelrun.storage.run import StoredRun
+from panelrun.study.changes import change_lines, changes_since, refusal
 from panelrun.study.defaults import Defaults
+from panelrun.study.lock import StudyLock, lock_path, read_lock
 from panelrun.study.model import Study
 
 
@@ -42,7 +42,7 @@ def refuse_departure(study: Study, study_path: Path, lock: StudyLock | None, def
 
 def refuse_stranding_batches(run: StoredRun, routes: Mapping[str, Route]) -> None:
     """Batches are paid for once submitted, and can be fetched only the way that they went."""
-    from panelrun.scheduler.progress import offline_ledger, read_checkpoint
+    from panelrun.runs.progress import offline_ledger, read_checkpoint
 
     moved = {
         model

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from panelrun.registration.changes import change_lines, deviations
 from panelrun.registration.facts import describe_known_run
-from panelrun.registration.lock import LockEntry, StudyLock
 from panelrun.report.templating import markdown_environment
+from panelrun.study.changes import change_lines, deviations
 from panelrun.study.defaults import stated_defaults
+from panelrun.study.lock import LockEntry, StudyLock
 
 HEADING = "# Pre-registration: "
 

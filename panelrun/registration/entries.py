@@ -7,12 +7,12 @@ from pathlib import Path
 from panelrun.analysis.outline import planned_stages
 from panelrun.money import format_usd
 from panelrun.providers.wire import Route
-from panelrun.registration.changes import changes_since, table_checksums
-from panelrun.registration.lock import LOCK_FORMAT, KnownRun, LockEntry, Parent, StudyLock, lock_path, read_lock
 from panelrun.storage.run import timestamp
+from panelrun.study.changes import changes_since, table_checksums
 from panelrun.study.defaults import Defaults
 from panelrun.study.design import resolved_design
 from panelrun.study.load import load_study, open_study
+from panelrun.study.lock import LOCK_FORMAT, KnownRun, LockEntry, Parent, StudyLock, lock_path, read_lock
 from panelrun.study.model import Study
 from panelrun.study.routes import Prices
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from panelrun.analysis import results
 from panelrun.money import format_usd
-from panelrun.registration.changes import change_lines, deviations
-from panelrun.registration.history import Adoption, CapChange, History, history_of, stored_lock
-from panelrun.registration.lock import Change, KnownRun, LockEntry, StudyLock
+from panelrun.runs.history import Adoption, CapChange, History, history_of, stored_lock
 from panelrun.storage.run import StoredRun
+from panelrun.study.changes import change_lines, deviations
+from panelrun.study.lock import Change, KnownRun, LockEntry, StudyLock
 
 _RUN_STATES = {"before data": "had no data", "during collection": "was collecting", "after results": "had results"}
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from panelrun.errors import InputError, PanelrunError
-from panelrun.registration.history import history_of, timing_in
-from panelrun.registration.lock import KnownRun, StudyLock, beside
+from panelrun.runs.history import history_of, timing_in
 from panelrun.storage.run import StoredRun
+from panelrun.study.lock import KnownRun, StudyLock, beside
 
 
 class _Listed(msgspec.Struct, frozen=True):

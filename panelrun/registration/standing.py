@@ -4,11 +4,11 @@ from pathlib import Path
 
 import msgspec
 
-from panelrun.registration.changes import change_lines, changes_since, deviations
 from panelrun.registration.entries import parent_of
-from panelrun.registration.lock import StudyLock
+from panelrun.study.changes import change_lines, changes_since, deviations
 from panelrun.study.defaults import Defaults
 from panelrun.study.design import resolved_design
+from panelrun.study.lock import StudyLock
 from panelrun.study.model import Study
 
 

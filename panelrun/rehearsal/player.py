@@ -14,15 +14,15 @@ from panelrun.providers.cost import cost
 from panelrun.providers.wire import Message, Reply, Route, Usage
 from panelrun.readings import Reading
 from panelrun.rehearsal.pilot import Observed, PilotTrials, pilot_models
-from panelrun.scheduler.admission import Admissions
-from panelrun.scheduler.calls import CallMaker
-from panelrun.scheduler.collection import Collection, StageState
-from panelrun.scheduler.trials import StageTrials, Trial, number_trials
 from panelrun.simulator.exchange import count_input_tokens
 from panelrun.simulator.script import Script
 from panelrun.storage.journal import Counted
 from panelrun.study.model import Study
 from panelrun.study.parsers.result import Parsed
+from panelrun.trials.admission import Admissions
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.collection import Collection, StageState
+from panelrun.trials.trials import StageTrials, Trial, number_trials
 
 PROMPTS_KEPT, TEXTS_KEPT = 50_000, 2_000
 _NO_BODY = msgspec.Raw(b"")

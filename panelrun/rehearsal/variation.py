@@ -9,11 +9,11 @@ from random import Random
 
 from msgspec import Struct
 
-from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.design.groups import items_read
 from panelrun.analysis.design.made_up import items_to_try, load_made_up
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.study_design import StudyDesign
+from panelrun.analysis.tables.catalog import Catalog
 from panelrun.errors import InputError, suggest
 from panelrun.study.estimate_schema import depends_on
 from panelrun.study.model import Stage, Study

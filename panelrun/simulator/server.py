@@ -11,9 +11,9 @@ import msgspec
 from panelrun.errors import InputError
 from panelrun.simulator.account import Account
 from panelrun.simulator.batches.anthropic import AnthropicBatches
-from panelrun.simulator.batches.desk import Desk
 from panelrun.simulator.batches.gemini import GeminiBatches
 from panelrun.simulator.batches.openai import OpenAIBatches
+from panelrun.simulator.batches.queue import BatchQueue
 from panelrun.simulator.exchange import Handler, RejectedError, Request, Response, json_response
 from panelrun.simulator.formats.anthropic import ANTHROPIC
 from panelrun.simulator.formats.base import Format
@@ -40,12 +40,12 @@ class Server:
             "POST /_sim/config": self._configure,
             "POST /_sim/trials": self._announce_trials,
         }
-        self._desk = Desk(account)
-        gemini = GeminiBatches(self._desk)
+        self._batch_queue = BatchQueue(account)
+        gemini = GeminiBatches(self._batch_queue)
         self._services: list[tuple[Format, bool, dict[str, Handler]]] = [  # the format of errors; needs the key
             (CHAT, False, {"GET .*/models": self._catalogue}),
-            (CHAT, True, OpenAIBatches(self._desk).routes),
-            (ANTHROPIC, True, AnthropicBatches(self._desk).routes),
+            (CHAT, True, OpenAIBatches(self._batch_queue).routes),
+            (ANTHROPIC, True, AnthropicBatches(self._batch_queue).routes),
             (GEMINI, True, gemini.routes),
             (GEMINI, False, gemini.keyless_routes),
         ]
@@ -77,7 +77,7 @@ class Server:
         try:
             if needs_key:
                 self._account.check_key(request)
-            self._desk.catch_up()
+            self._batch_queue.catch_up()
             return handler(request, *groups)
         except RejectedError as rejection:
             return rejection_response(wire, rejection, self._account.config.retry_after)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from panelrun.analysis.saved import open_saved
-from panelrun.analysis.sql import quote
+from panelrun.analysis.tables.saved import open_saved
+from panelrun.analysis.tables.sql import quote
 from panelrun.errors import InputError, suggest
 from panelrun.readings import STATUSES
 

@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 from jinja2 import FileSystemLoader
 
-from panelrun.analysis.stage_columns import lineage
+from panelrun.analysis.tables.stage_columns import lineage
 from panelrun.errors import InputError, PanelrunError, suggest
 from panelrun.readings import STATUSES
 from panelrun.report import templating

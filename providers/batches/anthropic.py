@@ -16,9 +16,9 @@ from panelrun.providers.batches.base import (
 )
 from panelrun.providers.faults import status_of_error
 from panelrun.providers.lenient_json import dig
+from panelrun.providers.rate_limit_headers import unix_time
 from panelrun.providers.steps import Steps, document, rows_at, segment, text_at
 from panelrun.providers.usage import total
-from panelrun.providers.waits import unix_time
 from panelrun.providers.wire import Fault, RawPayload
 
 _LONGEST_LINE_ID = 64

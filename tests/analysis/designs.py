@@ -3,7 +3,7 @@
 import json
 import random
 
-from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.pipeline import analyse
 from tests.analysis.studies import collect, study
 

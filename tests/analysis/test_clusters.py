@@ -2,7 +2,7 @@
 
 import pytest
 
-from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.pipeline import analyse
 from panelrun.errors import InputError
 from tests.analysis.designs import CELLS, EFFECT, JUDGE, MODELS, design, figures, found, on_table, some

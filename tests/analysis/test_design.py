@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from panelrun.analysis.admission import admit, stages_needed
-from panelrun.analysis.design_sql import floor_strata, kept_crossings, run_checks
-from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.checks.dry_run import check_analysis
+from panelrun.analysis.gates.admission import admit, stages_needed
+from panelrun.analysis.tables.crossings import floor_strata, kept_crossings, run_checks
 from panelrun.errors import InputError
 from tests.analysis.studies import ASK, collect, study
 

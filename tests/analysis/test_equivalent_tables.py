@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.pipeline import Analysis
 from panelrun.errors import InputError
 from tests.analysis.designs import CELLS, design, figures, replying, some

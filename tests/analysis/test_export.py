@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from panelrun.analysis.export import export_table
 from panelrun.analysis.pipeline import analyse
+from panelrun.analysis.tables.export import export_table
 from panelrun.errors import DamagedRunError, InputError
 from tests.analysis.studies import collect, saved, study
 

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from panelrun.analysis.catalog import Catalog
+from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.design.study_design import StudyDesign
-from panelrun.analysis.dry_run import check_analysis
 from panelrun.analysis.pipeline import analyse
+from panelrun.analysis.tables.catalog import Catalog
 from panelrun.api.planning import check_study
 from panelrun.errors import InputError
 from tests.analysis.studies import collect, study

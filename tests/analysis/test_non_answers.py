@@ -2,7 +2,7 @@
 
 import pytest
 
-from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import BELOW_FLOOR, OUTAGE
 from panelrun.errors import InputError

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import panelrun
-from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import BELOW_FLOOR
 from panelrun.errors import InputError

@@ -4,11 +4,11 @@ import random
 import duckdb
 import pytest
 
-from panelrun.analysis import database, spool
-from panelrun.analysis.database import Database
-from panelrun.analysis.dry_run import check_analysis
+from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.pipeline import Analysis, analyse
 from panelrun.analysis.results import OUTAGE, RunFacts, Spend, build_results, decode_results, encode_results
+from panelrun.analysis.tables import database, sorted_readings
+from panelrun.analysis.tables.database import Database
 from panelrun.errors import InputError
 from tests.analysis.studies import ASK, collect, saved, study
 
@@ -63,7 +63,7 @@ def test_findings_and_tables_do_not_depend_on_the_order_of_readings_or_on_their_
     readings = collect(subject, noisy)
     expected = analyse(subject, readings, tables_dir=tmp_path / "small")
     random.Random(1).shuffle(readings)
-    monkeypatch.setattr(spool, "HELD_BYTES", 100)
+    monkeypatch.setattr(sorted_readings, "HELD_BYTES", 100)
     monkeypatch.setattr(database, "IN_MEMORY_BYTES", 100)
     assert analyse(subject, iter(readings), tables_dir=tmp_path / "large") == expected
     assert not expected.failed_tables

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 import panelrun
-from panelrun.api.stored import stored_study
-from panelrun.scheduler.recovery import new_collection, recover
+from panelrun.runs.recovery import new_collection, recover
+from panelrun.runs.stored import stored_study
 from panelrun.simulator.config import FaultRule
 from panelrun.storage.journal import read_journal
 from panelrun.storage.run import StoredRun

@@ -11,11 +11,11 @@ import panelrun
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import BELOW_FLOOR, OUTAGE, STOPPED_EARLY
 from panelrun.providers.wire import Reply
-from panelrun.scheduler.admission import Admissions
-from panelrun.scheduler.collection import Collection
-from panelrun.scheduler.evidence import share_at_most
-from panelrun.scheduler.floors import FloorWatch
+from panelrun.scheduler.floors.upper_bound import share_at_most
+from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.simulator.config import FaultRule
+from panelrun.trials.admission import Admissions
+from panelrun.trials.collection import Collection
 from tests.lab import REPO
 from tests.rehearsal.studies import ASK, player, write
 

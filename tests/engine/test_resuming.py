@@ -13,12 +13,12 @@ import psutil
 import pytest
 
 import panelrun
-from panelrun.api.routes import routes_of
 from panelrun.errors import DamagedRunError
-from panelrun.scheduler.calls import CallMaker
-from panelrun.scheduler.collection import Collection
-from panelrun.scheduler.trials import number_trials
+from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.collection import Collection
+from panelrun.trials.trials import number_trials
 from tests.lab import nano, raw_records, served, stored_replies, wait_for
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 from itertools import permutations
 
 import panelrun
-from panelrun.scheduler.calls import CallMaker
-from panelrun.scheduler.collection import Collection
-from panelrun.scheduler.trials import number_trials
 from panelrun.simulator.config import FaultRule
 from panelrun.study.load import load_study
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.collection import Collection
+from panelrun.trials.trials import number_trials
 from tests.lab import PRICE, raw_records, wait_for
 
 ASK = {"items": "items.csv", "prompt": {"user": "{{ item.text }}"}}

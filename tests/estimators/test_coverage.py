@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from panelrun.analysis.catalog import Catalog
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.estimators.registry import estimate_all
 from panelrun.analysis.pipeline import analyse
+from panelrun.analysis.tables.catalog import Catalog
 from tests.analysis.studies import collect
 from tests.estimators.designs import DESIGNS, labels
 

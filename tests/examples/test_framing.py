@@ -6,11 +6,11 @@ import pytest
 
 import panelrun
 from panelrun.analysis.results import BELOW_FLOOR
-from panelrun.api.routes import routes_of
 from panelrun.money import to_usd
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Usage
 from panelrun.rehearsal.player import Play, Player
+from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
 from tests.lab import REPO
 

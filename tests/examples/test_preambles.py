@@ -9,11 +9,11 @@ from scipy import stats
 
 import panelrun
 from panelrun.analysis.pipeline import analyse
-from panelrun.api.routes import routes_of
 from panelrun.readings import Reading
 from panelrun.rehearsal.player import Play, Player
-from panelrun.scheduler.trials import Origin, number_trials
+from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
+from panelrun.trials.trials import Origin, number_trials
 from tests.lab import REPO, raw_records, wait_for
 
 STUDY = REPO / "examples" / "preambles" / "study.yaml"

@@ -1,7 +1,7 @@
 import pytest
 
 from panelrun.providers.presets import PRESETS
-from panelrun.providers.waits import announced_limits
+from panelrun.providers.rate_limit_headers import announced_limits
 from panelrun.providers.wire import Limits, Reply
 from tests.providers.samples import decoded, route
 

@@ -9,11 +9,11 @@ import duckdb
 import pytest
 
 import panelrun
+from panelrun.analysis.gates.unneeded_calls import Waste
 from panelrun.analysis.results import BELOW_FLOOR
-from panelrun.analysis.waste import Waste
-from panelrun.registration.lock import LockEntry, StudyLock, encode_lock
 from panelrun.study.design import resolved_design
 from panelrun.study.load import load_study
+from panelrun.study.lock import LockEntry, StudyLock, encode_lock
 from tests.lab import stored_replies
 from tests.registration.bench import WHY, edit, replace_in
 

@@ -12,7 +12,7 @@ import pytest
 
 import panelrun
 from panelrun.registration.checks.figures import is_same_figure
-from panelrun.registration.inventory import write_inventory
+from panelrun.runs.inventory import write_inventory
 from panelrun.simulator.config import FaultRule
 from panelrun.storage.run import StoredRun, write_document
 from panelrun.storage.seal import SEAL_FILE, seal_segments

@@ -2,8 +2,8 @@
 
 import json
 
-from panelrun.api.routes import routes_of
 from panelrun.rehearsal.player import Player
+from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
 
 MODEL = {"endpoint": "openai", "id": "some-model", "price": {"input": 1, "output": 2}}

@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
+from panelrun.analysis.checks.unused import loose_ends
 from panelrun.errors import InputError
 from panelrun.providers.wire import Limits, Price, Settings
 from panelrun.simulator.script import Script
 from panelrun.study.load import load_study, open_study
-from panelrun.study.loose_ends import loose_ends
 from panelrun.study.preflight import most_trials
 from panelrun.study.schema import study_json_schema
 from tests.study.studies import ITEMS, STUDY, changed, refusal, study

@@ -1,7 +1,7 @@
 -- A worker's one round trip: renew its lease, settle and finish stored jobs, report what the provider said, and claim
 -- new jobs together with their rate slots and budget reservations.
 -- Returns {epoch, 1 if the budget is open, live workers,
---   {lane, ms of hold, ...}, {lane, delay in microseconds, payload, ...}}.
+--   {client, ms of hold, ...}, {client, delay in microseconds, payload, ...}}.
 local OPEN_SHARE = 0.1
 local HORIZON, LEARNING_HORIZON = 0.25, 0.03 -- how far ahead a send may be booked; less while the pace is changing
 
@@ -33,26 +33,26 @@ end
 
 local holds, claims, claimed_ids = {}, {}, {}
 
-local function can_afford(lane, reserve)
+local function can_afford(client, reserve)
   local open = budget.reserved + budget.carried
   if budget.base + budget.charged + open + reserve > tonumber(budget.cap) then
-    redis.call('HSET', budget_key, 'needs:' .. lane.model, reserve)
+    redis.call('HSET', budget_key, 'needs:' .. client.model, reserve)
     return false
   end
-  if budget['needs:' .. lane.model] then
-    budget['needs:' .. lane.model] = nil
-    redis.call('HDEL', budget_key, 'needs:' .. lane.model)
+  if budget['needs:' .. client.model] then
+    budget['needs:' .. client.model] = nil
+    redis.call('HDEL', budget_key, 'needs:' .. client.model)
   end
   return open == 0 or open + reserve <= OPEN_SHARE * budget.cap
 end
 
--- Takes jobs from the head of a lane's queue, in growing handfuls, until a limit says no.
+-- Takes jobs from the head of a client's queue, in growing handfuls, until a limit says no.
 -- Returns how many, and whether it was the budget that said no.
-local function claim(index, lane, room, meters, horizon)
+local function claim(index, client, room, meters, horizon)
   local taken, handful, blocked, too_dear = 0, 16, false, false
   while not blocked and taken < room and next_free(meters) <= now + horizon do
     local wanted = math.min(handful, room - taken)
-    local ids, keys = redis.call('ZRANGE', lane.queue, taken, taken + wanted - 1), {}
+    local ids, keys = redis.call('ZRANGE', client.queue, taken, taken + wanted - 1), {}
     if #ids == 0 then break end
     for i, id in ipairs(ids) do keys[i] = JOB .. id end
     for i, payload in ipairs(redis.call('MGET', unpack(keys))) do
@@ -60,7 +60,7 @@ local function claim(index, lane, room, meters, horizon)
       if not reserve then redis.call('HSET', budget_key, 'doubted', 1) end
       local send_at = next_free(meters)
       blocked = not reserve or send_at > now + horizon
-      too_dear = not blocked and not can_afford(lane, tonumber(reserve))
+      too_dear = not blocked and not can_afford(client, tonumber(reserve))
       blocked = blocked or too_dear
       if blocked then break end
       charge_meters(meters, 1, tonumber(input), tonumber(output))
@@ -71,32 +71,32 @@ local function claim(index, lane, room, meters, horizon)
     end
     blocked, handful = blocked or #ids < wanted, math.min(handful * 4, 512)
   end
-  if taken > 0 then redis.call('ZREMRANGEBYRANK', lane.queue, 0, taken - 1) end
+  if taken > 0 then redis.call('ZREMRANGEBYRANK', client.queue, 0, taken - 1) end
   return taken, too_dear
 end
 
 -- For the scheduler, which adds up the time that each model waits on each limit.
-local function note_limit(lane, limit)
-  local field = 'limit:' .. lane.model
+local function note_limit(client, limit)
+  local field = 'limit:' .. client.model
   if not budget or budget[field] == limit then return end
   if limit then redis.call('HSET', budget_key, field, limit) else redis.call('HDEL', budget_key, field) end
 end
 
 local room, rooms, flying = request.room, request.endpoint_room, request.flying
-for index, lane in ipairs(request.lanes) do
-  local account, model, report = scope_of(lane.account), scope_of(lane.scope), lane.report
+for index, client in ipairs(request.clients) do
+  local account, model, report = scope_of(client.account), scope_of(client.scope), client.report
   local learner = learner_of(model)
   if report.told then model.told = report.told end
-  local meters = meters_of(lane)
+  local meters = meters_of(client)
   charge_meters(meters, -report.unsent, report.extra_input, report.extra_output)
   learn(learner, report)
-  set_flying(account, flying[lane.account])
-  set_flying(model, flying[lane.scope])
+  set_flying(account, flying[client.account])
+  set_flying(model, flying[client.scope])
 
   if learner.hold > now then
     model.free.learnt = nil
     holds[#holds + 1], holds[#holds + 2] = index - 1, (learner.hold - now) * 1000
-    note_limit(lane, 'hold')
+    note_limit(client, 'hold')
   elseif budget and is_open(budget) then
     local rate, horizon = learnt_rate(learner, #meters > 0), HORIZON
     if rate then
@@ -104,17 +104,17 @@ for index, lane in ipairs(request.lanes) do
       if not learner.rate then horizon = LEARNING_HORIZON * workers end
     end
     horizon = math.min(horizon, HORIZON)
-    local slots = math.min(free_slots(account, lane.account_limits.concurrency),
-      free_slots(model, lane.model_limits.concurrency))
-    local taken, too_dear = claim(index, lane, math.min(room, rooms[lane.account], slots), meters, horizon)
-    note_limit(lane, too_dear and 'budget' or next_free(meters) > now + horizon and 'rate'
+    local slots = math.min(free_slots(account, client.account_limits.concurrency),
+      free_slots(model, client.model_limits.concurrency))
+    local taken, too_dear = claim(index, client, math.min(room, rooms[client.account], slots), meters, horizon)
+    note_limit(client, too_dear and 'budget' or next_free(meters) > now + horizon and 'rate'
       or taken >= slots and 'concurrency' or nil)
-    room, rooms[lane.account] = room - taken, rooms[lane.account] - taken
-    flying[lane.account], flying[lane.scope] = flying[lane.account] + taken, flying[lane.scope] + taken
-    set_flying(account, flying[lane.account])
-    set_flying(model, flying[lane.scope])
+    room, rooms[client.account] = room - taken, rooms[client.account] - taken
+    flying[client.account], flying[client.scope] = flying[client.account] + taken, flying[client.scope] + taken
+    set_flying(account, flying[client.account])
+    set_flying(model, flying[client.scope])
   end
-  if request.announce then redis.call('HSET', served_key, lane.model, now) end
+  if request.announce then redis.call('HSET', served_key, client.model, now) end
 end
 save_scopes()
 

@@ -23,14 +23,14 @@ local function amount_of(quantity, calls, input, output)
   return quantity == 'input_tpm' and input or quantity == 'output_tpm' and output or calls
 end
 
--- The meters that apply to a lane. A limit that the provider announces counts where the study declares none.
-local function meters_of(lane)
-  local meters, account, model = {}, scope_of(lane.account), scope_of(lane.scope)
+-- The meters that apply to a client. A limit that the provider announces counts where the study declares none.
+local function meters_of(client)
+  local meters, account, model = {}, scope_of(client.account), scope_of(client.scope)
   local function add(scope, quantity, per_minute)
     if per_minute then meters[#meters + 1] = {scope.free, quantity, 60 / (per_minute * HEADROOM)} end
   end
   for _, quantity in ipairs(QUANTITIES) do
-    local of_account, of_model, told = lane.account_limits[quantity], lane.model_limits[quantity], model.told[quantity]
+    local of_account, of_model, told = client.account_limits[quantity], client.model_limits[quantity], model.told[quantity]
     add(account, quantity, of_account)
     add(model, quantity, of_model and math.min(of_model, told or of_model) or told)
   end

@@ -3,11 +3,11 @@
 from panelrun.errors import DamagedRunError
 from panelrun.money import format_usd, to_nano, to_usd
 from panelrun.providers.wire import Route
-from panelrun.registration.changes import amended, change_lines, changes_since
-from panelrun.registration.history import History, history_of, stored_lock, stored_lock_name
-from panelrun.registration.lock import StudyLock, entry_name
+from panelrun.runs.history import History, history_of, stored_lock, stored_lock_name
 from panelrun.storage.run import MANIFEST_FILE, MARKER_FILE, Design, Marker, StoredRun, read_document
+from panelrun.study.changes import amended, change_lines, changes_since
 from panelrun.study.design import design_hash, resolved_design
+from panelrun.study.lock import StudyLock, entry_name
 from panelrun.study.model import Study
 
 _LOCKED_IN_A_ROUTE = ("model_id", "api", "dialect", "base_url", "price", "max_billed_output", "batch")

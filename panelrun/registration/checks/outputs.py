@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from panelrun.analysis.results import Results, decode_results, encode_results
-from panelrun.analysis.saved import open_saved
-from panelrun.analysis.sql import quote
+from panelrun.analysis.tables.saved import open_saved
+from panelrun.analysis.tables.sql import quote
 from panelrun.errors import DamagedRunError
 from panelrun.registration.checks.figures import PROSE, first_difference, is_same_figure
 from panelrun.report.html import render_html

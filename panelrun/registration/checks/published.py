@@ -12,9 +12,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from panelrun.analysis.database import Database
 from panelrun.analysis.decisions import decide
-from panelrun.analysis.gates import precedence
+from panelrun.analysis.gates.verdicts import precedence
 from panelrun.analysis.results import (
     NO_USABLE_REPLY,
     PARTIAL_RUN,
@@ -24,10 +23,11 @@ from panelrun.analysis.results import (
     Labels,
     Results,
 )
-from panelrun.analysis.values import label_key
+from panelrun.analysis.tables.database import Database
+from panelrun.analysis.tables.values import label_key
 from panelrun.errors import DamagedRunError
 from panelrun.registration.checks.figures import PROSE, first_difference
-from panelrun.registration.published import Published
+from panelrun.runs.published import Published
 from panelrun.storage.run import RESULTS_FILE
 from panelrun.study.analysis_schema import ROW_COLUMNS, DecisionRule
 from panelrun.study.model import Study

@@ -15,15 +15,15 @@ from panelrun.errors import DamagedRunError
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
 from panelrun.registration.checks.figures import first_difference
-from panelrun.scheduler.calls import CallMaker
-from panelrun.scheduler.collection import Collection
-from panelrun.scheduler.ledger import Ledger
-from panelrun.scheduler.replay import StoredReplies
-from panelrun.scheduler.trials import StageTrials, Trial, number_trials
+from panelrun.runs.ledger import Ledger
+from panelrun.runs.replay import StoredReplies
 from panelrun.storage.attempts import Intent, raw_folder, read_raw
 from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_folder, read_journal
 from panelrun.storage.run import StoredRun
 from panelrun.study.model import Study
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.collection import Collection
+from panelrun.trials.trials import StageTrials, Trial, number_trials
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from panelrun.analysis.results import EstimateFinding, FlatRow
-from panelrun.analysis.values import label_key
+from panelrun.analysis.tables.values import label_key
 from panelrun.registration.checks.figures import PROSE, is_same_figure
 
 RowPair = tuple[FlatRow | None, FlatRow | None]

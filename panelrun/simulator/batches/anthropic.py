@@ -4,8 +4,8 @@ from typing import Annotated
 
 import msgspec
 
-from panelrun.simulator.batches.desk import DAY, Batch, Desk, Line, find, json_lines, line_request
 from panelrun.simulator.batches.openai import listing
+from panelrun.simulator.batches.queue import DAY, Batch, BatchQueue, Line, find, json_lines, line_request
 from panelrun.simulator.exchange import Handler, RejectedError, Request, Response, json_response
 from panelrun.simulator.formats.anthropic import ANTHROPIC
 from panelrun.simulator.formats.base import Json, decode, rfc3339
@@ -25,8 +25,8 @@ _FAILURE = ANTHROPIC.error("server_error", "The batch failed.")[1]
 
 
 class AnthropicBatches:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, batch_queue: BatchQueue) -> None:
+        self._batch_queue = batch_queue
         self._batches: dict[str, Batch] = {}
         self.routes: dict[str, Handler] = {
             "POST .*/messages/batches": self._create,
@@ -36,15 +36,17 @@ class AnthropicBatches:
         }
 
     def _create(self, request: Request) -> Response:
-        self._desk.check_size(len(request.body))
+        self._batch_queue.check_size(len(request.body))
         written = decode(_CREATION, request.body).requests
         lines = [Line(line.custom_id, line_request(request, "/v1/messages", line.params)) for line in written]
-        batch_id = f"msgbatch_{self._desk.account.new_id()}"
+        batch_id = f"msgbatch_{self._batch_queue.account.new_id()}"
         batch = Batch(batch_id, ANTHROPIC, lines, {"results_url": f"{request.origin}{request.path}/{batch_id}/results"})
-        return self._desk.accept(batch, self._batches, _describe(batch))
+        return self._batch_queue.accept(batch, self._batches, _describe(batch))
 
     def _list(self, request: Request) -> Response:
-        batches, more = self._desk.page(self._batches, request.query.get("after_id"), request.query.get("limit", "20"))
+        batches, more = self._batch_queue.page(
+            self._batches, request.query.get("after_id"), request.query.get("limit", "20")
+        )
         return json_response(listing([_describe(batch) for batch in batches], more))
 
     def _results(self, _: Request, batch_id: str) -> Response:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from panelrun.simulator.batches.desk import Batch, Desk, Files, Line, find, json_lines, line_request
+from panelrun.simulator.batches.queue import Batch, BatchQueue, Files, Line, find, json_lines, line_request
 from panelrun.simulator.exchange import Handler, RejectedError, Request, Response, json_response
 from panelrun.simulator.formats.base import Json, decode, rfc3339
 from panelrun.simulator.formats.gemini import GEMINI
@@ -45,8 +45,8 @@ _CREATION, _FILE_LINE = msgspec.json.Decoder(_Creation), msgspec.json.Decoder(_F
 
 
 class GeminiBatches:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, batch_queue: BatchQueue) -> None:
+        self._batch_queue = batch_queue
         self._files = Files()
         self._batches: dict[str, Batch] = {}
         self._from_file: set[str] = set()
@@ -65,7 +65,7 @@ class GeminiBatches:
             "start",
         ):
             raise RejectedError("bad_request", "Start a resumable upload first.")
-        name = self._files.put(f"files/{self._desk.account.new_id()}", b"")
+        name = self._files.put(f"files/{self._batch_queue.account.new_id()}", b"")
         headers = {"x-goog-upload-url": f"{request.origin}/upload/v1beta/{name}", "x-goog-upload-status": "active"}
         return Response(200, b"", headers)
 
@@ -73,7 +73,7 @@ class GeminiBatches:
         received = self._files.get(name)
         if request.header(b"x-goog-upload-offset") != str(len(received)):
             raise RejectedError("bad_request", f"X-Goog-Upload-Offset must be {len(received)}.")
-        self._desk.check_size(size := len(received) + len(request.body))
+        self._batch_queue.check_size(size := len(received) + len(request.body))
         self._files.put(name, received + request.body)
         if "finalize" not in request.header(b"x-goog-upload-command"):
             return Response(200, b"", {"x-goog-upload-status": "active"})
@@ -82,9 +82,9 @@ class GeminiBatches:
 
     def _create(self, request: Request, model: str) -> Response:
         new = decode(_CREATION, request.body).batch
-        path, batch_id = f"/v1beta/{model}:generateContent", f"batches/{self._desk.account.new_id()}"
+        path, batch_id = f"/v1beta/{model}:generateContent", f"batches/{self._batch_queue.account.new_id()}"
         if new.input_config.requests:
-            self._desk.check_size(len(request.body))
+            self._batch_queue.check_size(len(request.body))
             if len(request.body) > _INLINE_BYTES:
                 raise RejectedError("bad_request", f"An inline batch may have at most {_INLINE_BYTES} bytes.")
             lines = [
@@ -96,11 +96,11 @@ class GeminiBatches:
             lines = [Line(line.key, line_request(request, path, line.request)) for line in written]
             self._from_file.add(batch_id)
         batch = Batch(batch_id, GEMINI, lines, {"model": model, "displayName": new.display_name}, expires_whole=True)
-        return self._desk.accept(batch, self._batches, self._describe(batch))
+        return self._batch_queue.accept(batch, self._batches, self._describe(batch))
 
     def _list(self, request: Request) -> Response:
         query = request.query
-        batches, more = self._desk.page(self._batches, query.get("pageToken"), query.get("pageSize", "50"))
+        batches, more = self._batch_queue.page(self._batches, query.get("pageToken"), query.get("pageSize", "50"))
         page: Json = {"operations": [self._describe(batch) for batch in batches]} if batches else {}
         return json_response(page | {"nextPageToken": batches[-1].id} if more and batches else page)
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from panelrun.simulator.batches.desk import DAY, Batch, Desk, Files, Line, find, json_lines, line_request
+from panelrun.simulator.batches.queue import DAY, Batch, BatchQueue, Files, Line, find, json_lines, line_request
 from panelrun.simulator.exchange import Handler, RejectedError, Request, Response, json_response
 from panelrun.simulator.formats.base import Format, Json, decode
 from panelrun.simulator.formats.openai import CHAT, RESPONSES
@@ -37,8 +37,8 @@ _NAMES_MODEL = msgspec.json.Decoder(_NamesModel)
 
 
 class OpenAIBatches:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, batch_queue: BatchQueue) -> None:
+        self._batch_queue = batch_queue
         self._files = Files()
         self._batches: dict[str, Batch] = {}
         self.routes: dict[str, Handler] = {
@@ -60,10 +60,10 @@ class OpenAIBatches:
             raise RejectedError("bad_request", "Send a multipart form with `file` and `purpose=batch`.")
         content = parts["file"].get_payload(decode=True)
         assert isinstance(content, bytes)
-        self._desk.check_size(len(content))
+        self._batch_queue.check_size(len(content))
         return json_response(
             {
-                "id": self._files.put(f"file-{self._desk.account.new_id()}", content),
+                "id": self._files.put(f"file-{self._batch_queue.account.new_id()}", content),
                 "object": "file",
                 "bytes": len(content),
                 "created_at": int(time.time()),
@@ -81,12 +81,14 @@ class OpenAIBatches:
         if len({decode(_NAMES_MODEL, bytes(line.body)).model for line in written}) > 1:
             raise RejectedError("bad_request", "A batch may name only one model.")
         lines = [Line(line.custom_id, line_request(request, line.url, line.body)) for line in written]
-        batch_id = f"batch_{self._desk.account.new_id()}"
+        batch_id = f"batch_{self._batch_queue.account.new_id()}"
         batch = Batch(batch_id, _ENDPOINTS[creation.endpoint], lines, msgspec.structs.asdict(creation))
-        return self._desk.accept(batch, self._batches, self._describe(batch))
+        return self._batch_queue.accept(batch, self._batches, self._describe(batch))
 
     def _list(self, request: Request) -> Response:
-        batches, more = self._desk.page(self._batches, request.query.get("after"), request.query.get("limit", "20"))
+        batches, more = self._batch_queue.page(
+            self._batches, request.query.get("after"), request.query.get("limit", "20")
+        )
         return json_response(listing([self._describe(batch) for batch in batches], more) | {"object": "list"})
 
     def _describe(self, batch: Batch) -> Json:

@@ -1,0 +1,1 @@
+"""What `plan` checks in a study's analysis, before any call."""

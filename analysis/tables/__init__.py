@@ -1,0 +1,1 @@
+"""A study's tables in DuckDB: its stages, files, SQL and Python."""

@@ -1,0 +1,278 @@
+"""Every table that a study's SQL can name, each computed when it is first needed."""
+
+import copy
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+
+from panelrun.analysis.gates.verdicts import gate_sources, gate_sql
+from panelrun.analysis.tables.database import Bulk, Database, TooSlowError, private
+from panelrun.analysis.tables.files import FileColumn, LoadedFile, load_file
+from panelrun.analysis.tables.python_tables import store_python_table
+from panelrun.analysis.tables.scores import ScoreColumn, score_column, with_scores
+from panelrun.analysis.tables.sql import SqlError, explain, quote
+from panelrun.analysis.tables.stage_tables import StageTable, StageTables
+from panelrun.errors import InputError, suggest
+from panelrun.readings import Reading
+from panelrun.study.base import FileSource, KeyPath
+from panelrun.study.model import Study
+
+T = TypeVar("T")
+_MISSING_COLUMN = re.compile(r'(?:Referenced column|column named|Column) "(.+?)"(?: not found| does not exist|$|\n)')
+
+
+class AnalysisError(InputError):
+    """A part of the study's analysis cannot be computed."""
+
+    def __init__(self, study: Study, path: KeyPath, message: str, *, for_want_of_data: bool = False) -> None:
+        super().__init__(str(study.fail(path, message)))
+        self.reason = f"{'.'.join(map(str, path))}: {message}"  # for findings, which no file's name may enter
+        self.for_want_of_data = for_want_of_data  # it may be that only replies can give a hook's columns their names
+
+
+@dataclass(frozen=True)
+class Built:
+    export: str  # the query that gives its Parquet file
+    bulk: Bulk | None = None
+    stages: frozenset[str] = frozenset()  # those whose readings it comes from
+    from_hook: bool = False  # a Python table made it from those readings
+
+
+class Catalog:
+    """The study's tables over one set of replies. A `variant` has the same tables over altered replies."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.database = Database()
+        self.stage_tables = StageTables(study, self.database)
+        self.stages: dict[str, StageTable] = {}
+        banks = [name for name, stage in study.stages.items() if stage.spec.items is not None]
+        self._banks = {f"{name}_items": name for name in banks}
+        if banks and all(study.stages[name].spec.items == study.stages[banks[0]].spec.items for name in banks):
+            self._banks["items"] = banks[0]
+        declared = (*self._banks, *study.stages, *study.spec.tables, *study.spec.gates)
+        self._names = {name.lower(): name for name in declared}
+        self._built: dict[str, Built] = {}
+        self._building: list[str] = []
+        self._too_slow: dict[KeyPath, AnalysisError] = {}  # so that what depends on one does not wait again
+        self.scores: dict[str, dict[str, ScoreColumn]] = {}  # of each stage that has been shown
+        self.failed_scores: dict[tuple[str, str], AnalysisError] = {}
+        self.scratch: dict[str, int] = {}  # private tables made from these replies, and their sizes
+        self._variants: dict[object, Catalog] = {}
+        self._altered: Mapping[str, str] | None = None
+        self._altered_files: Mapping[str, str] = {}
+        self._files: dict[str, LoadedFile] = {}
+        self._scoring_non_answers = True
+
+    def __enter__(self) -> "Catalog":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    def load(self, readings: Iterable[Reading], stages: Iterable[str], *, simulated: bool = False) -> None:
+        """Replaces the readings. Tables that come from files alone are kept."""
+        self.clear()
+        self.stages = self.stage_tables.load(readings, stages, simulated=simulated)
+
+    def clear(self) -> None:
+        self._forget(set(self.study.stages))
+        self._too_slow.clear()
+        self.stages, self.scores, self.failed_scores, self.scratch = {}, {}, {}, {}
+
+    def variant(
+        self, rows: Mapping[str, str], *, scoring_non_answers: bool = True, files: Mapping[str, str] | None = None
+    ) -> "Catalog":
+        """`rows` has SQL for each stage's rows. The gates' own tables stay as they are here.
+
+        `files` has SQL for the private tables of some files. With it, every table and score is made anew.
+        """
+        if files is None and scoring_non_answers and all(sql == self.stages[name].rows for name, sql in rows.items()):
+            return self
+        key = (*rows.items(), scoring_non_answers, None if files is None else tuple(files.items()))
+        if key not in self._variants:
+            for name in rows:
+                self.need(name)
+            variant = copy.copy(self)
+            variant.database, variant._variants, variant._building = self.database.branch(), {}, []
+            variant._altered, variant._scoring_non_answers = rows, scoring_non_answers
+            gates = self.study.spec.gates
+            variant._built = {name: built for name, built in self._built.items() if name in gates or not built.stages}
+            if files is not None:
+                variant._altered_files, variant._built, variant.scores, variant.failed_scores = files, {}, {}, {}
+            self._variants[key] = variant
+        return self._variants[key]
+
+    def file_columns(self) -> list[FileColumn]:
+        """Those of every item bank, import and file table."""
+        files = [self.stage_tables.bank(name) for name, stage in self.study.stages.items() if stage.parent is None]
+        tables = self.study.spec.tables
+        files += [self._file(name, table) for name, table in tables.items() if isinstance(table, FileSource)]
+        return [FileColumn(file, *column) for file in files for column in file.table.sql_types().items()]
+
+    def resolve(self, name: str) -> str:
+        if name.lower() not in self._names:
+            raise SqlError(f"no table {name!r}; {suggest(name, self._names.values())}")
+        return self._names[name.lower()]
+
+    def need(self, written: str) -> Built:
+        name = self.resolve(written)
+        if name in self._building:
+            raise SqlError(
+                f"it depends on itself: {' -> '.join([*self._building[self._building.index(name) :], name])}"
+            )
+        if name not in self._built:
+            self._building.append(name)
+            try:
+                self._built[name] = self._build(name)
+            finally:
+                self._building.pop()
+        return self._built[name]
+
+    def attempt(self, path: KeyPath, sources: Callable[[], Iterable[str]], action: Callable[[Built], T]) -> T:
+        """Runs a study's SQL over the tables that it reads. A failure is an InputError that names its place."""
+        while path not in self._too_slow:
+            inputs = Built("")
+            try:
+                for name in sources():
+                    self.need(name)
+                inputs = combined([self.need(name) for name in sources()])  # again, as one may have outdated another
+                with self.database.time_limit():
+                    return action(inputs)
+            except TooSlowError as error:
+                self._too_slow[path] = AnalysisError(self.study, path, str(error))
+            except (SqlError, duckdb.Error) as error:
+                if not self._guess_field(inputs, error):
+                    raise self._failed_score(inputs, error) or self.failure(path, explain(error), inputs) from None
+        raise self._too_slow[path]
+
+    def failure(self, path: KeyPath, message: str, inputs: Built) -> AnalysisError:
+        guessed = any(self.stages[stage].guessed for stage in inputs.stages)
+        unsure = inputs.from_hook or (guessed and not _MISSING_COLUMN.search(message))
+        return AnalysisError(self.study, path, message, for_want_of_data=unsure)
+
+    def save(self, name: str, folder: Path, *, simulated: bool) -> None:
+        built = self.need(name)
+        sql = built.export
+        if simulated and built.stages and "simulated" not in self.database.types(sql):
+            sql = f"SELECT *, true AS simulated FROM ({sql})"
+        self.database.save(sql, folder / f"{name}.parquet", built.bulk)
+
+    def _guess_field(self, inputs: Built, error: Exception) -> bool:
+        """A Python parser that has parsed nothing has not named its fields. Take a missing column for one of them."""
+        missing = _missing_column(error)
+        for stage in reversed(self.stages):
+            if missing and stage in inputs.stages and self.stages[stage].guess_field(missing):
+                self._forget({stage})
+                return True
+        return False
+
+    def _failed_score(self, inputs: Built, error: Exception) -> AnalysisError | None:
+        missing = (_missing_column(error) or "").lower()
+        failed = self.failed_scores.items()
+        return next((why for (stage, name), why in failed if stage in inputs.stages and name.lower() == missing), None)
+
+    def _forget(self, stages: set[str]) -> None:
+        while self._variants:
+            self._variants.popitem()[1].database.close()
+        self._built = {name: built for name, built in self._built.items() if not built.stages & stages}
+
+    def _build(self, name: str) -> Built:
+        spec, database = self.study.spec, self.database
+        if name in self.study.stages:
+            if name not in self.stages:
+                raise SqlError(f"the replies of stage {name!r} do not exist yet when this runs")
+            return self._show_stage(self.stages[name])
+        if name in spec.gates:
+            gate = spec.gates[name]
+            return self._store(("gates", name), lambda: gate_sources(database, gate), lambda: gate_sql(database, gate))
+        if name not in spec.tables:
+            return self._show_file(name, self.stage_tables.bank(self._banks[name]))
+        table = spec.tables[name]
+        if isinstance(table, str):
+            query = database.syntax.query
+            return self._store(("tables", name), lambda: query(table).tables, lambda: query(table).sql)
+        if isinstance(table, FileSource):
+            return self._show_file(name, self._file(name, table))
+        return self._call_hook(name, table.python)
+
+    def _file(self, name: str, source: FileSource) -> LoadedFile:
+        if name not in self._files:
+            self._files[name] = load_file(self.database, private(name), self.study.read_table(source))
+        return self._files[name]
+
+    def _store(self, path: tuple[str, str], sources: Callable[[], Iterable[str]], sql: Callable[[], str]) -> Built:
+        def store(inputs: Built) -> Built:
+            self.database.store(path[1], sql(), inputs.bulk)
+            return Built(f"FROM {quote(path[1])}", inputs.bulk, inputs.stages, inputs.from_hook)
+
+        return self.attempt(path, sources, store)
+
+    def _show_stage(self, table: StageTable) -> Built:
+        if table.name not in self.scores:
+            self._add_scores(table)
+        scores, rows = self.scores[table.name], self._rows(table)
+        shown = with_scores(table.with_guesses(rows), scores, scoring_non_answers=self._scoring_non_answers)
+        self.database.view(table.name, shown)
+        return Built(table.export(scores), table.bulk, frozenset([table.name]))
+
+    def _rows(self, table: StageTable) -> str:
+        return (self._altered or {}).get(table.name, table.rows)
+
+    def _add_scores(self, table: StageTable) -> None:
+        """A score that fails on some reply is left out, and costs only what reads it."""
+        scores = self.scores[table.name] = {}
+        inputs = Built("", stages=frozenset([table.name]))
+        for name, score in self.study.stages[table.name].spec.scores.items():
+            while name not in scores and (table.name, name) not in self.failed_scores:
+                rows = with_scores(table.with_guesses(self._rows(table)), scores)
+                try:
+                    with self.database.time_limit():
+                        scores[name] = score_column(
+                            self.database, score, rows, [*table.answers, *table.guessed], scores
+                        )
+                except (SqlError, duckdb.Error) as error:
+                    if not self._guess_field(inputs, error):
+                        path = ("stages", table.name, "scores", name)
+                        self.failed_scores[table.name, name] = self.failure(path, explain(error), inputs)
+
+    def _show_file(self, name: str, file: LoadedFile) -> Built:
+        def select(columns: Mapping[str, str]) -> str:
+            named = ", ".join(f"{inner} AS {quote(column)}" for column, inner in columns.items())
+            return f"SELECT {named} FROM {self._altered_files.get(file.name, quote(file.name))}"
+
+        self.database.view(name, select(file.typed))
+        return Built(select(file.typed | file.written), file.bulk)
+
+    def _call_hook(self, name: str, hook: str) -> Built:
+        read: list[Built] = []
+
+        def rows(source: str) -> list[dict[str, object]]:
+            read.append(self.attempt(("tables", name), lambda: [source], lambda inputs: inputs))
+            return self.database.records(f"FROM {quote(self.resolve(source))}")
+
+        function = self.study.hook(hook)
+        try:
+            store_python_table(self.database, name, function, self._names.values(), rows)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:  # the study's own code, which may raise anything
+            message = f"{hook} failed: {type(error).__name__}: {error}"
+            raise self.failure(("tables", name), message, Built("", from_hook=bool(combined(read).stages))) from None
+        stages = combined(read).stages
+        return Built(f"FROM {quote(name)}", None, stages, from_hook=bool(stages))
+
+
+def _missing_column(error: Exception) -> str | None:
+    missing = _MISSING_COLUMN.search(str(error)) if isinstance(error, duckdb.BinderException) else None
+    return missing[1] if missing else None
+
+
+def combined(tables: list[Built]) -> Built:
+    bulk = max((table.bulk for table in tables if table.bulk), key=lambda bulk: bulk.row_bytes, default=None)
+    stages = frozenset(stage for table in tables for stage in table.stages)
+    return Built("", bulk, stages, any(table.from_hook for table in tables))

@@ -1,0 +1,241 @@
+"""A private DuckDB that can touch nothing but its own temporary folder, and gives the same figures every time."""
+
+import copy
+import itertools
+import math
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import msgspec
+
+from panelrun.analysis.tables.sql import SqlError, Syntax, literal, quote
+from panelrun.analysis.tables.values import UNKNOWN, encode, storable
+from panelrun.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+IN_MEMORY_BYTES = 32_000_000  # a larger table lives in a Parquet file
+ROW_GROUP_BYTES = 8_000_000
+TIME_LIMIT_VARIABLE, TIME_LIMIT_S = "PANELRUN_SQL_SECONDS", 120
+SETTINGS: dict[str, Any] = {
+    "threads": 1,  # parallel sums add floats in an order that changes from run to run
+    "memory_limit": "4GB",  # fixed, since spilling changes that order too
+    "python_enable_replacements": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "enable_external_file_cache": False,
+    "disabled_optimizers": "build_side_probe_side",  # so that a LEFT JOIN keeps its left side's order
+}
+
+
+class TooSlowError(SqlError):
+    """A study's SQL was stopped at the time limit."""
+
+
+@dataclass(frozen=True)
+class Bulk:
+    """Says that a table is too large to hold in memory, and roughly how wide its rows are."""
+
+    row_bytes: int
+
+    @staticmethod
+    def of(total_bytes: int, rows: int) -> "Bulk | None":
+        return Bulk(total_bytes // rows) if total_bytes > IN_MEMORY_BYTES else None
+
+
+def private(name: str) -> str:
+    """A name of ours, for a table or column that no study sees."""
+    return f"panelrun: {name}"
+
+
+class _TimeLimit:
+    """Interrupts a statement that runs too long. One thread for all: one each would be a seventh of a rehearsal."""
+
+    def __init__(self) -> None:
+        self._seconds = _time_limit()
+        self._deadline, self._interrupting, self._closed = math.inf, threading.Lock(), threading.Event()
+        self._connection: duckdb.DuckDBPyConnection | None = None
+        threading.Thread(target=self._watch, name="panelrun-sql-limit", daemon=True).start()
+
+    def close(self) -> None:
+        with self._interrupting:
+            self._connection = None
+            self._closed.set()
+
+    @contextmanager
+    def on(self, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+        outer = self._deadline, self._connection
+        deadline = min(self._deadline, time.monotonic() + self._seconds)
+        self._deadline, self._connection = deadline, connection
+        try:
+            yield
+        except duckdb.Error:
+            if time.monotonic() < deadline:
+                raise
+            raise TooSlowError(
+                f"its SQL was stopped after {self._seconds:g} s; look for a join with no condition or a recursion "
+                f"with no end, or allow more in {TIME_LIMIT_VARIABLE}"
+            ) from None
+        finally:
+            with self._interrupting:
+                self._deadline, self._connection = outer
+
+    def _watch(self) -> None:
+        left = self._seconds
+        while not self._closed.wait(min(max(left, 0.05), self._seconds)):  # an interrupt between statements is lost
+            with self._interrupting:
+                if (left := self._deadline - time.monotonic()) <= 0 and self._connection:
+                    self._connection.interrupt()
+
+
+class Database:
+    def __init__(self) -> None:
+        self._limit = _TimeLimit()
+        self._temporary = tempfile.TemporaryDirectory(prefix="panelrun-analysis-")
+        self.folder = Path(self._temporary.name).resolve()
+        self.connection = duckdb.connect(config=SETTINGS | {"temp_directory": str(self.folder / "spill")})
+        self.connection.execute(
+            f"SET allowed_directories = [{literal(str(self.folder))}]; SET GLOBAL TimeZone = 'UTC';"
+            "SET enable_progress_bar = false; SET enable_external_access = false; SET lock_configuration = true"
+        )
+        self.syntax = Syntax(self.connection)
+        self._kinds: dict[str, str] = {}
+        self._files: dict[str, Path] = {}
+        self._file_numbers = itertools.count(1)
+        self._is_branch = False
+        self._columns: dict[str, dict[str, str]] = {}
+        self._remembered: dict[str, list[tuple[Any, ...]]] = {}
+        self.remembered_arrays: dict[str, dict[str, NDArray[Any]]] = {}  # by the SQL of their rows, then by column
+
+    def branch(self) -> "Database":
+        """Sees this one's tables. Those that it makes hide them, for itself alone, until it is closed."""
+        branch = copy.copy(self)
+        branch.connection, branch._is_branch = self.connection.cursor(), True
+        branch._kinds, branch._files, branch._columns, branch._remembered = {}, {}, {}, {}
+        branch.remembered_arrays = {}
+        return branch
+
+    def close(self) -> None:
+        if self._is_branch:
+            self.connection.close()
+            for file in self._files.values():
+                file.unlink()
+            return
+        self._limit.close()
+        self.connection.close()
+        self._temporary.cleanup()
+
+    def time_limit(self) -> AbstractContextManager[None]:
+        """Around a study's own SQL, which might never end."""
+        return self._limit.on(self.connection)
+
+    def new_file(self) -> Path:
+        return self.folder / str(next(self._file_numbers))
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql, parameters).fetchall()
+
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        rows = self.rows(sql)
+        names = [column[0] for column in self.connection.description]
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def arrays(self, sql: str) -> "list[NDArray[Any]]":
+        return list(self.connection.execute(sql).fetchnumpy().values())  # type: ignore[arg-type, unused-ignore]  # no ENUM
+
+    def types(self, sql: str) -> dict[str, str]:
+        """A query's columns and their types, without running it."""
+        relation = self.connection.sql(sql)
+        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def columns(self, table: str) -> dict[str, str]:
+        """A table's columns and their types."""
+        if table not in self._columns:
+            self._columns[table] = self.types(f"FROM {quote(table)}")
+        return self._columns[table]
+
+    def has(self, table: str) -> bool:
+        return table in self._kinds
+
+    def remembered_rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """For a small query that many estimates ask alike."""
+        if sql not in self._remembered:
+            self._remembered[sql] = self.rows(sql)
+        return self._remembered[sql]
+
+    def store(self, name: str, sql: str, bulk: Bulk | None = None) -> None:
+        """Runs a query once and keeps its rows, in their order, under `name`."""
+        if bulk is None:
+            self._create("TABLE", name, sql)
+            return
+        file = self._write_parquet(sql, bulk)
+        self._create("VIEW", name, f"FROM read_parquet({literal(str(file))}, hive_partitioning = false)")
+        self._files[name] = file
+
+    def view(self, name: str, sql: str) -> None:
+        self._create("VIEW", name, sql)
+
+    def store_rows(self, name: str, types: Mapping[str, str], rows: Iterable[Iterable[Any]]) -> int:
+        """Keeps Python rows as a table, and returns their size. A file is quicker than inserts and needs no pandas."""
+        keys = [f"c{position}" for position in range(len(types))]
+        record = msgspec.defstruct("Record", keys, gc=False)
+        file = self.new_file()
+        with file.open("wb", buffering=2**20) as lines:
+            sizes = [lines.write(encode(record(*row)) + b"\n") for row in rows]
+        source = read_lines(file, dict(zip(keys, map(storable, types.values()), strict=True)), max(sizes, default=0))
+        columns = (
+            f"{'NULL' if type_name == UNKNOWN else key} AS {quote(column)}"
+            for key, (column, type_name) in zip(keys, types.items(), strict=True)
+        )
+        self.store(name, f"SELECT {', '.join(columns)} FROM {source}", Bulk.of(sum(sizes), len(sizes)))
+        file.unlink()
+        return sum(sizes)
+
+    def save(self, sql: str, to: Path, bulk: Bulk | None) -> None:
+        """Writes a query's rows as Parquet, outside the folder that SQL can reach."""
+        partial = to.with_name(f".{to.name}.partial")
+        if written := {f"FROM {quote(name)}": file for name, file in self._files.items()}.get(sql):
+            shutil.copyfile(written, partial)
+        else:
+            shutil.move(self._write_parquet(sql, bulk), partial)
+        partial.replace(to)
+
+    def _write_parquet(self, sql: str, bulk: Bulk | None) -> Path:
+        file = self.new_file()
+        group = max(2048, ROW_GROUP_BYTES // (bulk.row_bytes if bulk else 200))
+        self.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet, ROW_GROUP_SIZE {group})", [str(file)])
+        return file
+
+    def _create(self, kind: str, name: str, sql: str) -> None:
+        self._columns, self._remembered, self.remembered_arrays = {}, {}, {}
+        if self._kinds.get(name, kind) != kind:
+            self.connection.execute(f"DROP {self._kinds.pop(name)} {quote(name)}")
+        self.connection.execute(f"CREATE OR REPLACE {'TEMP' * self._is_branch} {kind} {quote(name)} AS {sql}")
+        self._kinds[name] = kind
+        if name in self._files:
+            self._files.pop(name).unlink()
+
+
+def _time_limit() -> float:
+    written = os.environ.get(TIME_LIMIT_VARIABLE) or str(TIME_LIMIT_S)
+    if not (written.replace(".", "", 1).isdecimal() and 0 < float(written) <= 1e6):
+        raise InputError(f"{TIME_LIMIT_VARIABLE} is {written!r}; give a number of seconds, such as 600")
+    return float(written)
+
+
+def read_lines(file: Path, types: Mapping[str, str], longest_line: int) -> str:
+    columns = ", ".join(f"{quote(key)}: {literal(type_name)}" for key, type_name in types.items())
+    return (
+        f"read_json({literal(str(file))}, format = 'newline_delimited', columns = {{{columns}}}, "
+        f"hive_partitioning = false, maximum_object_size = {max(2**20, 2 * longest_line)})"
+    )

@@ -1,0 +1,85 @@
+"""An item bank or other file in the database: typed for SQL, and as written for export."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from panelrun.analysis.tables.database import Bulk, Database, private
+from panelrun.analysis.tables.sql import quote
+from panelrun.analysis.tables.values import label_key
+from panelrun.study.table import Table
+
+CELL, SPELLING = quote(private("cell")), quote(private("spelling"))  # a value, and its text as written
+
+
+@dataclass(frozen=True)
+class LoadedFile:
+    """A private table with a column `position`, and for each of the file's columns the names that it has there."""
+
+    name: str
+    typed: dict[str, str]
+    written: dict[str, str]  # only where the typed value would not be exported as it was written, such as 1.10
+    row_bytes: int
+    bulk: Bulk | None
+    table: Table
+
+
+@dataclass(frozen=True)
+class FileColumn:
+    file: LoadedFile
+    name: str
+    kind: str  # its SQL type
+
+    @property
+    def cells(self) -> str:
+        """SQL for the file's private table, with this column also as CELL and SPELLING."""
+        typed, written = self.file.typed[self.name], self.file.written.get(self.name)
+        spelling = f"trim({written or typed}::VARCHAR)"
+        return f"(SELECT *, {typed} AS {CELL}, {spelling} AS {SPELLING} FROM {quote(self.file.name)})"
+
+    def place(self, row: int, other_row: int | None = None) -> str:
+        """One cell or two, as a person finds them."""
+        table, cells = self.file.table, self.file.table.columns[self.name]
+        first = f"{table.place(row)}: {cells[row][:80]!r} in column {self.name!r}"
+        if other_row is None:
+            return first
+        return f"{first} and {cells[other_row][:80]!r} in {table.unit} {table.positions[other_row]}"
+
+    def declare(self, option: str) -> str:
+        return f"{'move the items to a file and ' * self.file.table.is_inline}write `{option}` beside `file:`"
+
+    def typed_as(self, kind: str) -> str:
+        key = json.dumps(self.name, ensure_ascii=False) if re.search(r"\W", self.name) else self.name
+        return f"types: {{{key}: {kind}}}"
+
+
+def load_file(database: Database, name: str, table: Table, given: Mapping[str, Sequence[Any]] = {}) -> LoadedFile:
+    """`given` holds further text columns."""
+    types = {"position": "BIGINT"}
+    values: list[Iterable[Any]] = [range(len(table))]
+    typed, written = {}, {}
+    file_types = table.sql_types() | dict.fromkeys(given, "VARCHAR")
+    for position, (column, type_name) in enumerate(file_types.items()):
+        typed[column] = f"typed{position}"
+        types[typed[column]] = type_name
+        if type_name == "VARCHAR":  # streamed, since text is what takes the memory
+            values.append(given[column] if column in given else table.each_sql_value(column))
+            continue
+        values.append(converted := table.sql_values(column))
+        if not _exports_as_written(converted, table.columns[column]):
+            written[column] = f"written{position}"
+            types[written[column]] = "VARCHAR"
+            values.append(text or None for text in table.columns[column])
+    size = database.store_rows(name, types, zip(*values, strict=True))
+    return LoadedFile(name, typed, written, size // max(1, len(table)), Bulk.of(size, len(table)), table)
+
+
+def _exports_as_written(values: Sequence[Any], texts: Sequence[str]) -> bool:
+    # Python and DuckDB write exponents differently, so a number that has one is never taken to be safe.
+    distinct = ((value, text) for text, value in dict(zip(texts, values, strict=True)).items())
+    return all(
+        text == (repr(value).replace("e", "") if isinstance(value, float) else label_key(value) or "")
+        for value, text in distinct
+    )

@@ -1,0 +1,66 @@
+"""The rows that an estimate or a gate reads, and their columns as arrays."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from panelrun.analysis.estimators.base import Columns
+from panelrun.analysis.tables.catalog import Built, Catalog
+from panelrun.analysis.tables.sql import all_of, quote
+from panelrun.analysis.tables.stage_columns import lineage
+from panelrun.study.base import KeyPath
+
+_AS_TEXT = ("ENUM", "DATE", "TIME", "INTERVAL", "UUID", "BLOB")  # types that no estimator or JSON file has
+
+
+class Selection(NamedTuple):
+    path: KeyPath
+    table: str
+    where: str | None = None
+
+    def sources(self, catalog: Catalog) -> list[str]:
+        return [self.table, *catalog.database.syntax.expression(self.where or "true").tables]
+
+    def stages(self, catalog: Catalog) -> list[str]:
+        """Those that it draws on, with their ancestors. Raises InputError if a table cannot be computed."""
+        study, read = catalog.study, catalog.attempt(self.path, lambda: self.sources(catalog), lambda built: built)
+        drawn_on = {each.name for name in read.stages for each in lineage(study, study.stages[name])}
+        return [name for name in study.stages if name in drawn_on]
+
+    def narrowed(self, catalog: Catalog, conditions: Sequence[str]) -> "Selection":
+        own = [catalog.database.syntax.expression(self.where).sql] if self.where else []
+        return self._replace(where=all_of([*own, *conditions])) if conditions else self
+
+    def sql(self, catalog: Catalog) -> str:
+        return f"FROM {quote(self.table)} WHERE {catalog.database.syntax.expression(self.where or 'true').sql}"
+
+
+def fetch(catalog: Catalog, rows: Selection, columns: list[str] | None, limit: str = "") -> Columns:
+    """With no `columns`, all of them."""
+    database = catalog.database
+
+    def arrays(wanted: list[str]) -> "list[NDArray[Any]]":
+        types = {column.lower(): type_name for column, type_name in database.columns(rows.table).items()}
+        selected = (quote(c) + "::VARCHAR" * types.get(c.lower(), "").startswith(_AS_TEXT) for c in wanted)
+        return database.arrays(f"SELECT {', '.join(selected)} {rows.sql(catalog)}{limit}")
+
+    def read(inputs: Built) -> Columns:
+        wanted = columns or list(database.columns(rows.table))
+        if inputs.bulk:  # a column at a time, so that only one holds a Python string for each row
+            return {column: _compact(*arrays([column])) for column in wanted}
+        fetched = database.remembered_arrays.setdefault(rows.sql(catalog) + limit, {})  # estimates often share rows
+        if missing := [column for column in wanted if column not in fetched]:
+            fetched |= zip(missing, arrays(missing), strict=True)
+        return {column: fetched[column] for column in wanted}
+
+    return catalog.attempt(rows.path, lambda: rows.sources(catalog), read)
+
+
+def _compact(column: NDArray[Any]) -> NDArray[Any]:
+    """Equal strings become one object."""
+    if column.dtype != object or not isinstance(next(iter(column), None), str):
+        return column
+    values, shared = column.tolist(), dict[Any, Any]()
+    return np.fromiter(map(shared.setdefault, values, values), object, len(values))

@@ -1,0 +1,80 @@
+"""A stage's readings on disk in the order of their trials, however they arrive and in bounded memory."""
+
+import heapq
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+from panelrun.analysis.tables.database import Database, read_lines
+from panelrun.analysis.tables.values import common_type, encode, sql_type
+from panelrun.readings import Reading
+
+HELD_BYTES = 16_000_000
+READING_TYPES = {
+    **dict.fromkeys(("row", "condition", "sample", "seed", "cost", "turns"), "BIGINT"),
+    **dict.fromkeys(("input_tokens", "output_tokens", "reasoning_tokens"), "BIGINT"),
+    **dict.fromkeys(("model", "status", "reason", "detail", "text", "call_id", "request_id"), "VARCHAR"),
+    **dict.fromkeys(("served_model", "served_by", "fingerprint"), "VARCHAR"),
+    "position": "BIGINT",
+    "fields": "JSON",
+    "transcript": "JSON",
+    "imported": "BOOLEAN",
+}
+
+
+class SortedReadings:
+    def __init__(self, database: Database, field_types: dict[str, str] | None) -> None:
+        self._database = database
+        self._declared_types = field_types
+        self._seen_types: defaultdict[str, set[str]] = defaultdict(set)
+        self._held: list[bytes] = []
+        self._runs: list[Path] = []
+        self._spill_at = HELD_BYTES
+        self._longest = 0
+        self.count = 0
+        self.bytes = 0
+
+    def add(self, reading: Reading) -> None:
+        # Padded, so that sorting the lines as bytes sorts the trials.
+        line = b'{"position":%20d,%b\n' % (reading.trial, encode(reading)[1:])
+        self._held.append(line)
+        self.bytes += len(line)
+        if self._declared_types is None and reading.fields:
+            for name, value in reading.fields.items():
+                self._seen_types[str(name)].add(sql_type(value))
+        if self.bytes >= self._spill_at:
+            self._spill()
+
+    @property
+    def field_types(self) -> dict[str, str]:
+        if self._declared_types is not None:
+            return self._declared_types
+        return {name: common_type(types) for name, types in sorted(self._seen_types.items())}
+
+    def finish(self) -> tuple[Path, str]:
+        """The sorted file, and the SQL that reads it."""
+        self._spill()
+        file = self._runs[0] if len(self._runs) == 1 else self._merge()
+        return file, read_lines(file, READING_TYPES, self._longest)
+
+    def _spill(self) -> None:
+        self._held.sort()
+        self.count += len(self._held)
+        self._longest = max(self._longest, max(map(len, self._held), default=0))
+        self._runs.append(self._database.new_file())
+        with self._runs[-1].open("wb", buffering=2**20) as run:
+            run.writelines(self._held)
+        self._held = []
+        self._spill_at = self.bytes + HELD_BYTES
+        if len(self._runs) == 128:  # well under a low limit on open files
+            self._merge()
+
+    def _merge(self) -> Path:
+        merged = self._database.new_file()
+        with ExitStack() as files:
+            runs = [files.enter_context(run.open("rb", buffering=2**16)) for run in self._runs]
+            files.enter_context(merged.open("wb", buffering=2**20)).writelines(heapq.merge(*runs))
+        for run in self._runs:
+            run.unlink()
+        self._runs = [merged]
+        return merged

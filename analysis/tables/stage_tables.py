@@ -1,0 +1,203 @@
+"""Readings become one table for each stage, with a row for every planned trial, in the order of the trials."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from panelrun.analysis.tables.database import Bulk, Database, private
+from panelrun.analysis.tables.files import SPELLING, LoadedFile, load_file
+from panelrun.analysis.tables.scores import ScoreColumn, with_scores
+from panelrun.analysis.tables.sorted_readings import SortedReadings
+from panelrun.analysis.tables.sql import quote, quote_all
+from panelrun.analysis.tables.stage_columns import (
+    IMPORTED_MODEL,
+    LEADING,
+    TRAILING,
+    StageColumns,
+    lineage,
+    stage_columns,
+)
+from panelrun.analysis.tables.values import unpack
+from panelrun.money import NANO_PER_USD
+from panelrun.readings import Reading
+from panelrun.study.model import Stage, Study
+from panelrun.study.protocol import TRANSCRIPT
+
+_FROM_READING = {name: f"place.{name}" for name in (*LEADING, *TRAILING)} | {
+    "cost_usd": f"place.cost / {NANO_PER_USD}",
+    "trial": "place.position",
+    "turns": "coalesce(place.turns, 1)",
+    "imported": "coalesce(place.imported, false)",
+}
+_OF_THE_DESIGN = ("item_id", "model", "sample", "parent_trial", "parent_sample", "trial", "imported", "simulated")
+
+
+@dataclass
+class StageTable:
+    """A stage's rows as they are stored. The catalog shows them, with their scores, under the stage's name."""
+
+    database: Database
+    name: str
+    columns: StageColumns
+    visible: list[str]
+    bulk: Bulk | None
+    field_types: dict[str, str]
+    fields_unknown: bool  # a Python parser has parsed nothing
+    guessed: list[str] = field(default_factory=list)
+
+    @property
+    def stored(self) -> str:
+        return quote(private(self.name))
+
+    @property
+    def rows(self) -> str:
+        return f"SELECT {', '.join(quote_all(self.visible))} FROM {self.stored}"
+
+    @property
+    def design(self) -> set[str]:
+        """The columns that no reply can change, in lower case."""
+        return {name.lower() for name in self.visible if name in self.columns.design or name in _OF_THE_DESIGN}
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [name for name in self.visible if name.lower() not in self.design]
+
+    @property
+    def answers(self) -> list[str]:
+        """The columns that hold what a reply said."""
+        return ["text", *self.columns.fields.values(), *(name for name in self.outcomes if name == TRANSCRIPT)]
+
+    def spellings(self, column: str) -> str:
+        """SQL for each trial, and the text of this item column as its file has it."""
+        written = _as_written(column) if column in self.columns.written else column
+        return f"(SELECT trial, trim({quote(written)}::VARCHAR) AS {SPELLING} FROM {self.stored})"
+
+    def guess_field(self, column: str) -> bool:
+        if not self.fields_unknown or column.lower() in self.columns.taken:
+            return False
+        self.guessed.append(self.columns.claim(column, ""))
+        return True
+
+    def with_guesses(self, rows: str) -> str:
+        guessed = "".join(f", NULL AS {quote(column)}" for column in self.guessed)
+        return f"SELECT *{guessed} FROM ({rows})" if guessed else rows
+
+    def export(self, scores: Mapping[str, ScoreColumn]) -> str:
+        if not scores and self.bulk and list(self.database.columns(private(self.name))) == self.visible:
+            return f"FROM {self.stored}"  # so that its file can be saved as it is
+        exported = (
+            f"{quote(_as_written(name))} AS {quote(name)}" if name in self.columns.written else quote(name)
+            for name in (*self.visible, *scores)
+        )
+        return f"SELECT {', '.join(exported)} FROM ({with_scores(self.with_guesses(f'FROM {self.stored}'), scores)})"
+
+
+def _as_written(column: str) -> str:
+    return private(f"as written {column}")
+
+
+class StageTables:
+    def __init__(self, study: Study, database: Database) -> None:
+        self._study = study
+        self._database = database
+        self._banks: dict[str, LoadedFile] = {}
+
+    def bank(self, name: str) -> LoadedFile:
+        """The items of a stage that has its own, loaded once."""
+        if name not in self._banks:
+            stage = self._study.stages[name]
+            rows = range(len(stage.bank))
+            given = {IMPORTED_MODEL: [stage.imported(row).model for row in rows]} if stage.spec.import_ else {}
+            self._banks[name] = load_file(self._database, private(f"items of {name}"), stage.bank, given)
+        return self._banks[name]
+
+    def columns(self, stage: Stage) -> tuple[LoadedFile, StageColumns]:
+        root = lineage(self._study, stage)[0]
+        bank = self.bank(root.name)
+        return bank, stage_columns(self._study, stage, bank)
+
+    def load(self, readings: Iterable[Reading], names: Iterable[str], *, simulated: bool) -> dict[str, StageTable]:
+        wanted = {each.name for name in names for each in lineage(self._study, self._study.stages[name])}
+        stages = [stage for stage in self._study.stages.values() if stage.name in wanted]
+        by_stage = {stage.name: SortedReadings(self._database, stage.field_types) for stage in stages}
+        for reading in readings:
+            if sorted_readings := by_stage.get(reading.stage):
+                sorted_readings.add(reading)
+        return {stage.name: self._store(stage, by_stage[stage.name], simulated) for stage in stages}
+
+    def _store(self, stage: Stage, sorted_readings: SortedReadings, simulated: bool) -> StageTable:
+        file, source = sorted_readings.finish()
+        parents = quote(private(stage.parent or ""))
+        sql = self.select(
+            stage, source, parents, sorted_readings.field_types, simulated=simulated, is_empty=not sorted_readings.count
+        )
+        bulk = Bulk.of(
+            sorted_readings.bytes + sorted_readings.count * self.columns(stage)[0].row_bytes, sorted_readings.count
+        )
+        table = self.store(stage, sql, sorted_readings.field_types, bulk)
+        file.unlink()
+        return table
+
+    def store(self, stage: Stage, sql: str, field_types: dict[str, str], bulk: Bulk | None) -> StageTable:
+        """Keeps rows that `select` gives as the stage's own."""
+        self._database.store(private(stage.name), sql, bulk)
+        _, columns = self.columns(stage)
+        columns.add_fields(field_types)
+        visible = [name for name in self._database.columns(private(stage.name)) if not name.startswith(private(""))]
+        fields_unknown = stage.field_types is None and not field_types
+        return StageTable(self._database, stage.name, columns, visible, bulk, field_types, fields_unknown)
+
+    def select(
+        self,
+        stage: Stage,
+        readings: str,
+        parents: str,
+        field_types: dict[str, str],
+        *,
+        simulated: bool,
+        is_empty: bool = False,
+    ) -> str:
+        """SQL for the stage's rows, from SQL for its readings and for its parent's stored rows."""
+        bank, columns = self.columns(stage)
+        columns.add_fields(field_types)
+        split, fields = unpack("reading.fields", field_types)
+        known = _FROM_READING | columns.design
+        visible = {name: known[name] for name in LEADING}
+        visible |= {columns.fields[name]: sql for name, sql in fields.items()} | columns.design
+        if stage.parent is not None:
+            visible |= {"parent_trial": "place.row", "parent_sample": "place.parent_sample"}
+        if stage.step:
+            visible[TRANSCRIPT] = "place.transcript::VARCHAR"
+        visible |= {name: known[name] for name in TRAILING} | ({"simulated": "true"} if simulated else {})
+
+        places = self._places(stage)
+        hidden = {_as_written(name): sql for name, sql in columns.written.items()}
+        if any(other.parent == stage.name for other in self._study.stages.values()):
+            hidden |= {private(name): f"place.{name}" for name in places if name != "parent_sample"}
+
+        source = f"{readings} AS reading"
+        if stage.parent is not None:
+            source += f" LEFT JOIN {parents} AS parent ON parent.trial = reading.row"
+        place = f"SELECT reading.*, {split}, {_select(places)} FROM {source}"
+        # A join holds all its items in memory, even for no reading at all.
+        items = f"(FROM {quote(bank.name)} LIMIT 0)" if is_empty else quote(bank.name)
+        return (
+            f"SELECT {_select(visible | hidden)} FROM ({place}) AS place "
+            f"LEFT JOIN {items} AS item ON item.position = place.item_row"
+        )
+
+    def _places(self, stage: Stage) -> dict[str, str]:
+        """Where a trial lies in the design: its item, and its condition and model in each stage that led to it."""
+        depth = len(lineage(self._study, stage)) - 1
+        own = {f"condition{depth}": "reading.condition", f"model{depth}": "reading.model"}
+        if not depth:
+            return {"item_row": "reading.row", **own}
+        inherited = ["item_row", *(f"{what}{level}" for level in range(depth) for what in ("condition", "model"))]
+        return {
+            **{name: f"parent.{quote(private(name))}" for name in inherited},
+            "parent_sample": "parent.sample",
+            **own,
+        }
+
+
+def _select(columns: dict[str, str]) -> str:
+    return ", ".join(f"{sql} AS {quote(name)}" for name, sql in columns.items())

@@ -1,0 +1,116 @@
+"""The scheduler's side of Redis: one run's queues, leases and budget."""
+
+import secrets
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import redis
+
+from panelrun.broker.address import CONNECTION_OPTIONS, shown_address
+from panelrun.broker.jobs import JOB_FUNCTION, RUNS_KEY, Call, Job, Posting, queue_name, run_prefix, script_source
+from panelrun.errors import InputError
+
+BrokerError = redis.RedisError
+LIMITS = ("rate", "hold", "concurrency", "budget")
+Names = dict[str, bool]  # a set, as Lua writes one
+
+
+class Tick(msgspec.Struct):
+    standing: bool  # if not, nothing was done, and a new epoch must begin
+    lapsed: bool = False  # because a worker's lease ran out
+    is_closed: bool = False
+    workers: Names = {}
+    depth: dict[str, int] = {}
+    claimed: int = 0
+    withdrawn: Names = {}
+    refused: Names = {}
+    unaffordable: Names = {}  # models whose next call cannot fit under the cap
+    served: Names = {}  # models that some live worker can send to
+    limited: dict[str, str] = {}  # by model, which of LIMITS keeps its queued calls back
+
+
+def check_reachable(url: str) -> None:
+    address = shown_address(url)
+    try:
+        with redis.Redis.from_url(url, **CONNECTION_OPTIONS) as connection:
+            connection.eval("return redis.call('INFO', 'server')", 0)  # all that our scripts need of it
+    except (BrokerError, OSError, ValueError, TypeError) as error:
+        raise InputError(f"--redis: cannot use {address}: {error}") from None
+
+
+class RunQueues:
+    def __init__(self, url: str, run_id: str, posting: Posting, models: Iterable[str], lease_s: float) -> None:
+        self.address = shown_address(url)
+        self.epoch = ""
+        self._redis = redis.Redis.from_url(url, **CONNECTION_OPTIONS)
+        self._run_id = run_id
+        self._posting = posting
+        self._lease_s = lease_s
+        self._queues = {model: queue_name(run_id, model) for model in models}
+        self._scripts = {
+            name: self._redis.register_script(script_source(name)) for name in ("begin_epoch", "tick", "reserve_batch")
+        }
+
+    def refuse_running_copy(self) -> None:
+        """A copied run folder has the same call ids, so the two would take each other's jobs."""
+        with self._redis.pipeline(transaction=False) as pipeline:
+            pipeline.hget(RUNS_KEY, self._run_id)
+            pipeline.hget(run_prefix(self._run_id) + "budget", "open_until")
+            pipeline.time()
+            posted, open_until, (now, _) = pipeline.execute()
+        other = posted and msgspec.json.decode(posted, type=Posting)
+        if other and other.location != self._posting.location and float(open_until or 0) > now:
+            raise InputError(f"a copy of this run, at {other.location}, is running on {self.address}")
+
+    def begin_epoch(self, cap: int) -> None:
+        self._begin(secrets.token_hex(6), cap)
+
+    def leave(self) -> None:
+        self._begin("", 0)
+        self._redis.close()
+
+    def tick(
+        self,
+        *,
+        is_open: bool,
+        base: int,
+        carried: int,
+        enqueue: Mapping[str, Sequence[Call]],
+        withdraw: Mapping[str, str],
+        grace: Iterable[str],
+    ) -> Tick:
+        """`base` and `carried` are what earlier epochs have charged and still hold. `grace` names workers that
+        storage shows with calls in flight, which get one lease in which to show that they live."""
+        now, encode = int(time.time() * 1000), msgspec.json.encode
+        jobs: list[str | bytes] = []
+        for calls in enqueue.values():
+            for call in calls:
+                jobs += (call.id, encode(Job(call, 1, JOB_FUNCTION, {}, now)))
+        request = {
+            "open": is_open,
+            "base": base,
+            "carried": carried,
+            "lease": self._lease_s,
+            "queues": self._queues,
+            "enqueue": [(model, len(calls)) for model, calls in enqueue.items()],
+            "withdraw": withdraw,
+            "grace": list(grace),
+        }
+        return msgspec.json.decode(self._call("tick", request, jobs), type=Tick)
+
+    def reserve_batch(self, amount: int) -> bool:
+        return bool(self._call("reserve_batch", {"amount": amount}))
+
+    def _begin(self, epoch: str, cap: int) -> None:
+        self.epoch = epoch
+        posting = msgspec.json.encode(self._posting).decode()
+        queues = list(self._queues.values())
+        self._call(
+            "begin_epoch", {"cap": cap, "queues": queues, "runs_key": RUNS_KEY, "run": self._run_id, "posting": posting}
+        )
+
+    def _call(self, script: str, request: dict[str, Any], rest: Sequence[str | bytes] = ()) -> Any:
+        request.update(prefix=run_prefix(self._run_id), token=self._posting.token, epoch=self.epoch)
+        return self._scripts[script](args=[msgspec.json.encode(request), *rest])

@@ -1,0 +1,200 @@
+"""What a study will send and cost, worked out with no call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+
+import msgspec
+
+from panelrun.money import to_usd
+from panelrun.planning.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, text_bytes
+from panelrun.planning.sampling import PromptSampler, SampledPrompt
+from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
+from panelrun.providers.wire import Message, Route, Usage
+from panelrun.scheduler.batches.pilot import pilot_size
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.trials import StageTrials
+
+# Past this many different prompts in a stage, a random sample of them stands for the rest.
+PROMPTS_RENDERED, FEWEST_PROMPTS_EACH = 2000, 20
+SHORTEST_CACHED_PROMPT = 1024  # tokens
+
+
+class ModelForecast(msgspec.Struct, kw_only=True):
+    """Of one model in one stage, if it is admitted and every parent is ok. A dialogue counts as one call."""
+
+    stage: str
+    model: str
+    calls: int
+    is_upper_bound: bool  # fewer arise if a parent is not ok, or the model is not admitted
+    smoke_calls: int  # that the figures rest on
+    is_measured: bool  # under all of its settings; under the others, only the input is counted
+    requests: int  # a dialogue's measured turns included
+    input_tokens: int
+    output_tokens: int  # as far as measured
+    most_output_tokens: int
+    low_usd: float
+    expected_usd: float
+    worst_usd: float
+    worst_call_usd: float  # sent live, as is the next
+    worst_trial_usd: float
+    seconds_each: float | None
+    example: list[Message]
+
+
+class _Sums(msgspec.Struct):
+    """Over sampled prompts, each times its number of samples."""
+
+    calls: float = 0
+    requests: float = 0
+    input_tokens: float = 0
+    output_tokens: float = 0
+    most_output_tokens: float = 0
+    low: float = 0
+    expected: float = 0
+    worst: float = 0
+
+
+class _Basis:
+    """The measures of one model under one set of settings."""
+
+    def __init__(self, measures: Sequence[Measure]) -> None:
+        self._rule = input_rule(measures)
+        # For each trial: its turns, the input that the later ones added to the prompt's, and its output.
+        self._shapes = [
+            (len(turns), sum(usage.input - turns[0].input for usage in turns), sum(usage.output for usage in turns))
+            for turns in (measure.turns for measure in measures)
+        ]
+        self.turns, self._added, self.output = map(fmean, zip(*self._shapes, strict=True))
+
+    def input(self, prompt_bytes: int) -> float:
+        return self.turns * self._rule.tokens(prompt_bytes) + self._added
+
+    def costs(self, route: Route, prompt_bytes: int) -> list[int]:
+        prompt = self._rule.tokens(prompt_bytes)
+        return [
+            turns * cost(route, Usage(round(prompt + added / turns), round(output / turns)))
+            for turns, added, output in self._shapes
+        ]
+
+
+def forecast(
+    trials: Mapping[str, StageTrials], routes: Mapping[str, Route], evidence: SmokeEvidence
+) -> list[ModelForecast]:
+    calls = CallMaker("", routes)
+    sampler = PromptSampler(calls, evidence.readings)
+    return [
+        _forecast(stage, routes[model], calls, sampler, evidence.measures)
+        for stage in trials.values()
+        if not stage.is_imported
+        for model in stage.possible_models
+        if stage.conditions_by_settings(model)
+    ]
+
+
+def _forecast(
+    stage: StageTrials, route: Route, calls: CallMaker, sampler: PromptSampler, smoke: Sequence[Measure]
+) -> ModelForecast:
+    model, live = route.model, msgspec.structs.replace(route, batch=False)
+    total = stage.most_calls_of(model)
+    measures = [each for each in smoke if (each.reading.stage, each.reading.model) == (stage.name, model)]
+    bases, is_measured = _bases(stage, model, measures)
+    turns = stage.stage.spec.max_turns if stage.stage.spec.protocol else 1
+    prompts = list(sampler.sample(stage, model, max(FEWEST_PROMPTS_EACH, PROMPTS_RENDERED // len(stage.models))))
+    sums, worst_call, worst_trial = _Sums(), 0, 0
+    for prompt in prompts:
+        settings, most_output = calls.settings(stage, prompt.trial)
+        body_bytes = len(calls.encode(model, prompt.messages, settings)) + prompt.unseen_bytes
+        reserves = [worst_case(live, body_bytes + turn * 4 * most_output, settings) for turn in range(turns)]
+        worst_call, worst_trial = max(worst_call, reserves[0]), max(worst_trial, sum(reserves))
+        _add(sums, prompt, live, bases.get(prompt.trial.condition), most_output, sum(reserves))
+    scale = total / sums.calls
+    # A batch costs half, but its pilot is sent live.
+    price_scale = scale * ((1 + min(pilot_size(stage, model) / total, 1)) / 2 if route.batch else 1)
+    return ModelForecast(
+        stage=stage.name,
+        model=model,
+        calls=total,
+        is_upper_bound=bool(stage.parent or stage.stage.admitted_by),
+        smoke_calls=len(measures),
+        is_measured=is_measured,
+        requests=round(sums.requests * scale),
+        input_tokens=round(sums.input_tokens * scale),
+        output_tokens=round(sums.output_tokens * scale),
+        most_output_tokens=round(sums.most_output_tokens * scale),
+        low_usd=to_usd(round(sums.low * price_scale)),
+        expected_usd=to_usd(round(sums.expected * price_scale)),
+        worst_usd=to_usd(round(sums.worst * price_scale)),
+        worst_call_usd=to_usd(worst_call),
+        worst_trial_usd=to_usd(worst_trial),
+        seconds_each=fmean(each.seconds for each in measures) if measures else None,
+        example=prompts[0].messages,
+    )
+
+
+def _bases(stage: StageTrials, model: str, measures: Sequence[Measure]) -> tuple[dict[int, _Basis], bool]:
+    """By condition, and whether every condition has one."""
+    bases: dict[int, _Basis] = {}
+    is_whole = True
+    for alike in stage.conditions_by_settings(model):
+        if own := [each for each in measures if each.reading.condition in alike]:
+            bases |= dict.fromkeys(alike, _Basis(own))
+        else:
+            is_whole = False
+    return bases, is_whole
+
+
+def _add(sums: _Sums, prompt: SampledPrompt, route: Route, basis: _Basis | None, most_output: int, worst: int) -> None:
+    samples = prompt.samples
+    if basis and prompt.is_whole:
+        size = text_bytes(prompt.messages)
+        costs, turns = basis.costs(route, size), basis.turns
+        low, expected, tokens_in, tokens_out = min(costs), fmean(costs), basis.input(size), basis.output
+    else:
+        # `run` refuses a cap below this, so it errs low: few tokens, and read from the cache if they can be.
+        fewest = fewest_input_tokens(prompt.messages)
+        low = expected = cost(route, Usage(fewest, 0, cache_read=fewest if fewest >= SHORTEST_CACHED_PROMPT else 0))
+        turns, tokens_in, tokens_out = 1, estimated_input_tokens(prompt.messages), 0
+    sums.calls += samples
+    sums.requests += samples * turns
+    sums.input_tokens += samples * tokens_in
+    sums.output_tokens += samples * tokens_out
+    sums.most_output_tokens += samples * turns * most_output
+    sums.low += samples * low
+    sums.expected += samples * expected
+    sums.worst += samples * max(worst, expected)
+
+
+class Totals(msgspec.Struct):
+    calls: int
+    low_usd: float
+    expected_usd: float
+    worst_usd: float
+
+
+def add_up(trials: Mapping[str, StageTrials], forecasts: Sequence[ModelForecast]) -> Totals:
+    """Where gates admit the models, the low total has as few and as cheap as may be, and the worst as many and as
+    dear. The expected total has the first candidates, or with nothing measured is the low one."""
+    calls = low = expected = worst = 0.0
+    for name, stage in trials.items():
+        rows = [each for each in forecasts if each.stage == name]
+        most = stage.stage.first if stage.stage.admitted_by else None
+        fewest = (most or 1) if stage.stage.admitted_by else None
+        lowest = _share_admitted(stage.parent, lambda first, _: first or 1) * sum(
+            sorted(each.low_usd for each in rows)[:fewest]
+        )
+        usual = _share_admitted(stage.parent, lambda first, candidates: first or candidates)
+        calls += usual * sum(sorted((each.calls for each in rows), reverse=True)[:most])
+        low += lowest
+        is_measured = any(each.smoke_calls for each in rows)
+        expected += usual * sum(each.expected_usd for each in rows[:most]) if is_measured else lowest
+        worst += usual * sum(sorted((each.worst_usd for each in rows), reverse=True)[:most])
+    return Totals(round(calls), round(low, 9), round(expected, 9), round(worst, 9))
+
+
+def _share_admitted(stage: StageTrials | None, admitted: Callable[[int | None, int], int]) -> float:
+    """Of a stage's trials, counting its ancestors' admissions too."""
+    if stage is None:
+        return 1.0
+    candidates = len(stage.models)
+    own = min(admitted(stage.stage.first, candidates) / candidates, 1) if stage.stage.admitted_by else 1
+    return own * _share_admitted(stage.parent, admitted)

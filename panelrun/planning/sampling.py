@@ -1,0 +1,93 @@
+"""The prompts that stand for a stage's in a forecast, though a later stage's parents do not exist yet."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from panelrun.errors import InputError
+from panelrun.providers.wire import Message
+from panelrun.readings import Reading
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.trials import Origin, StageTrials, Trial
+
+_BYTES_PER_TOKEN = 4
+_UNKNOWN_PROMPT = [Message("user", "<a prompt computed from the parent's reply>")]
+
+
+class SampledPrompt(NamedTuple):
+    trial: Trial
+    samples: int
+    messages: list[Message]
+    is_whole: bool  # False if a placeholder stands for the parent's reply
+    unseen_bytes: int  # how much longer a parent's reply could make it
+
+
+class _Placeholders(dict[str, Any]):
+    def __missing__(self, field: str) -> str:
+        return f"<parent's {field}>"
+
+
+class PromptSampler:
+    """A parent's reply is an imported one, else one of that model's smoke replies, else a placeholder."""
+
+    def __init__(self, calls: CallMaker, smoke: Sequence[Reading]) -> None:
+        self._calls = calls
+        self._replies: dict[tuple[str, str | None], list[dict[str, Any]]] = {}
+        self._imported: dict[tuple[str, int], dict[str, Any] | None] = {}
+        for reading in smoke:
+            if reading.status == "ok":
+                for model in (reading.model, None):
+                    parent = {**(reading.fields or {}), "text": reading.text}
+                    self._replies.setdefault((reading.stage, model), []).append(parent)
+
+    def sample(self, stage: StageTrials, model: str, most: int) -> Iterator[SampledPrompt]:
+        counts = stage.samples_by_crossing[:, :, stage.models.index(model)]
+        planned = np.flatnonzero(counts)
+        if len(planned) > most:
+            planned = np.sort(np.random.default_rng(0).choice(planned, most, replace=False))
+        for turn, position in enumerate(planned.tolist()):
+            crossing, condition = divmod(position, counts.shape[1])
+            trial = Trial(0, _origin(stage, crossing), condition, model, 1, 0)
+            yield self._render(stage, trial, int(counts[crossing, condition]), turn)
+
+    def _render(self, stage: StageTrials, trial: Trial, samples: int, turn: int) -> SampledPrompt:
+        origin, item = trial.origin, stage.items.row(trial.origin.item_row)
+        if stage.parent is None:
+            return SampledPrompt(trial, samples, self._calls.messages(stage, trial, item), True, 0)
+        if stage.parent.is_imported:
+            known, unseen = self._import(stage.parent, origin.item_row, item), 0
+        else:
+            author, name = origin.models[-1], stage.parent.name
+            replies = self._replies.get((name, author)) or self._replies.get((name, None))
+            known = replies[turn % len(replies)] if replies else None
+            longest = _BYTES_PER_TOKEN * (stage.parent.stage.settings(author, origin.conditions[-1]).max_tokens or 0)
+            unseen = max(longest - (len(known["text"].encode()) if known else 0), 0)
+        origin.parent = known or _Placeholders(text="<parent's text>")
+        try:
+            return SampledPrompt(trial, samples, self._calls.messages(stage, trial, item), bool(known), unseen)
+        except InputError:
+            return SampledPrompt(trial, samples, _UNKNOWN_PROMPT, False, unseen)
+
+    def _import(self, stage: StageTrials, row: int, item: Mapping[str, str]) -> dict[str, Any] | None:
+        if (stage.name, row) not in self._imported:
+            reply = stage.stage.imported(row)
+            fields = stage.stage.parse(reply.text, item) if reply.finish == "complete" else None
+            self._imported[stage.name, row] = {**fields, "text": reply.text} if isinstance(fields, dict) else None
+        return self._imported[stage.name, row]
+
+
+def _origin(stage: StageTrials, crossing: int) -> Origin:
+    if (parent := stage.parent) is None:
+        return Origin(crossing, crossing, crossing)
+    above, cell = divmod(crossing, len(parent.stage.conditions) * len(parent.models))
+    condition, model = divmod(cell, len(parent.models))
+    origin = _origin(parent, above)
+    return Origin(
+        row=0,
+        item_row=origin.item_row,
+        crossing=crossing,
+        factors={**origin.factors, **parent.stage.conditions[condition]},
+        conditions=(*origin.conditions, condition),
+        models=(*origin.models, parent.models[model]),
+    )

@@ -1,0 +1,1 @@
+"""`probe`: which candidate models still answer."""

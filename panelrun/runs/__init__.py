@@ -1,0 +1,1 @@
+"""A stored run: its study, readings, spend, history and results."""

@@ -1,0 +1,85 @@
+"""The record of one smoke or probe. Its raw log is written and priced as a run's is, but it is no run."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from panelrun.errors import InputError, StoppedError
+from panelrun.money import to_usd
+from panelrun.providers.wire import Route
+from panelrun.runs.ledger import Books, Landed, Ledger
+from panelrun.storage.run import Design, StoredRun, timestamp
+from panelrun.storage.run import Manifest as RunManifest
+from panelrun.storage.store import Store
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    """Written once, before the first call. Its routes freeze the prices that the attempts are billed at."""
+
+    format: int = 1
+    name: str
+    created_at: str = msgspec.field(default_factory=timestamp)
+    panelrun_version: str = msgspec.field(default_factory=lambda: version("panelrun"))
+    simulated: bool
+    scenario: str | None
+    routes: dict[str, Route]
+
+
+class Spend(msgspec.Struct):
+    billed_usd: float
+    unconfirmed_usd: float
+
+
+class AttemptLog:
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.store = store
+        self.manifest = manifest
+        as_run = RunManifest(
+            id="",
+            name=manifest.name,
+            created_at=manifest.created_at,
+            panelrun_version=manifest.panelrun_version,
+            simulated=manifest.simulated,
+            cap=0,
+            designs=[Design(number=1, hash="", files=[], routes=manifest.routes, adopted_at=manifest.created_at)],
+        )
+        self.ledger = Ledger(StoredRun(store, as_run), Books())
+        self.landed: list[Landed] = []
+        self.catch_up()
+        self.ledger.abandon()
+
+    def catch_up(self) -> None:
+        self.landed += self.ledger.catch_up()
+
+    @property
+    def spend(self) -> Spend:
+        return Spend(to_usd(self.ledger.billed), to_usd(self.ledger.unconfirmed + self.ledger.reserved))
+
+
+def live_routes(routes: Mapping[str, Route]) -> dict[str, Route]:
+    """These calls go one by one at the full price, even to a model whose run goes in batches."""
+    return {model: msgspec.structs.replace(route, batch=False) for model, route in routes.items()}
+
+
+def new_place(shelf: Path) -> Path:
+    """A name that sorts by time and that no other record has."""
+    return shelf / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{secrets.token_hex(2)}"
+
+
+def places_on(shelf: Path, manifest_file: str) -> list[Path]:
+    """Newest first."""
+    return sorted((path.parent for path in shelf.glob(f"*/{manifest_file}")), reverse=True)
+
+
+@contextmanager
+def blaming_storage(store: Store, *, before_sending: bool) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = InputError if before_sending else StoppedError
+        raise kind(f"cannot use {store.location}: {error.strerror or error}") from None

@@ -1,0 +1,96 @@
+"""How far a run has come. It holds counts and spend, and never an estimate."""
+
+from collections import Counter
+from typing import Literal
+
+import msgspec
+
+from panelrun.runs.ledger import Books, Ledger, ModelTotals
+from panelrun.storage.attempts import raw_folder
+from panelrun.storage.log import reaches
+from panelrun.storage.run import StoredRun, read_document
+
+CHECKPOINT_FILE = "state.json"
+
+State = Literal["running", "stopped", "finished"]
+
+
+class SlowCall(msgspec.Struct):
+    call_id: str
+    stage: str
+    model: str
+    seconds: float
+
+
+class FloorStanding(msgspec.Struct):
+    gate: str
+    stratum: str
+    floor: float
+    ok: int
+    replies: int
+    planned: int
+
+
+class Progress(msgspec.Struct, kw_only=True):
+    run_id: str
+    name: str
+    simulated: bool
+    registered: bool
+    state: State
+    reasons: list[str] = []  # why it stopped, or what holds it up
+    updated_at: float
+    calls: dict[str, dict[str, dict[str, int]]]  # by stage, model and status
+    calls_to_come: int = 0  # at most this many more will arise from calls that are still open
+    billed_usd: float
+    unconfirmed_usd: float
+    reserved_usd: float
+    cap_usd: float
+    models: dict[str, ModelTotals]
+    limited_seconds: dict[str, dict[str, float]] = {}  # by model and limit
+    in_flight: int = 0
+    in_batches: int = 0  # of those in flight
+    queued: dict[str, int] = {}
+    workers: int = 0
+    calls_per_second: float | None = None
+    slowest: list[SlowCall] = []
+    floors: list[FloorStanding] = []
+
+    @property
+    def totals(self) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for models in self.calls.values():
+            for statuses in models.values():
+                totals.update(statuses)
+        return totals
+
+    @property
+    def seconds_left(self) -> float | None:
+        left = self.totals["not_sent"] + self.calls_to_come
+        return left / self.calls_per_second if self.calls_per_second else None
+
+
+class Checkpoint(msgspec.Struct, kw_only=True):
+    """Only a shortcut: without it, the same state is rebuilt from the raw record."""
+
+    format: int = 1
+    edition: int
+    journal_seq: int  # every reply that `books` has passed is in the journal by here
+    books: Books
+    progress: Progress
+
+    def fits_raw_record(self, run: StoredRun) -> bool:
+        return all(reaches(run.store, raw_folder(log), cursor) for log, cursor in self.books.cursors.items())
+
+
+def read_checkpoint(run: StoredRun) -> Checkpoint | None:
+    return read_document(run.store, CHECKPOINT_FILE, Checkpoint)
+
+
+def offline_ledger(run: StoredRun, checkpoint: Checkpoint | None, *, abandon: bool) -> Ledger:
+    """Spend up to this moment, for a reader. With `abandon`, calls in flight count as unconfirmed."""
+    ledger = Ledger(run, checkpoint.books if checkpoint else Books())
+    for _ in ledger.catch_up():
+        pass
+    if abandon:
+        ledger.abandon()
+    return ledger

@@ -1,0 +1,57 @@
+"""The results that a run was given in format 1. They are kept whole when it is analysed again."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from panelrun.analysis.results import Results, decode_results
+from panelrun.errors import DamagedRunError
+from panelrun.runs.inventory import INVENTORY_FILE
+from panelrun.storage.run import MARKDOWN_FILE, PUBLISHED, REPORT_FILE, RESULTS_FILE, TABLES, StoredRun
+from panelrun.storage.store import Store, read_if_present
+
+
+class Published(NamedTuple):
+    prefix: str  # of its files' names: empty until the run is analysed again
+    results: Results
+    content: dict[str, Any]  # the same, with only the keys that were written
+
+
+def read_published(run: StoredRun) -> Published | None:
+    for prefix in (f"{PUBLISHED}/", ""):
+        if content := _format1_results(run.store, prefix):
+            try:
+                return Published(prefix, decode_results(content), msgspec.json.decode(content))
+            except msgspec.DecodeError as error:
+                raise DamagedRunError(f"{prefix}{RESULTS_FILE}: {error}") from None
+    return None
+
+
+def keep_published(run: StoredRun) -> None:
+    """Call it before anything replaces or removes a run's results or its inventory."""
+    store = run.store
+    if _format1_results(store, f"{PUBLISHED}/") or not _format1_results(store, ""):
+        return
+    with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
+        for name in store.sizes(TABLES):
+            store.upload(f"{PUBLISHED}/{name}", store.download(name, Path(scratch)))
+    for name in (INVENTORY_FILE, REPORT_FILE, MARKDOWN_FILE, RESULTS_FILE):  # the last marks the copy as whole
+        if (content := read_if_present(store, name)) is not None:
+            store.write(f"{PUBLISHED}/{name}", content)
+
+
+def _format1_results(store: Store, prefix: str) -> bytes | None:
+    """A look at an unfinished run published nothing."""
+    content = read_if_present(store, prefix + RESULTS_FILE)
+    try:
+        header = msgspec.json.decode(content or b"", type=_Header)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return content if header.format == 1 and not header.partial else None
+
+
+class _Header(msgspec.Struct):
+    format: int
+    partial: bool

@@ -1,0 +1,1 @@
+"""`smoke`: a few real calls before a run."""

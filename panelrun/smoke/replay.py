@@ -1,0 +1,144 @@
+"""Reading a smoke's raw record under the study as it is now. A call's id covers its whole request, so a reply is
+found only while the prompt, the settings and the model are unchanged; the parser is always today's."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from panelrun.broker.jobs import Call
+from panelrun.errors import DamagedRunError
+from panelrun.planning.measures import Measure, SmokeEvidence
+from panelrun.providers.wire import Fault, Message, Reply, Route, Settings
+from panelrun.readings import Reading, Status
+from panelrun.runs.attempt_log import AttemptLog, Manifest, places_on
+from panelrun.runs.ledger import Landed
+from panelrun.smoke.picks import Pick, locate
+from panelrun.storage.run import read_document, write_document
+from panelrun.storage.store import Store, open_store
+from panelrun.study.model import Study
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.collection import Collection
+from panelrun.trials.trials import StageTrials
+
+MANIFEST_FILE = "smoke.json"
+PICKS = "picks"
+MOST_SMOKES_READ = 12  # the newest
+
+
+class Played(msgspec.Struct, kw_only=True):
+    """One picked trial, as far as it has come."""
+
+    prompt: list[Message]
+    settings: Settings
+    counted: list[Landed] = []  # one for each turn
+    waiting: list[Landed] = []  # the attempts at its latest call, if none of them brought a reply
+    reading: Reading | None = None  # once it is over
+
+
+class SmokeReplay:
+    def __init__(
+        self, study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route], attempt_log: AttemptLog
+    ) -> None:
+        self.attempt_log = attempt_log
+        self.collection = smoke_collection(study, trials, routes, simulated=attempt_log.manifest.simulated)
+        self._played: dict[tuple[str, int], Played] = {}
+
+    def attempts(self, call: Call) -> list[Landed]:
+        return [each for each in self.attempt_log.landed if each.intent.call == call.id]
+
+    def played(self, pick: Pick) -> Played | None:
+        number = self._number(pick)
+        return None if number is None else self._played.get((pick.stage, number))
+
+    def advance(self, pick: Pick) -> Call | None:
+        """Take in what is stored for a trial. Returns the call that it then waits on."""
+        collection, number = self.collection, self._number(pick)
+        while number is not None and (call := collection.call_for(pick.stage, number)):
+            played = self._played.get((call.stage, number)) or self._begin(call)
+            played.waiting = attempts = self.attempts(call)
+            if not attempts:
+                return call
+            if isinstance(answer := attempts[-1].answer, Reply):
+                counted = collection.count(call, answer, attempts[-1].billed, attempts[-1].intent.attempt)
+                played.counted, played.waiting = [*played.counted, attempts[-1]], []
+                played.reading = counted.reading if counted.next_message is None else None
+            elif self._is_final(call, answer, attempts):
+                status: Status = "unavailable" if answer.kind == "unavailable" else "failed"
+                played.reading = collection.give_up(call, status, answer.reason, answer.detail).reading
+            else:
+                return call
+        return None
+
+    def _is_final(self, call: Call, fault: Fault, attempts: Sequence[Landed]) -> bool:
+        if fault.kind != "transient":
+            return fault.kind in ("bad_request", "unavailable")
+        used = sum(isinstance(each.answer, Fault) and each.answer.kind == "transient" for each in attempts)
+        return used >= self.attempt_log.manifest.routes[call.model].attempts
+
+    def _begin(self, call: Call) -> Played:
+        state, calls = self.collection.stages[call.stage], self.collection.calls
+        trial = state.trial(call.trial)
+        played = self._played[call.stage, call.trial] = Played(
+            prompt=calls.messages(state.trials, trial, state.trials.items.row(trial.origin.item_row)),
+            settings=calls.settings(state.trials, trial)[0],
+        )
+        return played
+
+    def _number(self, pick: Pick) -> int | None:
+        state = self.collection.stages.get(pick.stage)
+        return locate(state.trials, pick.item, pick.steps) if state else None
+
+
+def smoke_collection(
+    study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route], *, simulated: bool
+) -> Collection:
+    """With every candidate admitted, since a gate cannot be judged on a call or two."""
+    collection = Collection(study, trials, CallMaker("smoke", routes, simulated=simulated))
+    for name, state in collection.stages.items():
+        if state.roster is None:
+            collection.admit(name, state.trials.possible_models, {})
+    if any(state.trials.is_imported and state.children for state in collection.stages.values()):
+        for _ in collection.read_imports():
+            pass
+    return collection
+
+
+def store_picks(store: Store, picks: list[Pick]) -> None:
+    write_document(store, f"{PICKS}/{len(store.children(PICKS)) + 1:04d}.json", picks)
+
+
+def read_evidence(
+    shelf: Path, study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route]
+) -> SmokeEvidence:
+    """What the real smokes on a shelf say of the study. A damaged one is named and left out: it must stop no run."""
+    evidence, read = SmokeEvidence(), 0
+    for place in places_on(shelf, MANIFEST_FILE):
+        store = open_store(place)
+        try:
+            manifest = read_document(store, MANIFEST_FILE, Manifest)
+            if manifest is None or manifest.simulated or manifest.name != study.spec.name:
+                continue
+            attempt_log = AttemptLog(store, manifest)
+            picks = [pick for name in store.sizes(PICKS) for pick in read_document(store, name, list[Pick]) or ()]
+        except (DamagedRunError, OSError) as error:
+            evidence.unreadable.append(f"{place}: {error}")
+            continue
+        _add_evidence(evidence, SmokeReplay(study, trials, routes, attempt_log), picks)
+        if (read := read + 1) == MOST_SMOKES_READ:
+            break
+    return evidence
+
+
+def _add_evidence(evidence: SmokeEvidence, play: SmokeReplay, picks: Sequence[Pick]) -> None:
+    for pick in picks:
+        play.advance(pick)
+        played = play.played(pick)
+        if played is None or not (played.counted or played.reading or played.waiting):
+            evidence.outdated += 1
+        elif played.reading:
+            evidence.readings.append(played.reading)
+            usages = [each.answer.usage for each in played.counted if each.answer.usage]
+            if played.reading.answered and len(usages) == len(played.counted):
+                seconds = sum(each.outcome.seconds for each in played.counted)
+                evidence.measures.append(Measure(played.reading, played.prompt, usages, seconds))

@@ -1,0 +1,132 @@
+"""How a study differs from a locked design, and a locked design from the one that it extends."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import msgspec
+
+from panelrun.study.defaults import Defaults, default_differences, resolved_defaults
+from panelrun.study.design import Design, Difference, differences, named_tables, resolved_design
+from panelrun.study.lock import Change, LockEntry, Parent, TableChecksums
+from panelrun.study.model import Study
+from panelrun.study.table import Table
+
+MOST_BLOCKS = 5000  # a longer table's rows share checksums, to keep the lock small
+MOST_PLACES, MOST_LINES = 5, 8
+_DIGITS = 8
+_OWN_TO_EACH_STUDY = ("name", "title", "description", "extends")
+_BY_CONTENT = re.compile(r".*?(:\w+)? sha256:([0-9a-f]{64})")
+
+
+def table_checksums(study: Study) -> dict[str, TableChecksums]:
+    return {path: _checksums(table, -(-len(table) // MOST_BLOCKS) or 1) for path, table in named_tables(study).items()}
+
+
+def changes_since(entry: LockEntry, study: Study, defaults: Defaults | None = None) -> list[Change]:
+    """Without a checked study's `defaults`, it compares those that are known with none of the study's code run."""
+    written = differences(entry.design, resolved_design(study))
+    unwritten = changed_defaults(entry.defaults, defaults or resolved_defaults(study), written)
+    return located([*written, *unwritten], entry, study)
+
+
+def located(found: Sequence[Difference], entry: LockEntry, study: Study) -> list[Change]:
+    """With the rows and columns of each table that has changed since the entry."""
+    tables = named_tables(study)
+    return [
+        Change(path, old, new, list(_places(entry.tables[path], tables[path])))
+        if path in tables and path in entry.tables
+        else Change(path, old, new)
+        for path, old, new in found
+    ]
+
+
+def amended(before: LockEntry, after: LockEntry) -> list[Difference]:
+    """What an amendment must list."""
+    written = differences(before.design, after.design)
+    if before.format != after.format:
+        return [*written, Difference("defaults", *(f"those of lock format {e.format}" for e in (before, after)))]
+    return [*written, *changed_defaults(before.defaults, after.defaults, written)]
+
+
+def changed_defaults(old: Defaults, new: Defaults, written: Sequence[Difference] = ()) -> list[Difference]:
+    """Apart from those in a part of the study whose `written` change is listed already."""
+    listed = tuple(f"{difference.path}." for difference in written)
+    return [
+        Difference(f"{path} (by default)", before, after)
+        for path, before, after in default_differences(old, new)
+        if not f"{path}.".startswith(listed)
+    ]
+
+
+def deviations(parent: Parent | None, design: Design) -> list[Change]:
+    """From the registration that it extends. The same file reached by another path is no deviation."""
+    if parent is None:
+        return []
+    return [
+        Change(path, old, new)
+        for path, old, new in differences(parent.design, design)
+        if path not in _OWN_TO_EACH_STUDY and not _is_same_file(old, new)
+    ]
+
+
+def change_lines(changes: Sequence[Change]) -> list[str]:
+    return [
+        line
+        for change in changes
+        for line in [f"{change.path}: {place}" for place in change.where]
+        or [str(Difference(change.path, change.old, change.new))]
+    ]
+
+
+def refusal(headline: str, lines: Sequence[str], advice: str) -> str:
+    shown = [f"  {line}" for line in lines[:MOST_LINES]]
+    shown += [f"  and {len(lines) - MOST_LINES} more"] * (len(lines) > MOST_LINES)
+    return "\n".join([f"{headline}:", *shown, advice])
+
+
+def _is_same_file(old: object, new: object) -> bool:
+    before, after = (_BY_CONTENT.fullmatch(value) if isinstance(value, str) else None for value in (old, new))
+    return bool(before and after and before.groups() == after.groups())
+
+
+def _checksum(cells: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(cells)).hexdigest()[:_DIGITS]
+
+
+def _checksums(table: Table, rows_per_block: int) -> TableChecksums:
+    names = sorted(table.columns)
+    rows = zip(*(table.columns[name] for name in names), strict=True)
+    columns, blocks = [hashlib.sha256() for _ in names], []
+    while block := list(islice(rows, rows_per_block)):
+        blocks.append(_checksum(block))
+        for digest, cells in zip(columns, zip(*block, strict=True), strict=True):
+            digest.update(msgspec.json.encode(cells))
+    by_name = {name: digest.hexdigest()[:_DIGITS] for name, digest in zip(names, columns, strict=True)}
+    return TableChecksums(len(table), by_name, rows_per_block, "".join(blocks))
+
+
+def _places(old: TableChecksums, table: Table) -> Iterator[str]:
+    new = _checksums(table, size := old.rows_per_block)
+    if odd := sorted(old.columns.keys() ^ new.columns.keys()):
+        yield from (f"{table.name}: the column {c!r} was {'added' if c in new.columns else 'removed'}" for c in odd)
+    if old.rows != new.rows:
+        yield f"{table.name}: {old.rows:,} rows became {new.rows:,}"
+    if odd:
+        return  # every row then differs
+    starts = range(0, min(len(old.blocks), len(new.blocks)), _DIGITS)
+    rows = [at // _DIGITS * size for at in starts if old.blocks[at : at + _DIGITS] != new.blocks[at : at + _DIGITS]]
+    if old.rows != new.rows:
+        yield from (f"the first that differs is {_row(table, row, size)}" for row in rows[:1])
+        return
+    columns = " or ".join(repr(name) for name in new.columns if new.columns[name] != old.columns[name])
+    yield from (f"{_row(table, row, size)}, column {columns}, has changed" for row in rows[:MOST_PLACES])
+    if len(rows) > MOST_PLACES:
+        yield f"{table.name}: further rows have changed"
+
+
+def _row(table: Table, row: int, size: int) -> str:
+    if size > 1:
+        return f"{table.place(row)} or one of the next {size - 1}"
+    return table.place(row) + (f" (item {table.columns['id'][row]!r})" if "id" in table.columns else "")

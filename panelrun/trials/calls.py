@@ -1,0 +1,86 @@
+"""From a trial to the exact request that is sent, with its id and its worst-case cost."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from panelrun.broker.jobs import Call
+from panelrun.providers.cost import estimated_input_tokens, output_bound, worst_case
+from panelrun.providers.formats import wire_format
+from panelrun.providers.wire import Message, Route, Settings
+from panelrun.trials.trials import StageTrials, Trial
+
+ID_VERSION = 1
+_encode_identity = msgspec.json.Encoder(order="sorted").encode
+
+
+class CallMaker:
+    def __init__(self, run_id: str, routes: Mapping[str, Route], *, simulated: bool = False) -> None:
+        self._run_id = run_id
+        # Jobs are sent one by one at the full price, even for a model whose other calls go in batches.
+        self._routes = {model: msgspec.structs.replace(route, batch=False) for model, route in routes.items()}
+        self._wires = {model: wire_format(route) for model, route in self._routes.items()}
+        self._simulated = simulated
+        self._settings: dict[tuple[str, str, int], tuple[Settings, int]] = {}
+
+    def messages(self, stage: StageTrials, trial: Trial, item: Mapping[str, str]) -> list[Message]:
+        origin = trial.origin
+        return stage.stage.render(trial.model, trial.condition, item, origin.parent, origin.factors)
+
+    def settings(self, stage: StageTrials, trial: Trial) -> tuple[Settings, int]:
+        """The settings, and the most output tokens that they allow."""
+        key = (stage.name, trial.model, trial.condition)
+        if (known := self._settings.get(key)) is None:
+            settings = stage.stage.settings(trial.model, trial.condition)
+            known = self._settings[key] = settings, output_bound(self._routes[trial.model], settings)
+        if (seed := known[0].seed) is None:
+            return known
+        # With one seed for all, samples would be copies.
+        return msgspec.structs.replace(known[0], seed=seed + trial.sample - 1), known[1]
+
+    def encode(self, model: str, messages: Sequence[Message], settings: Settings) -> bytes:
+        return self._wires[model].encode(messages, settings)
+
+    def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
+        origin, model = trial.origin, trial.model
+        route, item = self._routes[model], stage.items.row(origin.item_row)
+        settings, most_output = self.settings(stage, trial)
+        body = self.encode(model, [*self.messages(stage, trial, item), *later_messages], settings)
+        identity = (
+            ID_VERSION,
+            self._run_id,
+            stage.name,
+            origin.identity or item["id"],
+            stage.stage.conditions[trial.condition],
+            model,
+            route.api,
+            route.base_url,
+            route.model_id,
+            trial.sample,
+            len(later_messages) // 2,
+        )
+        call_id = digest(_encode_identity(identity) + body)
+        return Call(
+            worst_case(route, len(body), settings),
+            estimated_input_tokens(len(body)),
+            most_output,
+            call_id,
+            stage.name,
+            trial.number,
+            model,
+            settings.seed,
+            simulator_label(stage.name, trial) if self._simulated else None,
+            msgspec.Raw(body),
+        )
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def simulator_label(stage: str, trial: Trial) -> str:
+    origin = trial.origin
+    conditions, models = (*origin.conditions, trial.condition), (*origin.models, trial.model)
+    return json.dumps([stage, origin.item_row, conditions, models, (*origin.samples, trial.sample)])

@@ -1,0 +1,285 @@
+"""Which trials are open and what each reply means for the rest. It does no I/O, so that a live run, a resume, a
+verification and a rehearsal all go through the same steps."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from panelrun.broker.jobs import Call
+from panelrun.providers.wire import Message, Reply
+from panelrun.readings import Reading, Status
+from panelrun.storage.journal import Admitted, Counted, JournalEntry
+from panelrun.study.model import Study
+from panelrun.study.protocol import Dialogue
+from panelrun.study.stage import NoPromptError
+from panelrun.trials.calls import CallMaker, digest
+from panelrun.trials.replies import continue_from, describe_reply, non_answer, take_parsed
+from panelrun.trials.trials import Origin, StageTrials, Trial
+
+
+class StageState:
+    def __init__(self, trials: StageTrials) -> None:
+        self.trials = trials
+        self.name = trials.name
+        self.children: list[StageState] = []
+        self.roster: tuple[str, ...] | None = None
+        self.left_out: dict[str, str] = {}
+        self.stacks: dict[str, array[int]] = {}  # by model, the trials not yet taken; the last goes first
+        self.planned: Counter[str] = Counter()  # by model, of the trials that have arisen so far
+        self.tallies: dict[str, Counter[str]] = {}
+        self.unfinished = 0
+        self.never_arose = 0
+        self.done = bytearray(trials.size)
+        self.origins: dict[int, Origin] = {}
+        self.open_children: Counter[int] = Counter()  # a parent's text is dropped once its children are done
+        self.awaiting_roster: list[Origin] = []
+        self.dialogues: dict[int, tuple[list[Message], Reading]] = {}
+        self.held: NDArray[np.bool_] | None = None  # by crossing: send none of these
+
+    def trial(self, number: int) -> Trial:
+        row = self.trials.row_of(number)
+        return self.trials.trial(number, self.origins[row] if self.trials.parent else Origin(row, row, row))
+
+    def is_held(self, number: int) -> bool:
+        return self.held is not None and bool(self.held[self.trial(number).crossing])
+
+
+class Collection:
+    def __init__(self, study: Study, trials: dict[str, StageTrials], calls: CallMaker) -> None:
+        self.study = study
+        self.calls = calls
+        self.stages = {name: StageState(stage) for name, stage in trials.items()}
+        self.observers: list[Callable[[Trial, Reading], None]] = []
+        self.on_take: list[Callable[[StageState, int], None]] = []
+        self.has_floor_at_risk = False  # so calls should go out warily
+        self._without_prompt: dict[tuple[str, int], str] = {}  # by stage and trial, why
+        for state in self.stages.values():
+            if parent := state.trials.parent:
+                self.stages[parent.name].children.append(state)
+            if state.trials.is_imported:
+                state.roster, state.unfinished = (), state.trials.size
+            elif not state.trials.stage.admitted_by:
+                self._open(state, state.trials.possible_models)
+        # Among equals a later stage goes first, so that judging keeps pace with generation.
+        self._by_priority = sorted(self.stages.values(), key=lambda state: state.trials.stage.spec.priority)[::-1]
+
+    def take(self, model: str, stages: Container[str] | None = None) -> Call | None:
+        """The model's next call, in any stage or in one of these. It stays open until it is counted or given up."""
+        for state in self._by_priority:
+            while (stages is None or state.name in stages) and self._has_next(state, model):
+                number = state.stacks[model].pop()
+                for notice in self.on_take:
+                    notice(state, number)
+                if call := self.call_for(state.name, number):
+                    return call
+        return None
+
+    def has_calls_for(self, model: str, stages: Container[str] | None = None) -> bool:
+        among = (state for state in self._by_priority if stages is None or state.name in stages)
+        return any(self._has_next(state, model) for state in among)
+
+    def call_for(self, stage: str, number: int) -> Call | None:
+        """The call that an open trial is waiting on; None if there is no such trial, or it has no prompt."""
+        state = self.stages.get(stage)
+        if state is None or state.roster is None or number >= len(state.done) or state.done[number]:
+            return None
+        if state.trials.is_imported or (state.trials.parent and state.trials.row_of(number) not in state.origins):
+            return None
+        dialogue = state.dialogues.get(number)
+        try:
+            return self.calls.call(state.trials, state.trial(number), dialogue[0] if dialogue else ())
+        except NoPromptError as error:
+            if not state.trials.parent:
+                raise
+            self._without_prompt[stage, number] = error.cause  # what a model said must not stop the run
+            return None
+
+    def fail_those_without_prompt(self) -> Iterator[Counted]:
+        """Trials that were found to need a value which their parent's reply lacks."""
+        while self._without_prompt:
+            (stage, number), cause = self._without_prompt.popitem()
+            state = self.stages[stage]
+            reading = self._blank(state, trial := state.trial(number), None)
+            reading.status, reading.reason, reading.detail, reading.answered = "failed", "no_prompt", cause, False
+            yield self._apply(state, trial, Counted(reading=reading))
+
+    def open_trials(self, stage: str) -> Iterator[int]:
+        """Every trial that has arisen and is not done, whether or not it was taken or is held."""
+        state = self.stages[stage]
+        if state.trials.parent:
+            orders = (state.trials.children(origin, state.roster or ()) for origin in list(state.origins.values()))
+            numbers = (number for order in orders for numbers in order.values() for number in numbers)
+        else:
+            numbers = (number for stack in state.trials.shuffled(state.roster or ()).values() for number in stack)
+        return (number for number in numbers if not state.done[number]) if state.unfinished else iter(())
+
+    def count(self, call: Call, reply: Reply, cost: int, attempt: str | None) -> Counted:
+        state = self.stages[call.stage]
+        trial = state.trial(call.trial)
+        counted = Counted(reading=self._blank(state, trial, call), attempt=attempt)
+        describe_reply(counted.reading, reply, cost)
+        self._read(state, trial, reply, counted)
+        return self._apply(state, trial, counted)
+
+    def give_up(self, call: Call, status: Status, reason: str | None, detail: str | None) -> Counted:
+        state = self.stages[call.stage]
+        trial = state.trial(call.trial)
+        reading = self._blank(state, trial, call)
+        reading.status, reading.reason, reading.detail, reading.answered = status, reason, detail or None, False
+        return self._apply(state, trial, Counted(reading=reading))
+
+    def read_imports(self) -> Iterator[Counted]:
+        for state in self.stages.values():
+            for row in range(state.trials.size) if state.trials.is_imported and state.unfinished else ():
+                if not state.done[row]:
+                    yield self._import(state, state.trial(row))
+
+    def admit(self, stage: str, models: tuple[str, ...], left_out: dict[str, str]) -> Admitted:
+        state = self.stages[stage]
+        state.left_out = left_out
+        self._open(state, models)
+        return Admitted(stage=stage, models=models, left_out=left_out)
+
+    def restore(self, entry: JournalEntry) -> None:
+        if isinstance(entry, Admitted):
+            self.admit(entry.stage, entry.models, entry.left_out)
+        else:
+            state = self.stages[entry.reading.stage]
+            self._apply(state, state.trial(entry.reading.trial), entry)
+
+    def is_complete(self, stage: str) -> bool:
+        state = self.stages[stage]
+        parent = state.trials.parent
+        return state.roster is not None and not state.unfinished and (not parent or self.is_complete(parent.name))
+
+    def unsent(self) -> Iterator[Reading]:
+        for state in self.stages.values():
+            for number in self.open_trials(state.name):
+                yield self._blank(state, state.trial(number), None)
+
+    def _has_next(self, state: StageState, model: str) -> bool:
+        stack = state.stacks.get(model)
+        while stack and (state.done[stack[-1]] or state.is_held(stack[-1])):
+            stack.pop()
+        return bool(stack)
+
+    def _open(self, state: StageState, models: tuple[str, ...]) -> None:
+        state.roster = models
+        state.stacks = {model: array("q") for model in models} if state.trials.parent else state.trials.shuffled(models)
+        for model, stack in state.stacks.items():
+            state.planned[model] = len(stack)
+            state.unfinished += len(stack)
+        for origin in state.awaiting_roster:
+            self._release(state, origin)
+        state.awaiting_roster.clear()
+
+    def _release(self, state: StageState, origin: Origin) -> None:
+        if state.roster is None:
+            state.awaiting_roster.append(origin)
+            return
+        for model, numbers in state.trials.children(origin, state.roster).items():
+            if origin.parent is None:
+                state.never_arose += len(numbers)
+                for number in numbers if state.children else ():
+                    absent = Origin(number, origin.item_row, state.trials.trial(number, origin).crossing)
+                    for child in state.children:
+                        self._release(child, absent)
+            elif numbers:
+                state.origins[origin.row] = origin
+                state.open_children[origin.row] += len(numbers)
+                state.stacks[model].extend(numbers)
+                state.planned[model] += len(numbers)
+                state.unfinished += len(numbers)
+
+    def _blank(self, state: StageState, trial: Trial, call: Call | None) -> Reading:
+        reading = Reading(
+            state.name, trial.number, trial.origin.row, trial.condition, trial.model, trial.sample, "not_sent"
+        )
+        if call:
+            reading.call_id, reading.seed = call.id, call.seed
+        if state.trials.stage.step and (call or trial.number in state.dialogues):
+            reading.transcript = self.calls.messages(state.trials, trial, state.trials.items.row(trial.origin.item_row))
+            if dialogue := state.dialogues.get(trial.number):
+                reading.transcript += dialogue[0]
+                continue_from(reading, dialogue[1])
+        return reading
+
+    def _import(self, state: StageState, trial: Trial) -> Counted:
+        replies = state.trials.stage.replies
+        assert replies is not None
+        imported = replies.reply(trial.number)
+        reading = self._blank(state, trial, None)
+        reading.model, reading.sample, reading.text = imported.model, imported.sample, imported.text
+        # Not by its row, or adding a reply to the file would buy again every call that follows the rest.
+        cells = sorted(state.trials.items.row(trial.number).items())  # the order of columns is not locked
+        identity = state.name, cells, imported.model, replies.occurrences[trial.number]
+        reading.call_id = digest(repr(identity).encode())
+        reading.imported = True
+        counted = Counted(reading=reading)
+        if imported.finish == "failed":
+            reading.status, reading.reason = "failed", "failed_elsewhere"
+        else:
+            self._read(state, trial, Reply(imported.finish, imported.text), counted)
+        return self._apply(state, trial, counted)
+
+    def _read(self, state: StageState, trial: Trial, reply: Reply, counted: Counted) -> None:
+        reading, stage = counted.reading, state.trials.stage
+        if reading.transcript:
+            reading.transcript.append(Message("assistant", reply.text))
+        if missing := non_answer(reply):
+            reading.status, reading.reason = missing
+            return
+        item = state.trials.items.row(trial.origin.item_row)
+        result = None
+        if stage.step and reading.transcript:
+            factors = {**trial.origin.factors, **stage.conditions[trial.condition]}
+            result = stage.step(Dialogue(item, factors, tuple(reading.transcript)))
+        if not isinstance(result, str):
+            take_parsed(reading, stage.parse(reply.text, item) if result is None else result)
+        elif reading.turns < stage.spec.max_turns:
+            counted.next_message, reading.transcript = result, None  # only the last turn's entry keeps one
+        else:
+            reading.status, reading.reason = "truncated", "max_turns"
+
+    def _apply(self, state: StageState, trial: Trial, counted: Counted) -> Counted:
+        reading, number = counted.reading, trial.number
+        if counted.next_message is not None:
+            later, _ = state.dialogues.get(number, ([], None))
+            turn = [Message("assistant", reading.text or ""), Message("user", counted.next_message)]
+            state.dialogues[number] = [*later, *turn], reading
+            state.stacks[trial.model].append(number)
+            return counted
+        state.dialogues.pop(number, None)
+        state.done[number] = 1
+        state.unfinished -= 1
+        (state.tallies.get(reading.model) or state.tallies.setdefault(reading.model, Counter()))[reading.status] += 1
+        if state.children:
+            origin = _origin_of_children(state, trial, reading)
+            for child in state.children:
+                self._release(child, origin)
+        if state.trials.parent:
+            row = trial.origin.row
+            state.open_children[row] -= 1
+            if not state.open_children[row]:
+                del state.open_children[row], state.origins[row]
+        for observe in self.observers:
+            observe(trial, reading)
+        return counted
+
+
+def _origin_of_children(state: StageState, trial: Trial, reading: Reading) -> Origin:
+    above, text = trial.origin, reading.text or ""
+    return Origin(
+        row=trial.number,
+        item_row=above.item_row,
+        crossing=trial.crossing,
+        identity=digest(f"{reading.call_id} {text}".encode()),
+        parent={**(reading.fields or {}), "text": text} if reading.status == "ok" else None,
+        factors={**above.factors, **state.trials.stage.conditions[trial.condition]},
+        conditions=(*above.conditions, trial.condition),
+        models=(*above.models, reading.model),
+        samples=(*above.samples, reading.sample),
+    )

@@ -1,0 +1,159 @@
+"""Numbering a stage's trials. Rows, conditions, models and samples are the digits of one mixed-radix number."""
+
+import random
+import zlib
+from array import array
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from panelrun.study.model import Stage, Study
+
+Numbers = TypeVar("Numbers", int, NDArray[np.int64])
+
+
+class Origin(msgspec.Struct, gc=False):
+    """What one of a stage's rows brings to its calls: an item, and in a later stage the ancestors' results."""
+
+    row: int  # the item's position, or the parent's trial
+    item_row: int
+    crossing: int  # the position of the item and all ancestors' conditions and models, in their full crossing
+    identity: str = ""  # changes whenever the parent's call or its counted reply does
+    parent: dict[str, Any] | None = None
+    factors: dict[str, str] = {}
+    conditions: tuple[int, ...] = ()
+    models: tuple[str, ...] = ()
+    samples: tuple[int, ...] = ()
+
+
+class Trial(msgspec.Struct, gc=False):
+    number: int
+    origin: Origin
+    condition: int
+    model: str
+    sample: int
+    crossing: int
+
+
+class StageTrials:
+    def __init__(self, study: Study, stage: Stage, parent: "StageTrials | None") -> None:
+        self.stage = stage
+        self.name = stage.name
+        self.parent = parent
+        self.is_imported = stage.spec.import_ is not None
+        self.models = ("",) if self.is_imported else stage.models
+        # Without admission, `first` simply takes the head of the list.
+        self.possible_models = self.models if stage.admitted_by else self.models[: stage.first]
+        self._seed = study.spec.seed
+        self._conditions = len(stage.conditions)
+        self._samples = 1 if self.is_imported else stage.max_samples
+        self._model_index = {model: index for index, model in enumerate(self.models)}
+        self.items = stage.bank
+        rows = parent.size if parent else len(self.items)
+        self.width = self._conditions * len(self.models) * self._samples
+        self.size: int = rows * self.width
+        self._kept: NDArray[np.bool_] | None = None
+        if stage.spec.where:
+            from panelrun.analysis.tables.crossings import kept_crossings
+
+            self._kept = kept_crossings(study, stage).reshape(-1)
+
+    @cached_property
+    def most_calls(self) -> int:
+        """The stage's trials if every ancestor is ok and every candidate is admitted."""
+        return int(self.samples_by_crossing.sum())
+
+    def most_calls_of(self, model: str) -> int:
+        return int(self.samples_by_crossing[:, :, self._model_index[model]].sum())
+
+    def row_of(self, number: int) -> int:
+        return number // self.width
+
+    def item_id(self, number: int) -> str:
+        row = self.row_of(number)
+        if self.parent:
+            return self.parent.item_id(row)
+        return self.stage.imported(row).item_id if self.is_imported else self.items.columns["id"][row]
+
+    def condition_of(self, number: Numbers) -> Numbers:
+        return number % self.width // (self._samples * len(self.models))
+
+    def cell_of(self, number: int) -> tuple[int, str, int]:
+        """Its condition, model and sample."""
+        trial = self.trial(number, Origin(0, 0, 0))
+        return trial.condition, trial.model, trial.sample
+
+    def number(self, row: int, condition: int, model: str, sample: int) -> int:
+        return row * self.width + (condition * len(self.models) + self._model_index[model]) * self._samples + sample - 1
+
+    def conditions_by_settings(self, model: str) -> list[list[int]]:
+        """The conditions in which a model has trials, with those that send the same settings together."""
+        planned = self.samples_by_crossing[:, :, self._model_index[model]].any(axis=0)
+        alike: dict[bytes, list[int]] = {}
+        for condition in np.flatnonzero(planned).tolist():
+            alike.setdefault(msgspec.json.encode(self.stage.settings(model, condition)), []).append(condition)
+        return list(alike.values())
+
+    def trial(self, number: int, origin: Origin) -> Trial:
+        cell, sample = divmod(number % self.width, self._samples)
+        condition, model = divmod(cell, len(self.models))
+        crossing = origin.crossing * self._conditions * len(self.models) + cell
+        return Trial(number, origin, condition, self.models[model], sample + 1, crossing)
+
+    @cached_property
+    def samples_by_crossing(self) -> NDArray[np.int64]:
+        """How many trials each crossing has if every ancestor is ok, shaped (origins, conditions, models)."""
+        above = self.parent.samples_by_crossing.reshape(-1) if self.parent else np.ones(len(self.items), np.int64)
+        own = np.repeat(self._samples_by_item(), len(above) // max(len(self.items), 1))
+        counts = np.repeat(above * own, self._conditions * len(self.models))
+        if self._kept is not None:
+            counts *= self._kept
+        counts = counts.reshape(-1, self._conditions, len(self.models))
+        counts[:, :, len(self.possible_models) :] = 0
+        return counts
+
+    def shuffled(self, models: Iterable[str]) -> dict[str, "array[int]"]:
+        """Each model's trials in a first stage, in an order that lines up with no item or condition."""
+        counts = self.samples_by_crossing
+        order = {}
+        for model in models:
+            index = self._model_index[model]
+            planned = np.arange(self._samples) < counts[:, :, index].reshape(-1, 1)
+            cell, sample = np.nonzero(planned)
+            numbers = ((cell * len(self.models) + index) * self._samples + sample).astype(np.int64)
+            np.random.default_rng([abs(self._seed), zlib.crc32(f"{self.name} {model}".encode())]).shuffle(numbers)
+            order[model] = array("q", numbers.tobytes())
+        return order
+
+    def children(self, origin: Origin, models: Iterable[str]) -> dict[str, list[int]]:
+        """Each model's trials for one parent, shuffled likewise."""
+        samples, width = self.stage.samples(origin.item_row), self._conditions * len(self.models)
+        conditions = list(range(self._conditions))
+        if len(conditions) > 1:
+            random.Random(f"{self._seed} {self.name} {origin.row}").shuffle(conditions)
+        order = {}
+        for model in models:
+            cells = [condition * len(self.models) + self._model_index[model] for condition in conditions]
+            order[model] = [
+                origin.row * self.width + cell * self._samples + sample
+                for sample in range(samples)
+                for cell in cells
+                if self._kept is None or self._kept[origin.crossing * width + cell]
+            ]
+        return order
+
+    def _samples_by_item(self) -> NDArray[np.int64]:
+        if self.is_imported or isinstance(self.stage.spec.samples, int):
+            return np.full(len(self.items), self._samples, np.int64)
+        return np.fromiter(map(self.stage.samples, range(len(self.items))), np.int64)
+
+
+def number_trials(study: Study) -> dict[str, StageTrials]:
+    numbered: dict[str, StageTrials] = {}
+    for name, stage in study.stages.items():
+        numbered[name] = StageTrials(study, stage, numbered[stage.parent] if stage.parent else None)
+    return numbered

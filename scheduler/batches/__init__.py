@@ -1,0 +1,1 @@
+"""Sending calls through a provider's batch API."""

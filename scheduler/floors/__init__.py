@@ -1,0 +1,1 @@
+"""Watching floors while a run collects."""

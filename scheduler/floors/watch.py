@@ -1,0 +1,141 @@
+"""Watching parseable floors while a run collects: stop what can no longer count, and pause what is very likely not to.
+
+Only statuses are looked at, never answers, so neither rule can bias an estimate.
+"""
+
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from panelrun.analysis.gates.admission import stages_needed
+from panelrun.analysis.results import describe_labels
+from panelrun.analysis.tables.crossings import floor_strata
+from panelrun.readings import Reading
+from panelrun.runs.progress import FloorStanding
+from panelrun.scheduler.floors.crossings import CrossingCounts
+from panelrun.scheduler.floors.floor import Floor
+from panelrun.scheduler.floors.messages import pause_message, stop_message
+from panelrun.trials.collection import Collection, StageState
+from panelrun.trials.trials import Trial
+
+if TYPE_CHECKING:
+    from panelrun.analysis.gates.unneeded_calls import Crossings, Waste
+
+FALSE_PAUSE_CHANCE = 0.01  # for a whole run whose models all meet their floors
+MOST_STRATA = 500  # a floor with more is judged only at the end
+CROSSINGS_PER_READING = 500  # recounting takes a pass over all crossings, so a large study does it less often
+
+
+class FloorWatch:
+    def __init__(self, collection: Collection, *, stop: bool, pause: bool) -> None:
+        """Made before the collection has any reading, so that a resumed run shows it them all."""
+        self._collection, self._stop = collection, stop
+        self._floors = list(_floors(collection))
+        self._waste: Waste | None = None
+        self._stopped: Crossings = {}
+        self._paused: Crossings = {}
+        self._pause_message: str | None = None
+        self._readings = self._planned_at = 0
+        self._held_back = self._count_held_at = 0
+        if not self._floors:
+            return
+        self._alpha = FALSE_PAUSE_CHANCE / sum(floor.cells for floor in self._floors) if pause else None
+        self._by_stage = {name: [f for f in self._floors if f.trials.name == name] for name in collection.stages}
+        self._counts = CrossingCounts(collection)
+        self._unsettled = [floor for floor in self._floors if floor.trials.parent or floor.trials.stage.admitted_by]
+        self._recount_after = 1 + sum(map(len, self._counts.finished.values())) // CROSSINGS_PER_READING
+        for floor in self._floors:
+            floor.plan(self._counts.at_most(floor.trials.name))
+        collection.on_take.append(self._let_out)
+        collection.observers.append(self._landed)
+
+    def review(self) -> bool:
+        """Hold the calls that should not be sent. True if more may be held than before."""
+        if self._floors and self._readings - self._planned_at >= self._recount_after:
+            self._planned_at = self._readings
+            for floor in self._unsettled:
+                floor.plan(self._counts.at_most(floor.trials.name))
+        with_news = [floor for floor in self._floors if floor.unjudged and self._stop]
+        is_worse = sum(floor.judge(self._alpha) for floor in with_news)
+        self._collection.has_floor_at_risk = self._stop and any(floor.is_at_risk for floor in self._floors)
+        if not is_worse:
+            return False
+        self._stopped, held = self._wasted(doubted=False), self._wasted(doubted=True)
+        paused = {stage: held[stage] & ~self._stopped[stage] for stage in held}
+        self._paused = {stage: crossings for stage, crossings in paused.items() if crossings.any()}
+        self._count_held_at = 0
+        self._pause_message = pause_message(self._floors) if self._paused else None
+        for stage, crossings in held.items():
+            self._collection.stages[stage].held = crossings if crossings.any() else None
+        return True
+
+    @property
+    def paused(self) -> list[str]:
+        """What to tell the researcher, for as long as calls are held back that might yet count."""
+        if self._pause_message is None:
+            return []
+        # A reading finishes one call at most, so there is no need to count again before that many have come.
+        if self._readings >= self._count_held_at:
+            self._held_back = self._open_calls(self._paused)
+            self._count_held_at = self._readings + max(self._held_back, 1)
+        return [self._pause_message] if self._held_back else []
+
+    @property
+    def stopped(self) -> list[str]:
+        """Why a run that has drained has calls that were not sent."""
+        unsent = self._open_calls(self._stopped)
+        return [stop_message(self._floors, unsent)] if unsent else []
+
+    def standings(self) -> list[FloorStanding]:
+        return [
+            FloorStanding(floor.gate, describe_labels(each.labels), floor.share, each.ok, each.replies, each.at_most)
+            for floor in self._floors
+            for each in floor.strata
+        ]
+
+    def _wasted(self, *, doubted: bool) -> "Crossings":
+        floors = self._floors
+        if self._waste is None:
+            from panelrun.analysis.gates.unneeded_calls import Waste
+
+            self._waste = Waste(
+                self._collection.study,
+                {name: state.trials.samples_by_crossing for name, state in self._collection.stages.items()},
+                {floor.gate: floor.of_crossing for floor in floors},
+            )
+            weakref.finalize(self, self._waste.close)
+        return self._waste.wasted({f.gate: f.missed | f.doubted if doubted else f.missed for f in floors})
+
+    def _open_calls(self, among: "Crossings") -> int:
+        return sum(int(self._counts.open(stage)[crossings].sum()) for stage, crossings in among.items())
+
+    def _let_out(self, state: StageState, number: int) -> None:
+        for floor in self._by_stage[state.name]:
+            floor.let_out(state.trial(number))
+
+    def _landed(self, trial: Trial, reading: Reading) -> None:
+        self._readings += 1
+        self._counts.finished[reading.stage][trial.crossing] += 1
+        self._counts.usable[reading.stage][trial.crossing] += reading.status == "ok"
+        for floor in self._by_stage[reading.stage]:
+            floor.landed(trial, reading)
+
+
+def _floors(collection: Collection) -> Iterator[Floor]:
+    """Those that withhold, on strata that the design fixes. An admission stage is there to see failures."""
+    study = collection.study
+    gates = {name: gate for name, gate in study.spec.gates.items() if gate.is_floor and gate.otherwise == "withhold"}
+    admitting = {name for stage in study.stages.values() if gates for name in stages_needed(study, stage)}
+    for name, gate in gates.items():
+        if gate.source in admitting or (found := floor_strata(study, name, gate)) is None:
+            continue
+        trials, (strata, labels) = collection.stages[gate.source].trials, found
+        # A stratum that the stage's `where` leaves without calls will not be in the gate's results either.
+        planned = np.unique(strata.reshape(-1)[trials.samples_by_crossing.reshape(-1) > 0])
+        planned = planned[planned >= 0]
+        if 0 < len(planned) <= MOST_STRATA:
+            numbers = np.full(len(labels) + 1, -1)  # the last stands for -1
+            numbers[planned] = np.arange(len(planned))
+            yield Floor(name, gate.min_ok_share or 0, trials, numbers[strata.reshape(-1)], [labels[n] for n in planned])
