@@ -43,6 +43,7 @@ class Analysis:
 
     def __init__(self, study: Study, *, as_written: bool = False) -> None:
         """`as_written` takes each table as it stands, and nothing from the design. It checks a published figure."""
+        study.code.check_allowed()  # an estimate may be a command
         self.study, self._as_written = study, as_written
         self._design: StudyDesign | None = None
         self.catalog = Catalog(study)

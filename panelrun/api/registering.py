@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from panelrun.api.planning import check_study
 from panelrun.errors import InputError
+from panelrun.planning.plan import check_study
 from panelrun.registration.binding import refuse_stranding_batches
 from panelrun.registration.document import HEADING, render_document
 from panelrun.registration.entries import load_with_lock, new_entry

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import msgspec
 
-from panelrun.api.options import RunOptions
-from panelrun.api.planning import KeyUse, key_uses
 from panelrun.money import to_nano, to_usd
+from panelrun.planning.plan import KeyUse, key_uses
 from panelrun.registration.entries import load_with_lock
 from panelrun.runs.attempt_log import AttemptLog
+from panelrun.scheduler.options import RunOptions
 from panelrun.study.model import Study
 
 

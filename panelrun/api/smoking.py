@@ -6,14 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from panelrun.api.planning import SMOKE_SHELF, CheckedStudy, Plan, check_study, make_plan, smoke_evidence
 from panelrun.api.scouting import DirectCalls, cap_for, direct_calls, load_priced_study
 from panelrun.errors import InputError, StoppedError
 from panelrun.money import to_nano, to_usd
+from panelrun.planning.plan import SMOKE_SHELF, CheckedStudy, Plan, check_study, make_plan, smoke_evidence
 from panelrun.providers.wire import Fault, Message, Reply, Settings
 from panelrun.readings import Reading
 from panelrun.runs.attempt_log import AttemptLog, Manifest, Spend, blaming_storage, live_routes, new_place
-from panelrun.runs.routes import routes_of
 from panelrun.scheduler.direct import DirectSender, destinations, no_room
 from panelrun.scheduler.health import ACCOUNT_FAULTS
 from panelrun.smoke.picks import Gap, Pick
@@ -22,6 +21,7 @@ from panelrun.smoke.replay import MANIFEST_FILE, SmokeReplay
 from panelrun.smoke.sending import send_smoke
 from panelrun.storage.run import write_document
 from panelrun.storage.store import open_store
+from panelrun.study.model import routes_of
 from panelrun.trials.trials import StageTrials, number_trials
 
 MOST_CALLS_EACH = 20

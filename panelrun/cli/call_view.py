@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from panelrun.api.inspecting import Attempt, ShownCall
 from panelrun.cli.text import indented
+from panelrun.runs.calls import Attempt, ShownCall
 
 
 def call_lines(shown: ShownCall) -> Iterator[str]:

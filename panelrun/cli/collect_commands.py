@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import panelrun
-from panelrun.api.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE_S
 from panelrun.cli.app import AsJson, StudyFile, print_json
+from panelrun.cli.run_log import RunLog
 from panelrun.cli.text import say
 from panelrun.errors import PanelrunError, StoppedError
 from panelrun.logs import FORMAT_VARIABLE, LogFormat, start_logging
-from panelrun.monitoring.run_log import RunLog
+from panelrun.scheduler.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE_S
 
 if TYPE_CHECKING:
-    from panelrun.api.planning import Plan
-    from panelrun.api.running import RunOutcome
+    from panelrun.api.run import RunOutcome
+    from panelrun.planning.plan import Plan
     from panelrun.runs.progress import Progress
 
 Concurrency = Annotated[int, typer.Option(help="The most calls in flight in one worker.")]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from panelrun.api.planning import Plan
 from panelrun.cli.registration_view import standing_lines
 from panelrun.cli.text import columns, duration, indented
 from panelrun.counts import plural
 from panelrun.money import format_usd
+from panelrun.planning.plan import Plan
 
 if TYPE_CHECKING:
     from panelrun.api.scouting import DirectCalls

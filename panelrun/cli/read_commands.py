@@ -27,12 +27,13 @@ def show(
     status: Annotated[str | None, typer.Option(help="Such as ok, unparseable, truncated or failed.")] = None,
     item: Annotated[str | None, typer.Option(help="An item's id.")] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most calls to show.")] = 5,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Show calls with their exact requests and raw replies."""
     from panelrun.cli.call_view import call_lines
 
-    calls = panelrun.show(run, call=call, stage=stage, model=model, status=status, item=item, limit=limit)
+    calls = panelrun.show(run, call=call, stage=stage, model=model, status=status, item=item, limit=limit, trust=trust)
     if as_json:
         print_json(calls)
     else:

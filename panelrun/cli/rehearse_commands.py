@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import panelrun
-from panelrun.cli.app import AsJson, StudyFile, print_json
+from panelrun.cli.app import AsJson, StudyFile, Trust, print_json
 from panelrun.cli.text import say
 from panelrun.errors import InputError, StoppedError
 
@@ -28,6 +28,7 @@ def rehearse(
     smoke: Annotated[bool, typer.Option("--smoke", help="Take them from the study's smoke calls.")] = False,
     processes: Annotated[int | None, typer.Option(help="One for each core, unless given.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page, with any plot.")] = None,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Simulate many runs, for power, coverage and cost. No call is sent."""
@@ -48,6 +49,7 @@ def rehearse(
                 smoke=smoke,
                 processes=processes,
                 html=html,
+                trust=trust,
                 on_progress=show,
             )
     except KeyboardInterrupt:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from panelrun.api.verifying import Verification
 from panelrun.cli.progress_view import marks
 from panelrun.cli.results_view import correction_lines
 from panelrun.cli.text import columns
 from panelrun.counts import plural
 from panelrun.money import format_usd
+from panelrun.registration.verification import Verification
 
 
 def verification_lines(found: Verification) -> Iterator[str]:

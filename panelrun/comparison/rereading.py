@@ -10,10 +10,8 @@ import msgspec
 from panelrun.comparison.blend import blend, obstacle
 from panelrun.comparison.results import Counts
 from panelrun.readings import Reading
-from panelrun.runs.journal import Journal
-from panelrun.runs.recovery import new_collection
 from panelrun.runs.replay import StoredReplies
-from panelrun.storage.run import StoredRun
+from panelrun.runs.run import Run
 from panelrun.study.model import Study
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial
@@ -24,37 +22,36 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Rea
 
 
 class Rereading:
-    """None of the run's own code is executed, and nothing is written to it."""
+    """One side of a comparison. Nothing is written to the run."""
 
-    def __init__(self, first: Study, run: StoredRun, sealed: StoredRun, own: Study, spool: IO[bytes]) -> None:
-        """`sealed` is the run under the design of its primary results, and `own` is that design's study."""
-        self.own = own
+    def __init__(self, first: Study, run: Run, file: IO[bytes]) -> None:
+        self.own = own = run.study
         self.counts: defaultdict[str, defaultdict[str, Counts]] = defaultdict(lambda: defaultdict(Counts))
         self.servings: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # by model and one of SERVING
         self.obstacles: dict[str, str] = {}  # by stage: why it cannot be compared
-        self._spool = spool
+        self._file = file
         self._places: defaultdict[Line, array[int]] = defaultdict(lambda: array("q"))
-        with StoredReplies(run, keep_failures=True, edition=sealed.manifest.edition) as stored:
+        with run.replies() as stored:
             rosters = self._rosters(first, stored)
             self.study = blend(first, own, rosters)
             trials: dict[str, StageTrials] = {}
             for name in rosters:
                 stage = self.study.stages[name]
                 trials[name] = StageTrials(self.study, stage, trials[stage.parent] if stage.parent else None)
-            collection = new_collection(sealed, self.study, trials)
+            collection = run.new_collection(self.study, trials)
             collection.observers.append(self._keep)
             for _ in stored.replay(collection, tuple):
                 pass
         for reading in collection.unsent():
             self._keep(collection.stages[reading.stage].trial(reading.trial), reading)
         if any(state.unfinished for state in collection.stages.values()):
-            self._find_unasked(sealed, collection, is_whole=sealed.design is run.design)
+            self._find_unasked(run, collection)
 
     def readings(self, wanted: Callable[[Line], bool]) -> Iterator[Reading]:
         for line, places in self._places.items():
             for start, length in zip(places[::2], places[1::2], strict=True) if wanted(line) else ():
-                self._spool.seek(start)
-                yield _decode(self._spool.read(length))
+                self._file.seek(start)
+                yield _decode(self._file.read(length))
 
     def _rosters(self, first: Study, stored: StoredReplies) -> dict[str, tuple[str, ...]]:
         rosters = {}
@@ -72,7 +69,7 @@ class Rereading:
         for model in reversed(trial.origin.models):
             stage = stage.source or stage
             line.insert(0, (stage.name, model))
-        self._places[tuple(line)].extend((self._spool.tell(), self._spool.write(_encode(reading))))
+        self._places[tuple(line)].extend((self._file.tell(), self._file.write(_encode(reading))))
         counts = self.counts[reading.stage][reading.model]
         counts.planned += 1
         counts.answered += bool(reading.text and not reading.text.isspace())
@@ -81,17 +78,17 @@ class Rereading:
             if value := getattr(reading, field):
                 self.servings[reading.model, field].add(value)
 
-    def _find_unasked(self, run: StoredRun, collection: Collection, *, is_whole: bool) -> None:
+    def _find_unasked(self, run: Run, collection: Collection) -> None:
         """A finished run may hold back calls that could no longer count. Any other gap means that the run
         asked something else, or was looked at and amended before this design was complete."""
-        own = new_collection(run, self.own)
-        Journal.resume(run.store, run.manifest.edition, own)
+        is_whole = run.design is run.stored.design
+        own = run.records().collection if is_whole else None
         for name, state in collection.stages.items():
-            held = {call.id for number in own.open_trials(name) if (call := own.call_for(name, number))}
+            held = {c.id for number in own.open_trials(name) if (c := own.call_for(name, number))} if own else set()
             calls = (collection.call_for(name, number) for number in collection.open_trials(name))
-            if unasked := sorted(call.trial for call in calls if call and not (is_whole and call.id in held)):
+            if unasked := sorted(call.trial for call in calls if call and call.id not in held):
                 item, model = state.trials.item_id(unasked[0]), state.trial(unasked[0]).model
                 self.obstacles[name] = (
-                    f"{run.store.location} never sent {len(unasked):,} of the requests that the first study makes "
+                    f"{run.location} never sent {len(unasked):,} of the requests that the first study makes "
                     f"here, such as item {item!r} to {model}"
                 )

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from panelrun.api.options import LOOPBACK
 from panelrun.errors import InputError
+from panelrun.scheduler.options import LOOPBACK
 
 
 @contextmanager

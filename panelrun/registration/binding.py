@@ -6,9 +6,12 @@ from pathlib import Path
 from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.runs.history import history_of
+from panelrun.runs.progress import offline_ledger, read_checkpoint
+from panelrun.runs.run import frozen_prices
 from panelrun.storage.run import StoredRun
 from panelrun.study.changes import change_lines, changes_since, refusal
 from panelrun.study.defaults import Defaults
+from panelrun.study.load import load_study
 from panelrun.study.lock import StudyLock, lock_path, read_lock
 from panelrun.study.model import Study
 
@@ -42,8 +45,6 @@ def refuse_departure(study: Study, study_path: Path, lock: StudyLock | None, def
 
 def refuse_stranding_batches(run: StoredRun, routes: Mapping[str, Route]) -> None:
     """Batches are paid for once submitted, and can be fetched only the way that they went."""
-    from panelrun.runs.progress import offline_ledger, read_checkpoint
-
     moved = {
         model
         for model, route in run.design.routes.items()
@@ -59,3 +60,15 @@ def refuse_stranding_batches(run: StoredRun, routes: Mapping[str, Route]) -> Non
 
 def _way(route: Route) -> tuple[object, ...]:
     return route.api, route.dialect, route.base_url, route.model_id, route.batch
+
+
+def load_bound_study(path: Path, run: StoredRun | None, *, simulated: bool) -> tuple[Study, StudyLock | None]:
+    """At its frozen prices. One that differs from its lock is refused here, before any of its code runs."""
+    lock = binding_lock(path, run)
+    if run and not run.manifest.registration:
+        prices, migrated = frozen_prices(run.design), run.design.format == 1
+    else:
+        prices, migrated = (lock.prices, lock.head.format == 1) if lock else ({}, False)
+    study = load_study(path, prices=prices, simulated=simulated, migrated=migrated)
+    refuse_departure(study, path, lock)
+    return study, lock

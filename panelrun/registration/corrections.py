@@ -1,18 +1,76 @@
-"""What today's defaults and rules change in a format-1 design's findings, and why."""
+"""One design's findings. A format-1 design is analysed twice, to show what today's rules change in them, and why."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from panelrun.analysis.design.resolve import Resolved
 from panelrun.analysis.design.study_design import StudyDesign
+from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Basis, CorrectedEstimate, CorrectedVerdict, Correction, EstimateFinding, Findings
 from panelrun.counts import plural
+from panelrun.errors import InputError
+from panelrun.readings import Reading
+from panelrun.registration.checks.published import first_mismatch
 from panelrun.registration.checks.rows import changed_columns, changed_rows, has_figure
 from panelrun.report.text import listing
+from panelrun.runs.published import corrected_study
+from panelrun.storage.run import StoredRun
 from panelrun.study import estimate_schema as schema
+from panelrun.study.changes import changed_defaults, refusal
+from panelrun.study.defaults import resolved_defaults
 from panelrun.study.design import named_tables
-from panelrun.study.format1 import released_defaults
+from panelrun.study.format1 import released_defaults, with_released_estimates
 from panelrun.study.model import Study
+
+REGISTERED_TABLES = "format-1"  # a folder among the tables, for `verify` to check the published ones against
+
+
+class Analysed(NamedTuple):
+    findings: Findings
+    correction: Correction | None = None
+
+
+def analyse_design(
+    run: StoredRun,
+    study: Study,
+    readings: Callable[[], Iterable[Reading]],
+    published: Findings | None,
+    *,
+    tables_dir: Path | None,
+    partial: bool = False,
+) -> Analysed:
+    """With no `tables_dir` the run is unfinished, and has no verdict to correct."""
+    partial, simulated, today = partial or tables_dir is None, run.manifest.simulated, corrected_study(study)
+    refuse_other_defaults(run, study)
+    findings = analyse(today, readings(), partial=partial, tables_dir=tables_dir, simulated=simulated)
+    if not study.migrated or tables_dir is None:
+        return Analysed(findings)
+    released = study.variant(with_released_estimates(study.spec), study.files)
+    tables = tables_dir / REGISTERED_TABLES
+    registered = analyse(released, readings(), partial=partial, tables_dir=tables, simulated=simulated, as_written=True)
+    mismatch = first_mismatch(study, published, registered) if published else None
+    earlier = registered if mismatch or not published else published
+    basis: Basis = "published" if earlier is published else "registered" if run.manifest.registration else "planned"
+    correction = correct((today, study), StudyDesign.of(today), findings, earlier, basis)
+    correction.mismatch = mismatch
+    return Analysed(findings, correction)
+
+
+def refuse_other_defaults(run: StoredRun, study: Study) -> None:
+    """`study` is that of the run's design. It runs the study's code."""
+    if run.design.defaults:
+        defaults = resolved_defaults(study, StudyDesign.of(study).for_lock())
+        if changes := changed_defaults(run.design.defaults, defaults):
+            raise InputError(
+                refusal(
+                    f"this panelrun has other defaults than {run.store.location}/designs/{run.design.number}",
+                    [*map(str, changes)],
+                    f"Use the panelrun that it was made with; the run began with {run.manifest.panelrun_version}.",
+                )
+            )
+
 
 _PATH_OF_AN_ESTIMATE = r"^estimates\.[^:]+: "
 _NEW_INTERVALS = {"jackknife": "a cluster jackknife", "wilson": "Wilson's, for a share"}

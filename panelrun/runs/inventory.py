@@ -65,9 +65,17 @@ def is_as_published(run: StoredRun) -> bool:
 
 
 def refuse_edited_record(run: StoredRun) -> None:
-    """Call it before adding to a finished run, or its next inventory would vouch for the edit."""
     if inventory := read_inventory(run):
         check_record(run, inventory)
+
+
+def refuse_edited_output(run: StoredRun, name: str) -> None:
+    if inventory := read_inventory(run):
+        listed = {each: digest for each, digest in inventory.derived.items() if each == name}
+        try:
+            _compare(listed, _hashes(run.store, [name]))
+        except DamagedRunError as error:
+            raise DamagedRunError(f"{error}; `panelrun analyze` writes it again") from None
 
 
 @cache

@@ -1,16 +1,20 @@
 """How far a run has come. It holds counts and spend, and never an estimate."""
 
+import time
 from collections import Counter
 from typing import Literal
 
 import msgspec
 
+from panelrun.errors import InputError
+from panelrun.money import to_usd
 from panelrun.runs.ledger import Books, Ledger, ModelTotals
 from panelrun.storage.attempts import raw_folder
 from panelrun.storage.log import reaches
 from panelrun.storage.run import StoredRun, read_document
 
 CHECKPOINT_FILE = "state.json"
+SILENT_FOR_S = 15.0
 
 State = Literal["running", "stopped", "finished"]
 
@@ -94,3 +98,20 @@ def offline_ledger(run: StoredRun, checkpoint: Checkpoint | None, *, abandon: bo
     if abandon:
         ledger.abandon()
     return ledger
+
+
+def current_progress(stored: StoredRun) -> Progress:
+    """From the checkpoint, with the spend up to this moment."""
+    if (checkpoint := read_checkpoint(stored)) is None:
+        raise InputError(f"{stored.store.location}: collection has not begun; start it with `panelrun run`")
+    progress = checkpoint.progress
+    is_dead = time.time() - progress.updated_at > SILENT_FOR_S or stored.store.is_unlocked()
+    if progress.state == "running" and is_dead:
+        progress.state, progress.reasons = "stopped", ["its scheduler ended without warning"]
+        progress.slowest, progress.queued, progress.workers, progress.calls_per_second = [], {}, 0, None
+    ledger = offline_ledger(stored, checkpoint, abandon=progress.state != "running")
+    progress.billed_usd, progress.unconfirmed_usd = to_usd(ledger.billed), to_usd(ledger.unconfirmed)
+    progress.reserved_usd, progress.in_flight = to_usd(ledger.reserved), len(ledger.books.open)
+    progress.in_batches = sum(intent.batch is not None for intent in ledger.books.open.values())
+    progress.models, progress.cap_usd = ledger.books.models, to_usd(stored.manifest.cap)
+    return progress

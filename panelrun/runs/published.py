@@ -1,16 +1,19 @@
-"""The results that a run was given in format 1. They are kept whole when it is analysed again."""
+"""A run in format 1: its results, which are kept whole when it is analysed again, and its study as read today."""
 
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from panelrun.analysis.results import Results, decode_results
-from panelrun.errors import DamagedRunError
+from panelrun.errors import DamagedRunError, InputError
 from panelrun.runs.inventory import INVENTORY_FILE
 from panelrun.storage.run import MARKDOWN_FILE, PUBLISHED, REPORT_FILE, RESULTS_FILE, TABLES, StoredRun
 from panelrun.storage.store import Store, read_if_present
+from panelrun.study.model import Study
+from panelrun.trials.trials import number_trials
 
 
 class Published(NamedTuple):
@@ -55,3 +58,16 @@ def _format1_results(store: Store, prefix: str) -> bytes | None:
 class _Header(msgspec.Struct):
     format: int
     partial: bool
+
+
+def corrected_study(study: Study) -> Study:
+    """With its files' columns typed as they are today, unless that would plan other calls than were made."""
+    if not study.migrated:
+        return study
+    try:
+        today = study.with_files_as_written()
+        planned, now = number_trials(study), number_trials(today)
+    except InputError:  # such as a stage's `where` that compares a column which is now text with a number
+        return study
+    is_same = all(np.array_equal(planned[name].samples_by_crossing, now[name].samples_by_crossing) for name in planned)
+    return today if is_same else study

@@ -1,12 +1,14 @@
 """Picking a run up from storage alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
 
 from panelrun.errors import DamagedRunError
 from panelrun.money import format_usd, to_usd
+from panelrun.readings import Reading
 from panelrun.runs.journal import Journal
 from panelrun.runs.ledger import Books, Ledger
 from panelrun.runs.progress import Checkpoint, read_checkpoint
@@ -26,6 +28,10 @@ class Records(msgspec.Struct):
     collection: Collection
     journal: Journal
     ledger: Ledger
+
+    def readings(self) -> Iterator[Reading]:
+        """One for each planned trial."""
+        return chain(self.journal.readings(), self.collection.unsent())
 
 
 def new_collection(run: StoredRun, study: Study, trials: dict[str, StageTrials] | None = None) -> Collection:

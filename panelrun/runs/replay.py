@@ -3,14 +3,18 @@ or reopened run keeps all that still applies, and a verification needs nothing b
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from types import TracebackType
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
 from typing import Self
 
 import msgspec
 
 from panelrun.providers.wire import Reply
 from panelrun.readings import Reading, Status
+from panelrun.runs.journal import Journal
 from panelrun.runs.ledger import Books, Ledger
+from panelrun.storage.folder import Folder
 from panelrun.storage.journal import Admitted, Counted, JournalEntry, read_journal
 from panelrun.storage.run import StoredRun
 from panelrun.trials.admission import Admissions
@@ -28,22 +32,23 @@ class StoredReplies:
         self.ledger = Ledger(run, Books())
         self.failures: dict[str, tuple[Status, str | None, str | None]] = {}
         self.rosters: dict[str, Admitted] = {}
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - closed by __exit__
+        self._stack = ExitStack()
+        self._file = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._places: dict[str, int] = {}  # offset and length in one number, to keep a million of them small
         chosen = self._read_choices(run, keep_failures, edition or run.manifest.edition)
         offset = 0
         for landed in self.ledger.catch_up():
             call, attempt = landed.intent.call, landed.intent.attempt
             if isinstance(landed.answer, Reply) and (call not in self._places or chosen.get(call) == hash(attempt)):
-                length = self._spool.write(msgspec.msgpack.encode((landed.answer, landed.billed, attempt)))
+                length = self._file.write(msgspec.msgpack.encode((landed.answer, landed.billed, attempt)))
                 self._places[call] = offset << 32 | length
                 offset += length
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._spool.close()
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
 
     def ignore_late_replies(self) -> list[str]:
         """Keep to the journal where it gave up on a call before a reply came. Returns those calls."""
@@ -68,13 +73,20 @@ class StoredReplies:
             if all(collection.stages[name].roster is None for name in waiting):
                 return
 
+    def replay_aside(self, collection: Collection) -> Callable[[], Iterator[Reading]]:
+        """Replay into a journal of its own, which lasts as long as this does. Returns what gives the readings."""
+        journal = Journal(Folder(Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="panelrun-")))), 1)
+        for entry in self.replay(collection, journal.readings):
+            journal.add(entry)
+        return lambda: chain(journal.readings(), collection.unsent())
+
     def _sweep(self, collection: Collection, stage: str) -> Iterator[Counted]:
         in_flight = {intent.call: intent for intent in self.ledger.books.open.values()}
         for number in collection.open_trials(stage):
             while call := collection.call_for(stage, number):
                 if (place := self._places.get(call.id)) is not None:
-                    self._spool.seek(place >> 32)
-                    yield collection.count(call, *_decode(self._spool.read(place & 0xFFFFFFFF)))
+                    self._file.seek(place >> 32)
+                    yield collection.count(call, *_decode(self._file.read(place & 0xFFFFFFFF)))
                 elif failure := self.failures.get(call.id):
                     yield collection.give_up(call, *failure)
                 else:

@@ -24,10 +24,9 @@ def require_trust(study: Study, location: str, *, trust: bool, with_simulation: 
     if trust:
         _remember(code, _code(study, with_simulation=False))
     elif code and not _note(code).exists():
-        commands = "`init`" if with_simulation else "`verify`, `analyze`, `compare` or `export`"
         raise InputError(
             f"{location}: this would run code that came with the run ({', '.join(code)}). "
-            f"Read it, under designs/ in the run, and then add --trust to {commands}"
+            "Read it, under designs/ in the run, and then add --trust"
         )
 
 

@@ -28,8 +28,14 @@ class Hooks:
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files
         self._modules: dict[str, types.ModuleType] = {}
+        self.is_allowed = True
+
+    def check_allowed(self) -> None:
+        if not self.is_allowed:
+            raise RuntimeError("this study was opened only to be read; `Run.study` is the one whose code may run")
 
     def function(self, reference: str) -> Callable[..., Any]:
+        self.check_allowed()
         hook = Hook(reference)
         if hook.file not in self._modules:
             self._modules[hook.file] = _execute(hook.file, self._files[hook.file])

@@ -42,10 +42,10 @@ class Study:
         self._document = document
         self._prices = prices
         self._simulated = simulated
-        self._hooks = Hooks(self.files)
+        self.code = Hooks(self.files)
         self._routes: dict[str, Route] = {}
         self._tables: dict[FileSource, Table] = {}
-        self.stages = build_stages(spec, document, self.files, self._hooks)
+        self.stages = build_stages(spec, document, self.files, self.code)
         if not spec.estimates and (estimates := default_estimates(self.stages)):
             self.spec = spec.model_copy(update={"estimates": estimates})
 
@@ -55,7 +55,7 @@ class Study:
         return {path: named for path, named in named_files(self.spec) if isinstance(named, Hook)}
 
     def hook(self, reference: str) -> Callable[..., Any]:
-        return self._hooks.function(reference)
+        return self.code.function(reference)
 
     def load_hooks(self) -> None:
         """Runs the hooks' files. Call it before spending, so that one that cannot run costs nothing."""
@@ -69,7 +69,9 @@ class Study:
 
     def variant(self, spec: StudySpec, files: Mapping[str, bytes]) -> "Study":
         """Another declaration, made from this one by code that vouches for it. Errors name this one's lines."""
-        return Study(self.source, self._document, spec, files, self._prices, self._simulated, self.migrated)
+        other = Study(self.source, self._document, spec, files, self._prices, self._simulated, self.migrated)
+        other.code.is_allowed = self.code.is_allowed
+        return other
 
     def with_files_as_written(self) -> "Study":
         """Without the options that migration gave its files."""
@@ -90,3 +92,9 @@ class Study:
         if model not in self._routes:
             self._routes[model] = resolve_route(model, self.spec, self._document, self._prices, self._simulated)
         return self._routes[model]
+
+
+def routes_of(study: Study) -> dict[str, Route]:
+    """Of the models that some stage sends to."""
+    sending = [stage for stage in study.stages.values() if stage.spec.import_ is None]
+    return {model: study.route(model) for stage in sending for model in stage.models}

@@ -2,8 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -17,10 +16,11 @@ from panelrun.analysis.tables.stage_columns import lineage
 from panelrun.errors import InputError, PanelrunError, suggest
 from panelrun.readings import STATUSES
 from panelrun.report import templating
-from panelrun.storage.run import REPORT_FILE, StoredRun
-from panelrun.study.model import Study
+from panelrun.runs.calls import CallIndex
+from panelrun.runs.run import Run
+from panelrun.storage.run import REPORT_FILE
 from panelrun.viewer.search import PAGE_ROWS, Query, StageSearch
-from panelrun.viewer.turns import Turns
+from panelrun.viewer.turns import Turn
 
 TEMPLATES = Path(__file__).parent / "templates"
 COLUMN = "is."  # an address asks for a column's value as is.COLUMN=VALUE
@@ -39,12 +39,12 @@ class Page:
 
 
 class Site:
-    def __init__(self, run: StoredRun, study: Study, table_of: Callable[[str], AbstractContextManager[Path]]) -> None:
-        self._run, self._study, self._table_of = run, study, table_of
-        self._is_finished = run.seal() is not None
+    def __init__(self, run: Run) -> None:
+        self._run, self._study = run, run.study_as_data
+        self._is_finished = run.finished_at is not None
         self._stack = ExitStack()
         self._searches: dict[str, StageSearch] = {}
-        self._turns: Turns | None = None
+        self._turns: CallIndex | None = None
         self._opening, self._indexing = threading.Lock(), threading.Lock()
         self._templates = templating.html_environment().overlay(loader=FileSystemLoader(TEMPLATES))
 
@@ -104,7 +104,8 @@ class Site:
         if (row := self._search(stage).row(trial)) is None:
             raise InputError(f"stage {stage} has no trial {trial}")
         # A run that is still collecting may have gone on since its table was made.
-        turns = self._indexed_turns().of(stage, trial)[: int(row["turns"]) - (row["status"] == "not_sent")]
+        calls = self._indexed_turns().turns(stage, trial)[: int(row["turns"]) - (row["status"] == "not_sent")]
+        turns = [Turn(call.reading, call.attempts) for call in calls if call.reading]
         return self._render(
             "call.html",
             stage=stage,
@@ -117,7 +118,7 @@ class Site:
         )
 
     def _report(self, _: dict[str, str]) -> Page:
-        return Page(self._run.store.read(REPORT_FILE), policy=REPORT_POLICY)
+        return Page(self._run.output(REPORT_FILE), policy=REPORT_POLICY)
 
     def _style(self, _: dict[str, str]) -> Page:
         sheets = (templating.TEMPLATES / "style.css", TEMPLATES / "viewer.css")
@@ -125,7 +126,7 @@ class Site:
 
     def _render(self, template: str, status: HTTPStatus = HTTPStatus.OK, **content: Any) -> Page:
         shared = {
-            "manifest": self._run.manifest,
+            "manifest": self._run.stored.manifest,
             "is_finished": self._is_finished,
             "stages": list(self._study.stages),
             "stage": None,
@@ -153,15 +154,15 @@ class Site:
     def _search(self, stage: str) -> StageSearch:
         with self._opening:
             if stage not in self._searches:
-                parquet = self._stack.enter_context(self._table_of(stage))
+                parquet = self._stack.enter_context(self._run.table_file(stage))
                 self._searches[stage] = self._stack.enter_context(closing(StageSearch(parquet)))
                 if not self._is_finished:
                     self._turns = None  # it may be older than this table
             return self._searches[stage]
 
-    def _indexed_turns(self) -> Turns:
+    def _indexed_turns(self) -> CallIndex:
         with self._indexing:
-            self._turns = turns = self._turns or Turns(self._run)
+            self._turns = turns = self._turns or self._run.call_index()
             return turns
 
 

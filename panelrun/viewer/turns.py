@@ -4,12 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from panelrun.api.inspecting import Attempt
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
-from panelrun.storage.attempts import AttemptIndex
-from panelrun.storage.journal import TrialIndex
-from panelrun.storage.run import StoredRun
+from panelrun.runs.calls import Attempt
 
 # Where the wire formats keep a request's system text, and its other messages.
 SYSTEM_KEYS = ("system", "instructions", "systemInstruction")
@@ -28,21 +25,6 @@ class Turn:
     @property
     def messages(self) -> list[Message]:
         return sent_messages(self.request) if self.attempts else []
-
-
-class Turns:
-    def __init__(self, run: StoredRun) -> None:
-        self._trials = TrialIndex(run.store, run.manifest.edition)
-        self._attempts = AttemptIndex(run.store)
-
-    def of(self, stage: str, trial: int) -> list[Turn]:
-        turns = []
-        for counted in self._trials.find(stage, trial):
-            call_id = counted.reading.call_id
-            found = self._attempts.find(call_id).get(call_id, []) if call_id else []
-            attempts = [Attempt(intent, outcome, intent.attempt == counted.attempt) for intent, outcome in found]
-            turns.append(Turn(counted.reading, attempts))
-        return turns
 
 
 def sent_messages(request: str) -> list[Message]:

@@ -4,7 +4,7 @@ Only statuses are looked at, never answers, so neither rule can bias an estimate
 """
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -139,3 +139,14 @@ def _floors(collection: Collection) -> Iterator[Floor]:
             numbers = np.full(len(labels) + 1, -1)  # the last stands for -1
             numbers[planned] = np.arange(len(planned))
             yield Floor(name, gate.min_ok_share or 0, trials, numbers[strata.reshape(-1)], [labels[n] for n in planned])
+
+
+def has_calls_to_send(collection: Collection) -> Callable[[], bool]:
+    """Made before the collection has any reading, and asked after. A call that a failed floor holds does not count."""
+    floors = FloorWatch(collection, stop=True, pause=False)
+
+    def has_calls() -> bool:
+        floors.review()
+        return any(map(collection.has_calls_for, collection.study.spec.models))
+
+    return has_calls

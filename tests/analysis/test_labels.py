@@ -7,8 +7,8 @@ from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.tables.catalog import Catalog
-from panelrun.api.planning import check_study
 from panelrun.errors import InputError
+from panelrun.planning.plan import check_study
 from tests.analysis.studies import collect, study
 
 CHOICE = "{choice: [AGREE, DISAGREE]}"

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from panelrun.api.planning import check_study
 from panelrun.errors import InputError
+from panelrun.planning.plan import check_study
 from tests.analysis.studies import ASK, study
 
 JOINED = "SELECT model, item_id, {} FROM ask JOIN gold USING (item_id) WHERE status = 'ok'"

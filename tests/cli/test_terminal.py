@@ -8,7 +8,7 @@ import msgspec
 
 import panelrun
 from panelrun.analysis.results import Findings, GateFinding, GateGroup
-from panelrun.api import starting
+from panelrun.api import init as init_command
 from panelrun.cli import results_view
 from panelrun.cli.text import columns, fitted, indented
 
@@ -76,5 +76,5 @@ def test_init_leaves_behind_the_lock_and_records_of_an_example_that_was_used_in_
     (used / "smoke").mkdir()
     for name in ("study.lock.json", "study.preregistration.md", ".study.runs.jsonl", "smoke/smoke.json"):
         (used / name).touch()
-    monkeypatch.setattr(starting, "_examples", lambda: used.parent)
+    monkeypatch.setattr(init_command, "_examples", lambda: used.parent)
     assert sorted(os.listdir(panelrun.init(tmp_path / "new").parent)) == ["items.csv", "study.yaml"]

@@ -35,12 +35,13 @@ def judged(old, new):
 )
 def test_two_proportions_get_newcombes_published_interval(new, old, expected):
     # Newcombe (1998), Statistics in Medicine 17, table II, method 10.
-    [row] = judged(*(figures(SHARE, np.array([np.arange(n) < k])) for k, n in (old, new)))
+    wilson = SHARE.model_copy(update={"interval": "wilson"})
+    [row] = judged(*(figures(wilson, np.array([np.arange(n) < k])) for k, n in (old, new)))
     assert (row.low, row.high) == pytest.approx(expected, abs=5e-5)
 
 
 def test_two_means_get_the_t_test_with_the_smaller_degrees_of_freedom():
-    old, new = np.random.default_rng(1).normal([[0], [1]], [[1], [3]], (2, 12))
+    old, new = np.random.default_rng(2).normal([[0], [1]], [[1], [3]], (2, 12))
     [row] = judged(figures(MEAN, old[None]), figures(MEAN, new[None]))
     welch = stats.ttest_ind(new, old, equal_var=False)
     assert row.p == pytest.approx(2 * stats.t.sf(abs(welch.statistic), 11))

@@ -5,7 +5,7 @@ import re
 import pytest
 from typer.main import get_command
 
-from panelrun.api.starting import example_names
+from panelrun.api.init import example_names
 from panelrun.cli.main import app
 from tests.docs.pages import PAGES, blocks, prose, read
 from tests.lab import REPO

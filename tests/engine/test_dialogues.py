@@ -9,7 +9,7 @@ import pytest
 
 import panelrun
 from panelrun.runs.recovery import new_collection, recover
-from panelrun.runs.stored import stored_study
+from panelrun.runs.run import Run
 from panelrun.simulator.config import FaultRule
 from panelrun.storage.journal import read_journal
 from panelrun.storage.run import StoredRun
@@ -146,7 +146,7 @@ def test_a_dialogue_killed_midway_resumes_at_its_turn_and_replays_from_storage(l
 
     run = StoredRun.open(shutil.copytree(lab.out, lab.folder / "copy"))
     lived = journal_readings(run)
-    records = recover(run, lambda: new_collection(run, stored_study(run)), reread=True)
+    records = recover(run, lambda: new_collection(run, Run(run).study), reread=True)
     assert records.collection.is_complete("ask") and run.manifest.edition > 1
     assert journal_readings(run) == lived and len(lived) == 30
     assert simulator.ledger().requests == 35

@@ -14,8 +14,8 @@ import pytest
 
 import panelrun
 from panelrun.errors import DamagedRunError
-from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
+from panelrun.study.model import routes_of
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import number_trials

@@ -212,7 +212,7 @@ def test_a_run_in_which_nobody_is_admitted_finishes_with_every_roster_and_no_fig
     results = run(lab, lab.study(provider, 2, stages=stages, gates=gates, **analysis))
 
     assert {name: roster.models for name, roster in results.rosters.items()} == dict.fromkeys(order[:-1], ())
-    assert (results.decisions["H"].verdict, len(provider.requests())) == ("NOT_ESTIMABLE", 2)
+    assert (results.decisions["H"].verdict, len(provider.requests())) == ("NO_PRIMARY_MODEL_OUTAGE", 2)
 
 
 def graded(lab, texts, parse, **analysis):

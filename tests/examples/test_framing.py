@@ -10,8 +10,8 @@ from panelrun.money import to_usd
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Usage
 from panelrun.rehearsal.player import Play, Player
-from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
+from panelrun.study.model import routes_of
 from tests.lab import REPO
 
 STUDY = REPO / "examples" / "framing" / "study.yaml"

@@ -11,8 +11,8 @@ import panelrun
 from panelrun.analysis.pipeline import analyse
 from panelrun.readings import Reading
 from panelrun.rehearsal.player import Play, Player
-from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
+from panelrun.study.model import routes_of
 from panelrun.trials.trials import Origin, number_trials
 from tests.lab import REPO, raw_records, wait_for
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from panelrun.api.starting import example_names
+from panelrun.api.init import example_names
 from tests.docs.pages import blocks
 from tests.lab import REPO
 

@@ -6,7 +6,6 @@ import re
 import pytest
 
 import panelrun
-from panelrun.analysis.design.study_design import DEFAULT_FLOOR
 from panelrun.study.defaults import ANALYSIS, OPTIONS, default_differences
 from panelrun.study.schema import StudySpec
 from panelrun.study.stage_schema import StageSpec
@@ -82,7 +81,7 @@ def test_an_exploratory_run_does_not_go_on_under_other_defaults(lab, study, chan
 def test_a_change_in_what_the_analysis_takes_from_the_design_is_refused(lab, study, monkeypatch):
     panelrun.register(study)
     panelrun.run(study, lab.out)
-    monkeypatch.setitem(DEFAULT_FLOOR, "min_ok_share", 0.9)
+    monkeypatch.setattr("panelrun.analysis.design.study_design.DEFAULT_FLOOR", 0.9)
     (change,) = panelrun.plan(study).standing.changes
     assert change.endswith("min_ok_share (by default): was 0.8, now 0.9")
     for refused in (lambda: panelrun.run(study, lab.folder / "other"), lambda: panelrun.analyze(lab.out)):

@@ -3,8 +3,8 @@
 import json
 
 from panelrun.rehearsal.player import Player
-from panelrun.runs.routes import routes_of
 from panelrun.study.load import load_study
+from panelrun.study.model import routes_of
 
 MODEL = {"endpoint": "openai", "id": "some-model", "price": {"input": 1, "output": 2}}
 ASK = {"items": "items.csv", "prompt": {"user": "{{ item.id }}"}, "parse": {"number": {"field": "score"}}}

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from panelrun.api.planning import check_study
 from panelrun.errors import InputError
+from panelrun.planning.plan import check_study
 from panelrun.study.templates import Level, Template
 from tests.study.studies import STUDY, changed, refusal, study
 

@@ -4,7 +4,7 @@ Records are held as hashes, so that a million fit in memory; only one that does 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,11 +16,10 @@ from panelrun.providers.wire import Message
 from panelrun.readings import Reading
 from panelrun.registration.checks.figures import first_difference
 from panelrun.runs.ledger import Ledger
-from panelrun.runs.replay import StoredReplies
+from panelrun.runs.run import Run
 from panelrun.storage.attempts import Intent, raw_folder, read_raw
 from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_folder, read_journal
 from panelrun.storage.run import StoredRun
-from panelrun.study.model import Study
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial, number_trials
@@ -48,13 +47,15 @@ class _Renderer(CallMaker):
         return call
 
 
-def check_records(run: StoredRun, studies: Mapping[int, Study], *, is_finished: bool) -> Reread:
-    """`studies` are by design number. The journal is read first, since a scheduler may be adding to the run."""
+def check_records(designs: Sequence[Run]) -> Reread:
+    """Of a run under each of its designs. The journal is read first, since a scheduler may be adding to the run."""
+    latest = designs[-1]
+    run, is_finished = latest.stored, latest.finished_at is not None
     recorded, decisions = _recorded_decisions(run)
     unmatched = {_request_key(intent) for intent in _intents(run)}
     requests = len(unmatched)
-    collection = _collection(run, studies, unmatched)
-    with StoredReplies(run, keep_failures=True) as stored:
+    collection = _collection(latest, unmatched)
+    with latest.replies(is_look=False) as stored:
         _check_late_replies(run, set(stored.ignore_late_replies()))
         rosters = dict(stored.rosters) if run.design.format == 1 else {}
         # A roster stands whatever is retried later, so after a retry the readings that decided it are gone.
@@ -70,9 +71,10 @@ def check_records(run: StoredRun, studies: Mapping[int, Study], *, is_finished: 
                 raise _disagreement(run, entry)
     if recorded:
         raise _unfounded(run, recorded, decisions)
-    for design in reversed(run.manifest.designs[:-1]):
+    for earlier in reversed(designs[:-1]):
         if unmatched:
-            _render_earlier(run, run.as_under(design), studies, unmatched)
+            with earlier.replies(is_look=False) as replies:
+                replies.replay_aside(_collection(earlier, unmatched))
     for intent in _intents(run) if unmatched else ():
         if _request_key(intent) in unmatched:
             raise DamagedRunError(
@@ -89,15 +91,8 @@ def journal_readings(run: StoredRun) -> Iterator[Reading]:
             yield entry.reading
 
 
-def _collection(run: StoredRun, studies: Mapping[int, Study], unmatched: set[int]) -> Collection:
-    study = studies[run.design.number]
-    return Collection(study, number_trials(study), _Renderer(run, unmatched))
-
-
-def _render_earlier(run: StoredRun, earlier: StoredRun, studies: Mapping[int, Study], unmatched: set[int]) -> None:
-    with StoredReplies(run, keep_failures=True, edition=earlier.manifest.edition) as stored:
-        for _ in stored.replay(_collection(earlier, studies, unmatched), lambda: journal_readings(earlier)):
-            pass
+def _collection(run: Run, unmatched: set[int]) -> Collection:
+    return Collection(run.study, number_trials(run.study), _Renderer(run.then, unmatched))
 
 
 def _check_late_replies(run: StoredRun, calls: set[str]) -> None:

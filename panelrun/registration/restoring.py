@@ -4,12 +4,8 @@ from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
 from panelrun.errors import DamagedRunError, InputError
-from panelrun.runs.history import history_of, primary_design, stored_lock
-from panelrun.runs.inventory import refuse_edited_record
-from panelrun.runs.routes import frozen_prices
-from panelrun.runs.stored import stored_study
-from panelrun.runs.trust import require_trust
-from panelrun.storage.run import StoredRun
+from panelrun.runs.history import history_of, stored_lock
+from panelrun.runs.run import Run, frozen_prices
 from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.load import load_study
 from panelrun.study.lock import encode_lock, lock_path
@@ -18,26 +14,22 @@ from panelrun.study.model import Study
 MOST_LEVELS_UP = 20
 
 
-def restore_study(location: str | Path, folder: Path, *, trust: bool) -> Path:
-    """Write the design of the run's primary results, with its lock, into a new folder and nowhere else. Returns the
-    study file's place within it."""
-    run = StoredRun.open(location)
-    refuse_edited_record(run)
-    design = primary_design(run)
-    study = stored_study(run, design)
+def restore_study(run: Run, folder: Path) -> Path:
+    """Write the run's design, with its lock, into a new folder and nowhere else. Returns the study file's place."""
+    design, study, location = run.design, run.study_as_data, run.location
     if design_hash(resolved_design(study)) != design.hash:
         raise DamagedRunError(f"{location}/designs/{design.number}: this is not the study that was run")
-    require_trust(study, str(location), trust=trust, with_simulation=True)
+    run.require_trust(with_simulation=True)
 
-    place = _home(study, str(location)) / "study.yaml"
+    place = _home(study, location) / "study.yaml"
     path = folder / place
     try:
         path.parent.mkdir(parents=True)
         for name, content in study.files.items():
             _write(path.parent, PurePosixPath(name), content)
         path.write_bytes(study.source)
-        if history_of(run):
-            lock_path(path).write_bytes(encode_lock(stored_lock(run, design)))
+        if history_of(run.stored):
+            lock_path(path).write_bytes(encode_lock(stored_lock(run.stored, design)))
     except (OSError, ValueError) as error:
         raise InputError(f"{location}: cannot lay out its study's files: {error}") from None
     restored = load_study(path, prices=frozen_prices(design), simulated=True, migrated=study.migrated)

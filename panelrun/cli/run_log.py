@@ -5,8 +5,8 @@ import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from panelrun.api.planning import Plan
-    from panelrun.api.running import RunOutcome
+    from panelrun.api.run import RunOutcome
+    from panelrun.planning.plan import Plan
     from panelrun.runs.progress import Progress
 
 log = logging.getLogger("panelrun.scheduler")

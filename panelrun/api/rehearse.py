@@ -6,14 +6,15 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from panelrun.api.planning import check_study
 from panelrun.errors import InputError, suggest
+from panelrun.planning.plan import check_study
 from panelrun.readings import Reading
 from panelrun.rehearsal.job import Job, Outcome, play_all
 from panelrun.rehearsal.pilot import Observed, observe
 from panelrun.rehearsal.results import Rehearsal
 from panelrun.rehearsal.tally import tally
 from panelrun.rehearsal.variation import designs, plan_changes
+from panelrun.runs.run import Run
 from panelrun.simulator.script import Script
 from panelrun.study.load import load_study
 from panelrun.study.model import Study
@@ -34,6 +35,7 @@ def rehearse(
     smoke: bool = False,
     processes: int | None = None,
     html: str | Path | None = None,
+    trust: bool = False,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Rehearsal:
     """How often each verdict would come out under a scenario, and at what cost. The same seed gives the same result.
@@ -55,7 +57,7 @@ def rehearse(
         files=loaded.files,
         routes=routes,
         scenario=scenario,
-        pilot=_observed(loaded, study, pilot, smoke),
+        pilot=_observed(loaded, study, pilot, smoke, trust),
         changes=plan_changes(loaded, vary, decision, scenario) if vary and decision else {},
         designs=sizes,
         runs=runs,
@@ -103,7 +105,9 @@ def _decision(study: Study, named: str | None, *, is_needed: bool) -> str | None
     return named or next(iter(decisions), None)
 
 
-def _observed(study: Study, path: str | Path, pilot: str | Path | None, smoke: bool) -> list[tuple[Observed, int]]:
+def _observed(
+    study: Study, path: str | Path, pilot: str | Path | None, smoke: bool, trust: bool
+) -> list[tuple[Observed, int]]:
     readings: Iterator[Reading]
     if pilot is not None and smoke:
         raise InputError("give --pilot or --smoke, not both")
@@ -112,11 +116,7 @@ def _observed(study: Study, path: str | Path, pilot: str | Path | None, smoke: b
 
         readings, lack = iter(smoke_readings(path)), f"--smoke: no smoke call fits {path}; run `panelrun smoke` first"
     elif pilot is not None:
-        from panelrun.runs.stored import stored_records, stored_study
-        from panelrun.storage.run import StoredRun
-
-        run = StoredRun.open(pilot)
-        readings = iter(stored_records(run, stored_study(run)).journal.readings())
+        readings = Run.open(pilot, trust=trust).outcomes()
         lack = f"--pilot: {pilot} has no finished call with a stage's and a model's name from {path}"
     else:
         return []

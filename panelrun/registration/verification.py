@@ -1,4 +1,4 @@
-"""`verify`: check a run against its lock and its own raw bytes, offline and without writing to it."""
+"""Checking a run against its lock and its own raw bytes."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,10 +8,7 @@ from pathlib import Path
 import msgspec
 
 from panelrun.analysis.results import Correction
-from panelrun.api.concluding import compute_results
-from panelrun.api.correcting import REGISTERED_TABLES
 from panelrun.errors import DamagedRunError, InputError
-from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.money import to_usd
 from panelrun.readings import Reading
 from panelrun.registration.checks.designs import check_design, check_terms
@@ -19,6 +16,8 @@ from panelrun.registration.checks.outputs import check_results, check_tables
 from panelrun.registration.checks.published import check_published
 from panelrun.registration.checks.records import Reread, check_records, journal_readings
 from panelrun.registration.checks.segments import check_open_segments, check_segments
+from panelrun.registration.corrections import REGISTERED_TABLES
+from panelrun.registration.results import compute_results
 from panelrun.runs.history import history_of, stored_lock
 from panelrun.runs.inventory import (
     INVENTORY_FILE,
@@ -31,14 +30,12 @@ from panelrun.runs.inventory import (
 )
 from panelrun.runs.progress import CHECKPOINT_FILE, read_checkpoint
 from panelrun.runs.published import read_published
-from panelrun.runs.routes import routes_of
-from panelrun.runs.stored import stored_study
-from panelrun.runs.trust import require_trust
+from panelrun.runs.run import Run
 from panelrun.storage.journal import journal_folder, read_journal
 from panelrun.storage.run import MANIFEST_FILE, RESULTS_FILE, TABLES, StoredRun, read_document
 from panelrun.storage.seal import SEAL_FILE, Seal
 from panelrun.storage.store import open_store, read_if_present
-from panelrun.study.model import Study
+from panelrun.study.model import routes_of
 
 
 class Verification(msgspec.Struct, kw_only=True):
@@ -64,18 +61,7 @@ class Verification(msgspec.Struct, kw_only=True):
     is_corrected_in_run: bool = False  # else its results.json and reports are still the published ones
 
 
-def verify(run: str | Path, *, trust: bool = False) -> Verification:
-    """Raises DamagedRunError, naming the first thing that does not match."""
-    try:
-        with collecting_garbage_rarely():
-            return _verify(_open(run), trust)
-    except InputError:  # a bucket that refuses us says nothing about the run
-        raise
-    except OSError as error:
-        raise DamagedRunError(f"cannot check {run}: {error}") from None
-
-
-def _open(location: str | Path) -> StoredRun:
+def open_to_verify(location: str | Path) -> StoredRun:
     store = open_store(location)
     if read_if_present(store, MANIFEST_FILE) is None and read_if_present(store, SEAL_FILE) is not None:
         raise DamagedRunError(f"{MANIFEST_FILE}: this file is missing")
@@ -86,17 +72,19 @@ def _open(location: str | Path) -> StoredRun:
     return run
 
 
-def _verify(run: StoredRun, trust: bool) -> Verification:
+def verify_run(opened: Run) -> Verification:
+    run = opened.stored
     seal, inventory = _ending(run)
-    studies = _check_designs(run)
+    designs = [opened.as_under(design) for design in run.manifest.designs]
+    _check_designs(designs)
     if seal and inventory:
         check_record(run, inventory)
         check_segments(run.store, seal)
     else:
         check_open_segments(run.store)
-    for study in studies.values():
-        require_trust(study, run.store.location, trust=trust)
-    reread = check_records(run, studies, is_finished=seal is not None)
+    for each in designs:
+        each.require_trust()
+    reread = check_records(designs)
     history = history_of(run)
     verification = Verification(
         name=run.manifest.name,
@@ -106,14 +94,14 @@ def _verify(run: StoredRun, trust: bool) -> Verification:
         lock_hash=history.adoptions[-1].lock_hash if history else None,
         amendments=len(stored_lock(run, run.design).entries) - 1 + len(history.cap_changes) if history else 0,
         commit=history.adoptions[-1].commit if history else None,
-        designs=len(studies),
+        designs=len(designs),
         requests=reread.requests,
         readings=reread.decisions,
         billed_usd=to_usd(reread.ledger.billed),
     )
     if seal and inventory:
         verification.fingerprint = inventory.fingerprint
-        _check_outputs(run, reread, seal, verification, same_wording=inventory.wording == wording())
+        _check_outputs(opened, reread, verification, same_wording=inventory.wording == wording())
         check_derived(run, inventory)
     return verification
 
@@ -138,21 +126,18 @@ def _ending(run: StoredRun) -> tuple[Seal | None, Inventory | None]:
     return seal, inventory
 
 
-def _check_designs(run: StoredRun) -> dict[int, Study]:
-    studies = {}
-    for design in run.manifest.designs:
+def _check_designs(designs: list[Run]) -> None:
+    for run in designs:
         try:
-            study = studies[design.number] = stored_study(run, design)
-            routes = routes_of(study)
+            routes = routes_of(run.study_as_data)
         except InputError as error:
             raise DamagedRunError(str(error)) from None
-        check_design(run, design, study, routes)
-    check_terms(run, studies[run.design.number])
-    return studies
+        check_design(run.stored, run.design, run.study_as_data, routes)
+    check_terms(designs[-1].stored, designs[-1].study_as_data)
 
 
-def _check_outputs(run: StoredRun, reread: Reread, seal: Seal, found: Verification, *, same_wording: bool) -> None:
-    checkpoint = read_checkpoint(run)
+def _check_outputs(opened: Run, reread: Reread, found: Verification, *, same_wording: bool) -> None:
+    checkpoint = read_checkpoint(run := opened.stored)
     reread.ledger.books.lost = checkpoint.books.lost if checkpoint else 0  # by its nature, in no raw record
 
     def readings() -> Iterator[Reading]:
@@ -160,9 +145,7 @@ def _check_outputs(run: StoredRun, reread: Reread, seal: Seal, found: Verificati
 
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
         tables = Path(scratch) / "recomputed"
-        results = compute_results(
-            run, reread.collection, readings, reread.ledger, finished_at=seal.sealed_at, tables_dir=tables
-        )
+        results = compute_results(opened, reread.collection, readings, reread.ledger, tables)
         published = read_published(run)
         is_analysed_again = published is None or bool(published.prefix)
         if published and (not is_analysed_again or is_as_published(run)):

@@ -2,73 +2,85 @@
 
 import tempfile
 from collections.abc import Callable, Iterable
-from itertools import chain
 from pathlib import Path
 
-from panelrun.analysis.results import Event, Findings, Results, Roster, RunFacts, Spend, build_results
-from panelrun.api.correcting import Analysed, analyse_design
+from panelrun.analysis.results import Event, Findings, Results, Roster, RunFacts, Spend, build_results, encode_results
 from panelrun.money import to_usd
 from panelrun.providers.wire import Reply
 from panelrun.readings import Reading
+from panelrun.registration.corrections import Analysed, analyse_design
 from panelrun.registration.facts import registration_facts
-from panelrun.runs.history import primary_design
-from panelrun.runs.journal import Journal
+from panelrun.report.html import render_html
+from panelrun.report.markdown import render_markdown
+from panelrun.runs.inventory import write_inventory
 from panelrun.runs.ledger import Books, Ledger
-from panelrun.runs.published import read_published
-from panelrun.runs.recovery import new_collection
-from panelrun.runs.replay import StoredReplies
-from panelrun.runs.stored import has_calls_to_send, stored_study
-from panelrun.storage.folder import Folder
+from panelrun.runs.published import keep_published, read_published
+from panelrun.runs.recovery import Records
+from panelrun.runs.run import Run
+from panelrun.scheduler.floors.watch import has_calls_to_send
 from panelrun.storage.journal import Counted, read_journal
-from panelrun.storage.run import Design, StoredRun
+from panelrun.storage.run import MARKDOWN_FILE, REPORT_FILE, RESULTS_FILE, TABLES, Design, StoredRun
 from panelrun.trials.collection import Collection
 
 REGISTERED_PREFIX = "registered."  # of the tables behind the primary result, when the run has moved on from them
 
 
+def write_results(run: Run, records: Records) -> Results:
+    """With its tables and reports. Those of an unfinished run are partial."""
+    stored, store, finished_at = run.stored, run.stored.store, run.finished_at
+    keep_published(stored)
+    if finished_at and stored.manifest.first_results_at is None:
+        stored.manifest.first_results_at = finished_at
+        stored.save()
+    with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
+        results = compute_results(run, records.collection, records.readings, records.ledger, Path(scratch))
+        tables = {f"{TABLES}/{table.name}": table for table in Path(scratch).glob("*.parquet")}
+        for name in store.sizes(TABLES).keys() - tables.keys():
+            store.delete(name)  # an earlier analysis's would pass for this one's
+        for name, table in tables.items():
+            store.upload(name, table)
+    store.write(RESULTS_FILE, encode_results(results))
+    store.write(MARKDOWN_FILE, render_markdown(results).encode())
+    store.write(REPORT_FILE, render_html(results).encode())
+    if finished_at:
+        write_inventory(stored)
+    return results
+
+
 def compute_results(
-    run: StoredRun,
+    run: Run,
     collection: Collection,
     readings: Callable[[], Iterable[Reading]],
     ledger: Ledger,
-    *,
-    finished_at: str | None,
     tables_dir: Path,
 ) -> Results:
-    """It writes nothing to the run. With no `finished_at` the run is partial, and keeps no tables."""
+    """It writes nothing to the run. An unfinished run keeps no tables."""
+    stored, finished_at = run.stored, run.finished_at
     tables = None if finished_at is None else tables_dir
     first = last = None
-    if tables and (published := read_published(run)):
+    if tables and (published := read_published(stored)):
         first, last = published.results.findings, published.results.post_hoc or published.results.findings
-    primary = latest = analyse_design(run, collection.study, readings, last, tables_dir=tables)
-    if (design := primary_design(run)) is not run.design:
-        collection, primary = analyse_registered(run, design, first, tables)
+    primary = latest = analyse_design(stored, collection.study, readings, last, tables_dir=tables)
+    if run.primary is not run:
+        collection, primary = analyse_registered(run.primary, first, tables)
     post_hoc = None if latest.findings == primary.findings else latest.findings
-    results = build_results(collection.study, primary.findings, _facts(run, collection, ledger, finished_at), post_hoc)
+    results = build_results(
+        collection.study, primary.findings, _facts(stored, collection, ledger, finished_at), post_hoc
+    )
     results.correction = primary.correction
     results.post_hoc_correction = None if latest is primary else latest.correction
     return results
 
 
-def analyse_registered(
-    run: StoredRun, design: Design, published: Findings | None, tables_dir: Path | None
-) -> tuple[Collection, Analysed]:
-    """Only the calls that this design asks for count, so data added after results cannot move its figures."""
-    earlier = run.as_under(design)
-    collection = new_collection(earlier, stored_study(earlier))
+def analyse_registered(run: Run, published: Findings | None, tables_dir: Path | None) -> tuple[Collection, Analysed]:
+    """Only the calls that its design asks for count, so data added after results cannot move its figures."""
+    collection = run.new_collection()
     has_calls = has_calls_to_send(collection)
-    with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
-        journal, own_tables = Journal(Folder(Path(scratch)), 1), Path(scratch) / "tables"
-        with StoredReplies(run, keep_failures=True, edition=earlier.manifest.edition) as stored:
-            for entry in stored.replay(collection, journal.readings):
-                journal.add(entry)
+    with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch, run.replies() as replies:
+        readings, own_tables = replies.replay_aside(collection), Path(scratch) / "tables"
+        partial = has_calls() and not _finished_in_format1(run.stored, run.design)
         analysed = analyse_design(
-            earlier,
-            collection.study,
-            lambda: chain(journal.readings(), collection.unsent()),
-            published,
-            partial=has_calls() and not _finished_in_format1(run, design),
-            tables_dir=tables_dir and own_tables,
+            run.then, collection.study, readings, published, partial=partial, tables_dir=tables_dir and own_tables
         )
         for table in list(own_tables.rglob("*.parquet")) if tables_dir else ():
             folder = Path(f"{tables_dir}/{table.parent.relative_to(own_tables)}")

@@ -1,4 +1,4 @@
-"""Starting a new study from an example, or from a run."""
+"""`init`: start a new study from an example, or from a run."""
 
 import os
 import shutil
@@ -28,11 +28,12 @@ def init(
         return Path(folder) / "study.yaml"
     if example is not None:
         raise InputError("give --example or --from-run, not both")
-    from panelrun.api.restoring import restore_study
+    from panelrun.registration.restoring import restore_study
+    from panelrun.runs.run import Run
 
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
         source = Path(scratch) / "restored"
-        restored = restore_study(from_run, source, trust=trust)
+        restored = restore_study(Run.open(from_run, trust=trust).primary, source)
         _copy(source, sorted(os.listdir(source)), Path(folder))
         return Path(folder) / restored
 

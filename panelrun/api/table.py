@@ -7,17 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from panelrun.analysis.results import Results
 from panelrun.analysis.tables.database import Database
 from panelrun.analysis.tables.python_tables import store_python_table
 from panelrun.analysis.tables.saved import open_saved
-from panelrun.api.analysing import table_file
-from panelrun.api.concluding import analyse_registered
 from panelrun.errors import InputError, suggest
-from panelrun.runs.history import primary_design
-from panelrun.runs.stored import stored_study
-from panelrun.runs.trust import require_trust
-from panelrun.storage.run import RESULTS_FILE, StoredRun, read_document
+from panelrun.registration.results import analyse_registered
+from panelrun.runs.run import Run
 
 if TYPE_CHECKING:
     import pandas  # type: ignore[import-untyped, unused-ignore]
@@ -49,29 +44,23 @@ class Table:
 def table(run: str | Path, name: str, *, trust: bool = False) -> Table:
     """A stage, one of the study's tables, or an estimate's rows. Where a table has an estimate's name, the estimate
     is `estimates.NAME`."""
-    stored = StoredRun.open(run)
-    spec = stored_study(stored).spec
+    opened = Run.open(run, trust=trust)
+    spec = opened.study_as_data.spec
     if name in spec.stages or name in spec.tables:
-        with table_file(run, name, trust=trust) as file:
+        with opened.table_file(name) as file:
             return Table(name, file.read_bytes())
     if (estimate := name if name in spec.estimates else name.removeprefix(ESTIMATES)) in spec.estimates:
-        return Table(name, _estimate_rows(stored, estimate, trust))
+        return Table(name, _estimate_rows(opened, estimate))
     names = [*spec.stages, *spec.tables, *spec.estimates]
     raise InputError(f"no stage, table or estimate {name!r}; {suggest(name, names)}")
 
 
-def _estimate_rows(run: StoredRun, name: str, trust: bool) -> bytes:
-    location = run.store.location
-    if run.seal() is None:
-        raise InputError(f"{location}: collection has not finished, so there is no estimate yet; resume the run")
-    results = read_document(run.store, RESULTS_FILE, Results)
-    if results is None or results.partial or name not in results.estimates:
-        raise InputError(f"{location}: its results are not written; `panelrun analyze` writes them")
+def _estimate_rows(run: Run, name: str) -> bytes:
+    if name not in (results := run.results()).estimates:
+        raise InputError(f"{run.location}: its results are not written; `panelrun analyze` writes them")
     if results.format == 1:  # `analyze` has not corrected them yet
-        study = stored_study(run, design := primary_design(run))
-        require_trust(study, location, trust=trust)
         with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
-            results.estimates = analyse_registered(run, design, None, Path(scratch))[1].findings.estimates
+            results.estimates = analyse_registered(run.primary, None, Path(scratch))[1].findings.estimates
     mark = {"simulated": True} if results.simulated else {}
     rows = [row | mark for row in results.estimates[name].rows]
     with closing(Database()) as database, _scratch_file() as file:

@@ -8,19 +8,17 @@ import msgspec
 
 from panelrun.analysis.checks.unused import loose_ends
 from panelrun.analysis.tables.crossings import run_checks
-from panelrun.api.options import DEFAULT_CONCURRENCY
 from panelrun.planning.duration import expected_seconds, least_seconds
 from panelrun.planning.forecast import ModelForecast, add_up, forecast
 from panelrun.planning.measures import SmokeEvidence
 from panelrun.planning.rendering import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
-from panelrun.registration.entries import load_with_lock
-from panelrun.registration.standing import Standing, standing
-from panelrun.runs.routes import routes_of
+from panelrun.registration.standing import Standing
+from panelrun.scheduler.options import DEFAULT_CONCURRENCY
 from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
-from panelrun.study.model import Study
+from panelrun.study.model import Study, routes_of
 from panelrun.trials.trials import StageTrials, number_trials
 
 SMOKE_SHELF = "smoke"  # a folder beside the study file
@@ -64,13 +62,6 @@ class CheckedStudy:
     def defaults(self) -> Defaults:
         """All of them, as a lock holds them."""
         return resolved_defaults(self.study, self.resolved)
-
-
-def plan(study: str | Path) -> Plan:
-    """Check a study, its items and its analysis, and forecast its calls and cost."""
-    loaded, lock = load_with_lock(path := Path(study))
-    checked = check_study(loaded, path)
-    return msgspec.structs.replace(checked.plan, standing=standing(loaded, path, lock, checked.defaults))
 
 
 def check_study(study: Study, path: Path | None = None) -> CheckedStudy:

@@ -1,25 +1,29 @@
 """`run`: collect a study's calls, then analyse them. The same call resumes."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import msgspec
 
-from panelrun.api.options import RunKeywords, RunOptions
-from panelrun.api.services import Services
-from panelrun.errors import InputError
+from panelrun.errors import InputError, StoppedError
+from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.monitoring.publishing import publishing
-from panelrun.runs.routes import load_bound_study, routes_of
+from panelrun.registration.binding import load_bound_study
+from panelrun.runs.run import Run
+from panelrun.runs.trust import remember_code
+from panelrun.scheduler.options import RunKeywords, RunOptions
+from panelrun.scheduler.services import Services
 from panelrun.storage.run import REPORT_FILE, StoredRun
-from panelrun.storage.store import open_store
+from panelrun.storage.store import Store, open_store
 from panelrun.study.design import design_hash, resolved_design
+from panelrun.study.model import Study, routes_of
 from panelrun.workers.keys import read_key
 
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
-    from panelrun.api.planning import Plan
+    from panelrun.planning.plan import Plan
     from panelrun.runs.progress import Progress
 
 
@@ -67,9 +71,44 @@ def run(
                 on_progress(progress)
 
         with Services(Path(study), store.location, routes, options) if routes else nullcontext() as services:
-            # Only now, so that the processes just started load side by side with the rest of ours.
-            from panelrun.api.collecting import carry_out
-
-            progress, results = carry_out(loaded, Path(study), store, services, options, on_plan, watch)
+            progress, results = _carry_out(loaded, Path(study), store, services, options, on_plan, watch)
         publish(progress)
     return RunOutcome(store.location, progress, results)
+
+
+def _carry_out(
+    study: Study,
+    path: Path,
+    store: Store,
+    services: Services | None,
+    options: RunOptions,
+    on_plan: "Callable[[Plan], None] | None",
+    watch: "Callable[[Progress], None]",
+) -> "tuple[Progress, Results | None]":
+    # Only now, so that the processes just started load side by side with the rest of ours.
+    from panelrun.planning.plan import check_study
+    from panelrun.registration.opening import Candidate, open_run
+    from panelrun.scheduler.collecting import Collector
+
+    checked = check_study(study, path)
+    remember_code(study)
+    with ExitStack() as stack:
+        try:
+            if services:
+                services.wait_until_ready()
+            candidate = Candidate(study, checked.defaults, checked.plan.expected_usd)
+            opened = stack.enter_context(open_run(candidate, path, store, options))
+        except OSError as error:
+            raise InputError(f"cannot use {store.location}: {error.strerror or error}") from None
+        if on_plan:
+            on_plan(checked.plan)
+        stack.enter_context(collecting_garbage_rarely())
+        try:
+            collector = Collector(opened, study, checked.trials, options, watch)
+            if (progress := collector.collect(services)).state != "finished":
+                return progress, None
+            from panelrun.registration.results import write_results
+
+            return progress, write_results(Run(opened.run), collector.records)
+        except OSError as error:
+            raise StoppedError(f"cannot use the run's storage: {error}; mend that, and resume") from None

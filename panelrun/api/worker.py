@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Iterable
 
-from panelrun.api.options import DEFAULT_CONCURRENCY
 from panelrun.errors import InputError
 from panelrun.monitoring.publishing import publishing
+from panelrun.scheduler.options import DEFAULT_CONCURRENCY
 from panelrun.workers.keys import parse_allowance
 from panelrun.workers.process import serve
 

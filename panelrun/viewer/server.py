@@ -1,11 +1,15 @@
-"""Who may see a page, and what a browser may do with it."""
+"""The viewer's server: who may see a page, and what a browser may do with it."""
 
 import secrets
+from contextlib import ExitStack
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl
 
+from panelrun.listening import listening
+from panelrun.runs.run import Run
 from panelrun.viewer.site import Page, Site
 
 # Any other name means that a web site has pointed its own at this machine. The port may differ, through a tunnel.
@@ -16,6 +20,30 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+
+
+class Viewer:
+    """Serves in the background until it is closed, or its `with` block or the program ends."""
+
+    def __init__(self, run: Run, port: int) -> None:
+        with ExitStack() as stack:
+            site, token = stack.enter_context(Site(run)), secrets.token_urlsafe(18)
+            port = stack.enter_context(listening(OUR_NAMES[0], port, partial(Handler, site, token), "--port"))
+            site.prepare()
+            self._stack = stack.pop_all()
+        self.url = f"http://{OUR_NAMES[0]}:{port}/{token}/"  # holds a secret: whoever has it here can read the run
+
+    def __repr__(self) -> str:
+        return f"Viewer({self.url!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stack.close()
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,83 +1,61 @@
-"""One invocation of a run, from taking its lock to its report."""
+"""Collecting a run, from recovering it to sealing it."""
 
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import NamedTuple
 
-from panelrun.api.opening import OpenedRun, open_run
-from panelrun.api.options import RunOptions
-from panelrun.api.planning import CheckedStudy, Plan, check_study
-from panelrun.api.services import Services
 from panelrun.broker.jobs import Posting
 from panelrun.broker.queues import BrokerError, RunQueues
-from panelrun.errors import InputError, StoppedError
-from panelrun.interpreter import catching_signals, collecting_garbage_rarely
+from panelrun.errors import InputError
+from panelrun.interpreter import catching_signals
 from panelrun.runs.progress import Progress
 from panelrun.runs.recovery import new_collection, recover
-from panelrun.runs.trust import remember_code
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.loop import Scheduler, Surroundings
+from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.reporter import Reporter
-from panelrun.storage.run import MARKER_FILE, Marker, read_document, timestamp, write_document
+from panelrun.scheduler.services import Services
+from panelrun.storage.run import MARKER_FILE, Marker, StoredRun, read_document, timestamp, write_document
 from panelrun.storage.seal import (
     SEAL_FILE,
     Seal,
-    SealedSegment,
     check_sealed_bytes,
-    seal_segments,
     sealing,
     segment_sizes,
 )
-from panelrun.storage.store import Lock, Store
+from panelrun.storage.store import Lock
 from panelrun.study.model import Study
 from panelrun.trials.collection import Collection
-
-if TYPE_CHECKING:
-    from panelrun.analysis.results import Results
+from panelrun.trials.trials import StageTrials
 
 
-def carry_out(
-    study: Study,
-    study_path: Path,
-    store: Store,
-    services: Services | None,
-    options: RunOptions,
-    on_plan: Callable[[Plan], None] | None,
-    on_progress: Callable[[Progress], None] | None,
-) -> "tuple[Progress, Results | None]":
-    checked = check_study(study, study_path)
-    remember_code(study)
-    with ExitStack() as stack:
-        try:
-            if services:
-                services.wait_until_ready()
-            opened = stack.enter_context(open_run(checked, study_path, store, options))
-        except OSError as error:
-            raise InputError(f"cannot use {store.location}: {error.strerror or error}") from None
-        if on_plan:
-            on_plan(checked.plan)
-        try:
-            stack.enter_context(collecting_garbage_rarely())
-            # A sealed run's segments are hashed when its seal is checked.
-            segments = partial(seal_segments, store) if opened.run.seal() else stack.enter_context(sealing(store))
-            return _Invocation(opened, checked, options, on_progress).carry_out(services, opened.lock, segments)
-        except OSError as error:
-            raise StoppedError(f"cannot use the run's storage: {error}; mend that, and resume") from None
+class OpenedRun(NamedTuple):
+    """A run whose lock is held, and that may go on under the study at hand."""
+
+    run: StoredRun
+    lock: Lock
+    is_amended: bool = False  # the manifest has a new design, not yet saved, under which to read the raw record
+    stays_finished: bool = False  # if sealed in format 1, even where today's rules would not hold back the same calls
 
 
-class _Invocation:
+class Collector:
+    """Recovers a run from storage, sends what is left, and seals it once nothing is."""
+
     def __init__(
-        self, opened: OpenedRun, checked: CheckedStudy, options: RunOptions, watcher: Callable[[Progress], None] | None
+        self,
+        opened: OpenedRun,
+        study: Study,
+        trials: dict[str, StageTrials],
+        options: RunOptions,
+        watcher: Callable[[Progress], None],
     ) -> None:
         run = self._run = opened.run
-        self._checked, self._options, self._stays_finished = checked, options, opened.stays_finished
+        self._opened, self._study, self._trials, self._options = opened, study, trials, options
         self._dispatch: Dispatch | None = None
-        self._records = records = recover(
+        self.records = records = recover(
             run, self._new_collection, reread=opened.is_amended, retry_failed=options.retry_failed
         )
         if options.retry_failed:
@@ -86,40 +64,36 @@ class _Invocation:
             records.journal.add(entry)
         self._reporter = Reporter(run, records, self._floors, watcher)
 
-    def carry_out(
-        self, services: Services | None, lock: Lock, segments: Callable[[], dict[str, SealedSegment]]
-    ) -> "tuple[Progress, Results | None]":
-        run, records, reporter = self._run, self._records, self._reporter
-        if not self._is_still_finished():
-            if self._options.keep_going and run.seal():
-                run.log_event("kept_going", "the run had finished and been analysed, and was reopened to send more")
-            run.reopen()
-            reasons = self._collect(services, lock) if services else []
-            records.ledger.abandon()
+    def collect(self, services: Services | None) -> Progress:
+        if self._is_still_finished():
+            return self._reporter.progress("finished", self._floors.stopped)
+        run, reporter, lock = self._run, self._reporter, self._opened.lock
+        if self._options.keep_going and run.seal():
+            run.log_event("kept_going", "the run had finished and been analysed, and was reopened to send more")
+        run.reopen()
+        with sealing(run.store) as segments:
+            reasons = self._send(services, lock) if services else []
+            self.records.ledger.abandon()
             progress = reporter.progress("stopped" if reasons else "finished", reasons or self._floors.stopped)
             reporter.tell(progress)
             if reasons:
                 with suppress(OSError):  # the next invocation then reads on from an older checkpoint
                     if lock.is_held():
                         reporter.checkpoint(progress)
-                return progress, None
+                return progress
             reporter.checkpoint(progress)
             sealed = segments()
             while self._has_read_late_records():  # or the seal would hold spend that the results lack
-                reporter.checkpoint(reporter.progress("finished", self._floors.stopped))
+                reporter.checkpoint(progress := reporter.progress("finished", self._floors.stopped))
                 sealed = segments()
-            for why in self._floors.stopped:
-                run.log_event("stopped_on_certainty", why)
-            write_document(run.store, SEAL_FILE, Seal(sealed_at=timestamp(), segments=sealed))
-        from panelrun.api.analysing import conclude
-
-        seal = run.seal()
-        results = conclude(run, records, finished_at=seal.sealed_at if seal else None)
-        return reporter.progress("finished", self._floors.stopped), results
+        for why in self._floors.stopped:
+            run.log_event("stopped_on_certainty", why)
+        write_document(run.store, SEAL_FILE, Seal(sealed_at=timestamp(), segments=sealed))
+        return progress
 
     def _has_read_late_records(self) -> bool:
         """A worker that was frozen or cut off may still be writing."""
-        ledger = self._records.ledger
+        ledger = self.records.ledger
         before = sum(cursor.seq for cursor in ledger.books.cursors.values())
         if self._dispatch:
             self._dispatch.absorb(None, time.monotonic())
@@ -127,7 +101,7 @@ class _Invocation:
         return sum(cursor.seq for cursor in ledger.books.cursors.values()) > before
 
     def _new_collection(self) -> Collection:
-        collection, options = new_collection(self._run, self._checked.study, self._checked.trials), self._options
+        collection, options = new_collection(self._run, self._study, self._trials), self._options
         self._floors = FloorWatch(
             collection, stop=not options.keep_going, pause=options.pause and not options.keep_going
         )
@@ -138,12 +112,12 @@ class _Invocation:
             return False
         check_sealed_bytes(self._run.store, seal)
         self._floors.review()
-        has_calls = any(map(self._records.collection.has_calls_for, self._run.design.routes))
+        has_calls = any(map(self.records.collection.has_calls_for, self._run.design.routes))
         sealed = {name: segment.length for name, segment in seal.segments.items()}
-        return (self._stays_finished or not has_calls) and sealed == segment_sizes(self._run.store)
+        return (self._opened.stays_finished or not has_calls) and sealed == segment_sizes(self._run.store)
 
-    def _collect(self, services: Services, lock: Lock) -> list[str]:
-        run, records, options = self._run, self._records, self._options
+    def _send(self, services: Services, lock: Lock) -> list[str]:
+        run, records, options = self._run, self.records, self._options
         marker = Marker(
             token=secrets.token_hex(8),
             broker=services.shared_broker,

@@ -1,0 +1,28 @@
+"""`analyze`: write a run's tables, results and report again."""
+
+from pathlib import Path
+
+from panelrun.analysis.results import Results
+from panelrun.errors import InputError
+from panelrun.registration.results import write_results
+from panelrun.runs.run import Run
+
+
+def analyze(run: str | Path, *, partial: bool = False, trust: bool = False, study: str | Path | None = None) -> Results:
+    """Run the analysis again. An unfinished run needs `partial`; its figures are then withheld, and the look is logged
+    in the run. With `study`, the run first takes up that file's changed parsers and analysis, and sends nothing."""
+    opened = Run.open(run, trust=trust)
+    if not (opened.finished_at or partial):
+        raise InputError(
+            f"{run}: collection has not finished, so there is no result yet. Resume it with `panelrun run`; "
+            "--partial shows the figures so far as withheld, and logs that you looked"
+        )
+    if study is not None:
+        from panelrun.planning.plan import check_study
+        from panelrun.registration.revising import revise
+
+        with opened.stored.store.lock():
+            revise(Run.open(run, trust=trust), Path(study), lambda each: check_study(each).defaults, partial=partial)
+        opened = Run.open(run, trust=trust)
+    opened.primary.require_trust()
+    return write_results(opened, opened.records())

@@ -1,0 +1,32 @@
+"""`compare`: two finished runs, both read by the parser and analysis of the first."""
+
+import tempfile
+from pathlib import Path
+
+from panelrun.comparison.pairing import compare_rereadings
+from panelrun.comparison.rereading import Rereading
+from panelrun.comparison.results import ComparedRun, Comparison
+from panelrun.errors import InputError
+from panelrun.runs.run import Run
+
+
+def compare(old: str | Path, new: str | Path, *, trust: bool = False) -> Comparison:
+    """Offline, and changes neither run."""
+    # What was changed after results were seen is post hoc, and no part of a run's sealed design.
+    before, after = (Run.open(location, trust=trust).primary for location in (old, new))
+    runs = _finished(before, str(old)), _finished(after, str(new))
+    if before.stored.manifest.id == after.stored.manifest.id:
+        raise InputError(f"{old} and {new} are one run; to re-run its study, give `panelrun run` a new --out")
+    first = before.study
+    after.require_trust()
+    with tempfile.TemporaryFile() as early, tempfile.TemporaryFile() as late:
+        return compare_rereadings(first, Rereading(first, before, early), Rereading(first, after, late), runs)
+
+
+def _finished(run: Run, location: str) -> ComparedRun:
+    if (finished_at := run.finished_at) is None:
+        raise InputError(
+            f"{location}: collection has not finished, so it cannot be compared yet; resume it with `panelrun run`"
+        )
+    manifest = run.stored.manifest
+    return ComparedRun(location, manifest.id, manifest.name, manifest.simulated, finished_at)

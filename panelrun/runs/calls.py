@@ -1,0 +1,96 @@
+"""A run's calls, each with its exact request and every raw answer. `Run` hands them out."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import msgspec
+
+from panelrun.readings import Reading
+from panelrun.storage.attempts import AttemptIndex, Intent, Outcome
+from panelrun.storage.journal import Counted, TrialIndex, read_journal
+from panelrun.storage.run import StoredRun
+
+if TYPE_CHECKING:
+    from panelrun.trials.trials import StageTrials
+
+
+class Attempt(msgspec.Struct):
+    intent: Intent
+    outcome: Outcome | None  # None while it is in flight, or if its worker died
+    is_counted: bool
+
+
+class ShownCall(msgspec.Struct):
+    call_id: str
+    item_id: str | None
+    reading: Reading | None  # None if the call is still open
+    attempts: list[Attempt]
+    simulated: bool
+
+    @property
+    def has_answer(self) -> bool:
+        """False if all that it shows is an error."""
+        outcomes = (each.outcome for each in self.attempts if each.outcome)
+        return bool(self.reading and self.reading.answered) or any(each.status == 200 for each in outcomes)
+
+
+class CallFilter(NamedTuple):
+    call: str | None = None  # an id, or its start
+    stage: str | None = None
+    model: str | None = None
+    status: str | None = None
+    item: str | None = None
+
+
+def find_calls(run: StoredRun, trials: Mapping[str, "StageTrials"], wanted: CallFilter, limit: int) -> list[ShownCall]:
+    def matching() -> Iterator[tuple[Counted, str]]:
+        for entry in read_journal(run.store, run.manifest.edition):
+            if isinstance(entry, Counted) and (wanted.call or entry.next_message is None):
+                reading = entry.reading
+                pairs = (wanted.stage, reading.stage), (wanted.model, reading.model), (wanted.status, reading.status)
+                if all(asked in (None, own) for asked, own in pairs) and (reading.call_id or "").startswith(start):
+                    item_id = trials[reading.stage].item_id(reading.trial)
+                    if wanted.item in (None, item_id):
+                        yield entry, item_id
+
+    start = wanted.call or ""
+    found, index = list(islice(matching(), limit)), CallIndex(run)
+    if found or not start:
+        return [index.call(entry, item_id) for entry, item_id in found]
+    return index.open_calls(start)
+
+
+class CallIndex:
+    """Finds a call's attempts. Each log is indexed when it is first needed."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
+
+    @cached_property
+    def _attempts(self) -> AttemptIndex:
+        return AttemptIndex(self._run.store)
+
+    @cached_property
+    def _trials(self) -> TrialIndex:
+        return TrialIndex(self._run.store, self._run.manifest.edition)
+
+    def prepare(self) -> Self:
+        _ = self._attempts, self._trials
+        return self
+
+    def turns(self, stage: str, trial: int) -> list[ShownCall]:
+        return [self.call(entry, None) for entry in self._trials.find(stage, trial)]
+
+    def call(self, entry: Counted, item_id: str | None) -> ShownCall:
+        call_id = entry.reading.call_id or ""
+        found = self._attempts.find(call_id).get(call_id, []) if call_id else []
+        attempts = [Attempt(intent, outcome, intent.attempt == entry.attempt) for intent, outcome in found]
+        return ShownCall(call_id, item_id, entry.reading, attempts, self._run.manifest.simulated)
+
+    def open_calls(self, start: str) -> list[ShownCall]:
+        return [
+            ShownCall(call_id, None, None, [Attempt(*each, False) for each in found], self._run.manifest.simulated)
+            for call_id, found in self._attempts.find(start).items()
+        ]
