@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from panelrun.analysis.differences import changed_rows, has_figure
 from panelrun.analysis.results import (
     Correction,
     EstimateFinding,
@@ -14,7 +15,6 @@ from panelrun.analysis.results import (
 from panelrun.cli.progress_view import marks
 from panelrun.cli.text import Verbatim, columns
 from panelrun.counts import plural
-from panelrun.registration.checks.rows import changed_rows, has_figure
 from panelrun.report.correction_view import correction_notes, correction_summary
 
 MOST_ROWS = 4  # of one estimate or gate; the report has them all

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from panelrun.analysis.design.resolve import Resolved
 from panelrun.analysis.design.study_design import StudyDesign
+from panelrun.analysis.differences import changed_columns, changed_rows, has_figure
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Basis, CorrectedEstimate, CorrectedVerdict, Correction, EstimateFinding, Findings
 from panelrun.counts import plural
 from panelrun.errors import InputError
 from panelrun.readings import Reading
 from panelrun.registration.checks.published import first_mismatch
-from panelrun.registration.checks.rows import changed_columns, changed_rows, has_figure
 from panelrun.report.text import listing
 from panelrun.runs.published import corrected_study
 from panelrun.storage.run import StoredRun

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from panelrun.analysis.differences import changed_rows, has_figure
 from panelrun.analysis.results import CorrectedEstimate, Correction, EstimateFinding, FlatRow
 from panelrun.counts import plural
-from panelrun.registration.checks.rows import changed_rows, has_figure
 from panelrun.report.estimate_view import row_label, row_summary
 
 MOST_ROWS = 12

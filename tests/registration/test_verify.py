@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 import panelrun
-from panelrun.registration.checks.figures import is_same_figure
+from panelrun.analysis.differences import is_same_figure
 from panelrun.runs.inventory import write_inventory
 from panelrun.simulator.config import FaultRule
 from panelrun.storage.run import StoredRun, write_document

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
+from panelrun.analysis.differences import PROSE, first_difference, is_same_figure
 from panelrun.analysis.results import Results, decode_results, encode_results
 from panelrun.analysis.tables.saved import open_saved
 from panelrun.analysis.tables.sql import quote
 from panelrun.errors import DamagedRunError
-from panelrun.registration.checks.figures import PROSE, first_difference, is_same_figure
 from panelrun.report.html import render_html
 from panelrun.report.markdown import render_markdown
 from panelrun.storage.run import MARKDOWN_FILE, REPORT_FILE, RESULTS_FILE, TABLES

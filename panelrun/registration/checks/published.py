@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from panelrun.analysis.decisions import decide
+from panelrun.analysis.differences import PROSE, first_difference
 from panelrun.analysis.gates.verdicts import precedence
 from panelrun.analysis.results import (
     NO_USABLE_REPLY,
@@ -26,7 +27,6 @@ from panelrun.analysis.results import (
 from panelrun.analysis.tables.database import Database
 from panelrun.analysis.tables.values import label_key
 from panelrun.errors import DamagedRunError
-from panelrun.registration.checks.figures import PROSE, first_difference
 from panelrun.runs.published import Published
 from panelrun.storage.run import RESULTS_FILE
 from panelrun.study.analysis_schema import ROW_COLUMNS, DecisionRule

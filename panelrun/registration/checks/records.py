@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from panelrun.analysis.differences import first_difference
 from panelrun.broker.jobs import Call
 from panelrun.errors import DamagedRunError
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
-from panelrun.registration.checks.figures import first_difference
 from panelrun.runs.ledger import Ledger
 from panelrun.runs.run import Run
 from panelrun.storage.attempts import Intent, raw_folder, read_raw
