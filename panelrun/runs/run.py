@@ -173,7 +173,7 @@ class Run:
             from panelrun.analysis.pipeline import analyse
             from panelrun.runs.published import corrected_study
 
-            readings = self.records(f"table {name} was exported").readings()
+            readings = self.records(f"table {name} was read").readings()
             simulated = self.stored.manifest.simulated
             findings = analyse(corrected_study(self.study), readings, tables_dir=Path(scratch), simulated=simulated)
             if name in findings.failed_tables:
@@ -206,13 +206,13 @@ class Run:
         return name
 
     def _log_look(self, what: str) -> None:
-        if self.finished_at or what in self._done:
+        if self.finished_at or "look" in self._done:
             return
         try:
             self.stored.log_event(PARTIAL_LOOK, f"{what} before collection had finished")
         except OSError as error:
             raise InputError(f"{self.location}: a look at an unfinished run must be logged in it: {error}") from None
-        self._done.add(what)
+        self._done.add("look")
 
 
 def frozen_prices(design: Design) -> Prices:

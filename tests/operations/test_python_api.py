@@ -76,7 +76,8 @@ def test_tables_and_estimates_reach_pandas_and_polars_exactly(lab):
     assert estimate.to_pandas()[["estimate", "withheld"]].values.tolist() == [[8, True]]
     with pytest.raises(panelrun.InputError, match="did you mean 'ask'"):
         panelrun.table(lab.out, "asks")
-    (lab.out / "seal.json").unlink()
+    for name in ("seal.json", "inventory.json"):
+        (lab.out / name).unlink()
     with pytest.raises(panelrun.InputError, match="no estimate yet"):
         panelrun.table(lab.out, "estimates.mean")
 

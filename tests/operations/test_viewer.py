@@ -117,7 +117,7 @@ def test_pages_hold_each_call_once(url):
 
 
 def test_a_search_is_for_the_very_words_or_a_call_id(run, url):
-    call_id = panelrun.show(run, stage="ask", limit=1)[0].call_id
+    call_id = panelrun.show(run, stage="ask", limit=1, trust=True)[0].call_id
     for words, calls in {"%": 4, "' OR 1=1 --": 4, "_": 0, ".*": 0, "\0": 0, "QUESTION 1": 44, call_id[:12]: 1}.items():
         assert f"<b>{calls} call" in fetch(f"{url}?{urlencode({'q': words})}"), words
 
@@ -154,7 +154,7 @@ def test_the_command_serves_a_stopped_run_until_ctrl_c_and_logs_the_look(lab):
 
 @pytest.mark.parametrize("block_bytes", [100, 3000])
 def test_attempts_are_found_wherever_the_indexs_blocks_end(run, monkeypatch, block_bytes):
-    whole = panelrun.show(run, stage="ask", limit=128)
+    whole = panelrun.show(run, stage="ask", limit=128, trust=True)
     assert sorted(len(call.attempts) for call in whole) == [1] * 124 + [2] * 4
     assert all(attempt.outcome.attempt == attempt.intent.attempt for call in whole for attempt in call.attempts)
     monkeypatch.setattr(index, "BLOCK_BYTES", block_bytes)
