@@ -14,7 +14,7 @@ from panelrun.runs.progress import Progress
 from panelrun.runs.recovery import new_collection, recover
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.floors.watch import FloorWatch
-from panelrun.scheduler.loop import Scheduler, Surroundings
+from panelrun.scheduler.loop import RunScheduler, Surroundings
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.reporter import Reporter
 from panelrun.scheduler.services import Services
@@ -136,21 +136,21 @@ class Collector:
             time.sleep(earlier.lease_s)  # by then the budget on the Redis that we cannot see has closed itself
         write_document(run.store, MARKER_FILE, marker)
 
-        accept_outage = options.accept_outage
-        dispatch = self._dispatch = Dispatch(records, marker.routes, accept_outage=accept_outage)
-        batch_manager = None
-        if any(route.batch for design in run.manifest.designs for route in design.routes.values()):
-            from panelrun.scheduler.batches.manager import BatchManager
-
-            batch_manager = BatchManager(
-                run, records, dispatch, queues, marker, services.announce, accept_outage=accept_outage
-            )
         around = Surroundings(queues, lock, bool(earlier and earlier.broker and marker.broker), services.tend)
+        scheduler = RunScheduler(
+            run,
+            records,
+            self._floors,
+            self._reporter,
+            marker,
+            around,
+            services.announce,
+            accept_outage=options.accept_outage,
+        )
+        self._dispatch = scheduler.dispatch
         try:
             with catching_signals(around.interruption):
-                reasons = Scheduler(
-                    run, records, dispatch, self._floors, batch_manager, self._reporter, around
-                ).collect()
+                reasons = scheduler.collect()
             services.check_script()
             return reasons
         except InputError as error:  # a prompt that cannot be made, say; but calls may have been sent

@@ -1,15 +1,15 @@
 """Between storage and the feeds: what each stored outcome means, and what goes into the queues next."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from panelrun.broker.jobs import Call, limit_scopes
 from panelrun.broker.queues import Tick
 from panelrun.money import format_usd, to_usd
-from panelrun.providers.wire import Fault, Route
-from panelrun.runs.ledger import Landed
-from panelrun.runs.recovery import Records
+from panelrun.providers.wire import Fault
+from panelrun.runs.ledger import Landed, Ledger
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.health import ACCOUNT_FAULTS
+from panelrun.storage.attempts import INTERRUPTED, WITHDRAWN
 
 # What waits in Redis is bounded, over all models, by count and by size.
 QUEUED_CALLS, QUEUED_BYTES = 2000, 32 << 20
@@ -17,9 +17,11 @@ LEAST_QUEUED_CALLS = 64
 
 
 class Dispatch:
-    def __init__(self, records: Records, routes: dict[str, Route], *, accept_outage: bool) -> None:
-        self._collection, self._journal, self._ledger = records.collection, records.journal, records.ledger
-        self.feeds = {model: Feed(route, records, accept_outage=accept_outage) for model, route in routes.items()}
+    """Hands each stored outcome to its model's feed, and shares the queues' room among the feeds."""
+
+    def __init__(self, ledger: Ledger, feeds: Iterable[Feed]) -> None:
+        self._ledger = ledger
+        self.feeds = {feed.route.model: feed for feed in feeds}
         self.overrun: str | None = None
         self.depth: dict[str, int] = {}
         self._mean_bytes: dict[str, float] = {}
@@ -38,6 +40,8 @@ class Dispatch:
         active = [feed for feed in self.feeds.values() if feed.has_work and not feed.goes_in_batches]
         jobs = {}
         for feed in active:
+            if feed.health.paused:
+                continue
             model = feed.route.model
             depth, share_bytes = self.depth.get(model, 0), QUEUED_BYTES // len(active)
             room = max(LEAST_QUEUED_CALLS, QUEUED_CALLS // len(active)) - depth
@@ -54,10 +58,10 @@ class Dispatch:
         unwanted, self._unwanted = self._unwanted, {}
         return unwanted
 
-    def recall_held(self) -> None:
-        """Take back the queued calls that a floor now holds."""
+    def recall(self, is_held: Callable[[Call], bool]) -> None:
+        """Take back the queued calls that should no longer be sent."""
         for model, feed in self.feeds.items():
-            self._unwanted.update({i: model for i, pending in feed.pending.items() if feed.is_held(pending.call)})
+            self._unwanted.update({i: model for i, pending in feed.pending.items() if is_held(pending.call)})
 
     def after_tick(self, tick: Tick, jobs: dict[str, list[Call]], unwanted: dict[str, str]) -> None:
         self.depth = tick.depth
@@ -66,7 +70,7 @@ class Dispatch:
             given_back.update({c.id: model for model, calls in jobs.items() for c in calls if c.id in tick.refused})
         for call_id, model in given_back.items():
             if pending := self.feeds[model].pending.get(call_id):
-                self.feeds[model].wait(pending)
+                self.feeds[model].pending.wait(pending)
 
     def after_new_epoch(self) -> None:
         """The queues are empty now. Whatever was in them, and is not in flight, goes in again."""
@@ -75,12 +79,10 @@ class Dispatch:
         for feed in self.feeds.values():
             for call_id, pending in feed.pending.items():
                 if pending.epoch is not None and call_id not in in_flight:
-                    feed.wait(pending)
+                    feed.pending.wait(pending)
         for intent in in_flight.values():
-            if (feed_of := self.feeds.get(intent.model)) and (
-                call := self._open_call(intent.call, intent.stage, intent.trial)
-            ):
-                feed_of.adopt(call, intent.epoch)
+            if intent.model in self.feeds:
+                self.feeds[intent.model].adopt(intent)
 
     def abandon(self, workers: set[str] | None) -> set[str]:
         """Give up on the calls that dead workers had in flight. Returns the epochs that they were claimed in."""
@@ -88,7 +90,7 @@ class Dispatch:
         for intent in lost:
             feed = self.feeds.get(intent.model)
             if feed and (pending := feed.pending.get(intent.call)) and pending.epoch == intent.epoch:
-                feed.wait(pending)
+                feed.pending.wait(pending)
         return {intent.epoch for intent in lost}
 
     def share_pause(self, feed: Feed, fault: Fault) -> None:
@@ -111,15 +113,13 @@ class Dispatch:
         pending = feed.pending.get(intent.call)
         if not isinstance(answer, Fault):
             # The first reply that is read counts, whatever it says. A second is charged and kept, but finds no call.
-            if call := pending.call if pending else self._open_call(intent.call, intent.stage, intent.trial):
+            if call := feed.open_call(intent):
                 if pending and pending.epoch not in (None, intent.epoch):  # it was queued again meanwhile
                     self._unwanted[call.id] = call.model
-                feed.answered(call, landed.outcome)
-                self._journal.add(self._collection.count(call, answer, landed.billed, intent.attempt))
+                feed.answered(call, landed, answer)
         elif pending and pending.epoch == intent.epoch:
-            feed.faulted(pending, landed.outcome, answer, now)
-            self.share_pause(feed, answer)
-
-    def _open_call(self, call_id: str, stage: str, trial: int) -> Call | None:
-        call = self._collection.call_for(stage, trial)
-        return call if call and call.id == call_id else None
+            if landed.outcome.error in (WITHDRAWN, INTERRUPTED):
+                feed.pending.wait(pending)
+            else:
+                feed.faulted(pending, landed.outcome, answer, now)
+                self.share_pause(feed, answer)

@@ -2,21 +2,24 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from panelrun.broker.jobs import Call
 from panelrun.broker.queues import BrokerError, RunQueues, Tick
 from panelrun.money import format_usd, to_usd
+from panelrun.runs.ledger import Ledger
 from panelrun.runs.recovery import Records
 from panelrun.runs.replay import StoredReplies
 from panelrun.scheduler.dispatch import Dispatch
+from panelrun.scheduler.feed import Feed, RunFeed
 from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.reporter import Reporter
 from panelrun.storage.attempts import BATCH_LOG, Intent
-from panelrun.storage.run import StoredRun
-from panelrun.storage.store import Lock, pause_between_requests
+from panelrun.storage.run import Marker, StoredRun
+from panelrun.storage.store import Lock, Store, pause_between_requests
 from panelrun.trials.admission import Admissions
 
 if TYPE_CHECKING:
@@ -43,6 +46,8 @@ class Interruption:
 
 @dataclass
 class Surroundings:
+    """What a scheduler is given by the process that it runs in."""
+
     queues: RunQueues
     lock: Lock
     others_may_be_sending: bool  # workers that we did not start may still have calls in flight
@@ -51,19 +56,12 @@ class Surroundings:
 
 
 class Scheduler:
-    def __init__(
-        self,
-        run: StoredRun,
-        records: Records,
-        dispatch: Dispatch,
-        floors: FloorWatch,
-        batch_manager: "BatchManager | None",
-        reporter: Reporter,
-        around: Surroundings,
-    ) -> None:
-        self._run, self._records, self._dispatch, self._floors = run, records, dispatch, floors
-        self._batch_manager, self._reporter, self._around = batch_manager, reporter, around
-        self._admissions = Admissions(records.collection)
+    """Keeps Redis's queues and budget in step with storage, until its feeds are empty or it has to stop."""
+
+    def __init__(self, store: Store, cap: int, ledger: Ledger, feeds: Iterable[Feed], around: Surroundings) -> None:
+        self.dispatch = Dispatch(ledger, feeds)
+        self._store, self._cap, self._ledger, self._around = store, cap, ledger, around
+        self._batch_manager: BatchManager | None = None
         self._tick = Tick(standing=False)
         self._grants_grace = around.others_may_be_sending
         self._logs: set[str] = set()
@@ -72,8 +70,6 @@ class Scheduler:
         self._unconfirmed_before: int | None = None
         self._stopping: str | None = None
         self._failing_since: dict[str, float] = {}
-        stages = records.collection.study.stages.values()
-        self._releases_calls = any(stage.parent or stage.admitted_by or stage.spec.protocol for stage in stages)
 
     def collect(self) -> list[str]:
         """Returns why the run stopped early: nothing if it has drained."""
@@ -100,32 +96,39 @@ class Scheduler:
                     if not self._unstored_calls():
                         return notices
                     notices.append("paid replies may wait in memory until that is mended; Ctrl-C twice gives them up")
-            self._reporter.show(self._tick, notices, now)
+            self._show(notices, now)
             is_quiet = self._failing_since or (
                 self._batch_manager and self._batch_manager.is_waiting and not self._tick.claimed
             )
             per_log = self._landed / max(len(self._logs), 1)
-            pause = pause_between_requests(self._run.store.pause_s, now - self._started_at, per_log)
+            pause = pause_between_requests(self._store.pause_s, now - self._started_at, per_log)
             pause = max(QUIET_TICK_S if is_quiet else TICK_S, pause)
             time.sleep(max(now + pause - time.monotonic(), 0))
 
+    def _advance(self) -> None:
+        """Act on what has landed, before the next calls are queued."""
+
+    def _show(self, notices: list[str], now: float) -> None:
+        """Called after every step."""
+
+    def _holds(self) -> list[str]:
+        """Why calls that are still wanted are kept from the feeds."""
+        return []
+
     def _step(self, now: float) -> list[str] | None:
-        self._reporter.checkpoint_if_due(self._tick, now)
         if not self._tick.standing:
             self._begin_epoch(now)
             return None
         if now - self._scanned_at > FULL_SCAN_S:
-            self._landed = self._dispatch.absorb(None, now)
+            self._landed = self.dispatch.absorb(None, now)
             self._scanned_at = now + 10 * (time.monotonic() - now)  # in a bucket, every old log costs a request
         else:
-            self._landed = self._dispatch.absorb(self._logs, now)
+            self._landed = self.dispatch.absorb(self._logs, now)
         self._advance()
         self._stopping = self._stopping or self._reason_to_stop()
         reasons = None if self._landed else self._verdict()
         if reasons is not None and self._tick.is_closed:
             return reasons  # no worker could have claimed anything since we last looked
-        if self._releases_calls:
-            self._records.journal.flush()  # which reply counts is stored before any call that rests on it goes out
         self._exchange(now, is_open=reasons is None and not self._stopping)
         if self._batch_manager and self._tick.standing:
             self._batch_manager.work(now, may_submit=not self._tick.is_closed)
@@ -133,25 +136,25 @@ class Scheduler:
 
     def _begin_epoch(self, now: float) -> None:
         """Close the budget, count storage again, and only then let `_exchange` reopen it."""
-        queues, ledger = self._around.queues, self._records.ledger
+        queues, ledger = self._around.queues, self._ledger
         is_first = self._unconfirmed_before is None
         if not is_first:
             log.info("recounting storage", extra={"event": "new_epoch"})
             self._grants_grace = not self._tick.lapsed
-        self._dispatch.absorb(None, now)  # most of it, and even while Redis is away
-        queues.begin_epoch(self._run.manifest.cap)
+        self.dispatch.absorb(None, now)  # most of it, and even while Redis is away
+        queues.begin_epoch(self._cap)
         ledger.begin_epoch(queues.epoch)
-        self._dispatch.absorb(None, now)
+        self.dispatch.absorb(None, now)
         if is_first:
             if not self._grants_grace:
-                self._dispatch.abandon(None)
+                self.dispatch.abandon(None)
             self._unconfirmed_before = ledger.unconfirmed
-        self._dispatch.after_new_epoch()
+        self.dispatch.after_new_epoch()
         self._tick = Tick(standing=True, claimed=1)  # not yet known to be idle
 
     def _exchange(self, now: float, *, is_open: bool) -> None:
-        queues, dispatch = self._around.queues, self._dispatch
-        base, carried, sending = self._records.ledger.unknown_to_redis()
+        queues, dispatch = self._around.queues, self.dispatch
+        base, carried, sending = self._ledger.unknown_to_redis()
         jobs = dispatch.next_jobs(now, queues.epoch) if is_open else {}
         unwanted, was_serving = dispatch.take_unwanted(), self._tick.workers
         self._tick = tick = queues.tick(
@@ -172,42 +175,26 @@ class Scheduler:
             if queues.epoch in dispatch.abandon(gone):
                 self._tick = Tick(standing=False)
 
-    def _advance(self) -> None:
-        collection, journal = self._records.collection, self._records.journal
-        if self._floors.review():
-            self._dispatch.recall_held()
-        for failed in collection.fail_those_without_prompt():
-            journal.add(failed)
-        admitted = list(self._admissions.decide(journal.readings))
-        for entry in admitted:
-            journal.add(entry)
-        if admitted and len(self._run.manifest.designs) > 1:
-            # Under an earlier design, the stage that has just opened may have been collected already.
-            with StoredReplies(self._run, keep_failures=False) as stored:
-                stored.rosters.clear()
-                for replayed in stored.replay(collection, journal.readings):
-                    journal.add(replayed)
-
     def _reason_to_stop(self) -> str | None:
         if self._around.interruption.count:
             return "interrupted"
-        unconfirmed = self._records.ledger.unconfirmed - (self._unconfirmed_before or 0)
-        if unconfirmed > UNCONFIRMED_SHARE * self._run.manifest.cap:
+        unconfirmed = self._ledger.unconfirmed - (self._unconfirmed_before or 0)
+        if unconfirmed > UNCONFIRMED_SHARE * self._cap:
             return (
                 f"{format_usd(to_usd(unconfirmed))} is unconfirmed, over {UNCONFIRMED_SHARE:.0%} of the cap: calls "
                 "timed out, were cut off or came without usage, and are charged at their worst case"
             )
-        return self._dispatch.overrun
+        return self.dispatch.overrun
 
     def _verdict(self) -> list[str] | None:
         """None while anything may still happen. An empty queue proves nothing: only storage says what is done."""
-        in_flight = self._records.ledger.books.open.values()
+        in_flight = self._ledger.books.open.values()
         if self._tick.claimed or any(not intent.batch for intent in in_flight):
             return None
-        busy = {model: feed for model, feed in self._dispatch.feeds.items() if feed.has_work}
+        busy = {model: feed for model, feed in self.dispatch.feeds.items() if feed.has_work}
         has_batches = bool(self._batch_manager and self._batch_manager.is_waiting)
-        if not busy and not has_batches and not self._floors.paused:
-            return [self._dispatch.overrun] if self._dispatch.overrun else []
+        if not busy and not has_batches and not self._holds():
+            return [self.dispatch.overrun] if self.dispatch.overrun else []
         if self._stopping:
             return None if self._batch_manager and self._batch_manager.is_submitting else [self._stopping]
         unaffordable = {*self._tick.unaffordable, *(self._batch_manager.unaffordable if self._batch_manager else ())}
@@ -215,17 +202,17 @@ class Scheduler:
             return None
         reasons = self._pauses()
         if any(not feed.health.paused for feed in busy.values()):
-            cap = format_usd(to_usd(self._run.manifest.cap))
+            cap = format_usd(to_usd(self._cap))
             reasons.append(f"the cap of {cap} has no room for the next call's worst case; raise it with --max-usd")
         return reasons
 
     def _pauses(self) -> list[str]:
         models_by_reason: dict[str, list[str]] = {}
-        for model, feed in self._dispatch.feeds.items():
+        for model, feed in self.dispatch.feeds.items():
             if feed.health.paused and feed.has_work:
                 models_by_reason.setdefault(feed.health.paused, []).append(model)
         paused = [f"{', '.join(models)} paused: {reason}" for reason, models in models_by_reason.items()]
-        return [*paused, *self._floors.paused]
+        return [*paused, *self._holds()]
 
     def _notices(self, now: float) -> list[str]:
         if self._stopping:
@@ -240,15 +227,72 @@ class Scheduler:
         return notices
 
     def _may_calls_land(self) -> bool:
-        ledger, now = self._records.ledger, time.time()
+        ledger, now = self._ledger, time.time()
         return any(now - intent.at < ledger.tariff(intent)[0].timeout for intent in self._unstored_calls())
 
     def _unstored_calls(self) -> list[Intent]:
         """Our own workers end when we do, and would lose the replies to these."""
         with suppress(OSError):
-            self._dispatch.absorb(None, time.monotonic())
-        return [intent for intent in self._records.ledger.books.open.values() if not intent.batch]
+            self.dispatch.absorb(None, time.monotonic())
+        return [intent for intent in self._ledger.books.open.values() if not intent.batch]
 
     def _has_failed_for(self, part: str, patience_s: float, now: float) -> bool:
         since = self._failing_since.setdefault(part, now)
         return now - since > patience_s or self._around.interruption.count > 0
+
+
+class RunScheduler(Scheduler):
+    """The scheduler of a run: it also opens stages, watches floors, sends batches and reports progress."""
+
+    def __init__(
+        self,
+        run: StoredRun,
+        records: Records,
+        floors: FloorWatch,
+        reporter: Reporter,
+        marker: Marker,
+        around: Surroundings,
+        announce: Callable[[Sequence[Call]], None],
+        *,
+        accept_outage: bool,
+    ) -> None:
+        feeds = [RunFeed(route, records, accept_outage=accept_outage) for route in marker.routes.values()]
+        super().__init__(run.store, run.manifest.cap, records.ledger, feeds, around)
+        self._run, self._records, self._floors, self._reporter = run, records, floors, reporter
+        self._admissions = Admissions(records.collection)
+        stages = records.collection.study.stages.values()
+        self._releases_calls = any(stage.parent or stage.admitted_by or stage.spec.protocol for stage in stages)
+        if any(route.batch for design in run.manifest.designs for route in design.routes.values()):
+            from panelrun.scheduler.batches.manager import BatchManager
+
+            self._batch_manager = BatchManager(
+                run, records, self.dispatch, around.queues, marker, announce, accept_outage=accept_outage
+            )
+
+    def _step(self, now: float) -> list[str] | None:
+        self._reporter.checkpoint_if_due(self._tick, now)
+        return super()._step(now)
+
+    def _show(self, notices: list[str], now: float) -> None:
+        self._reporter.show(self._tick, notices, now)
+
+    def _holds(self) -> list[str]:
+        return self._floors.paused
+
+    def _advance(self) -> None:
+        collection, journal = self._records.collection, self._records.journal
+        if self._floors.review():
+            self.dispatch.recall(lambda call: collection.stages[call.stage].is_held(call.trial))
+        for failed in collection.fail_those_without_prompt():
+            journal.add(failed)
+        admitted = list(self._admissions.decide(journal.readings))
+        for entry in admitted:
+            journal.add(entry)
+        if admitted and len(self._run.manifest.designs) > 1:
+            # Under an earlier design, the stage that has just opened may have been collected already.
+            with StoredReplies(self._run, keep_failures=False) as stored:
+                stored.rosters.clear()
+                for replayed in stored.replay(collection, journal.readings):
+                    journal.add(replayed)
+        if self._releases_calls:
+            journal.flush()  # which reply counts is stored before any call that rests on it goes out

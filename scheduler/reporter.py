@@ -23,6 +23,8 @@ SLOW_AFTER_S, SLOWEST_SHOWN = 2.0, 5
 
 
 class Reporter:
+    """Turns a run's records into its progress, and writes its checkpoint."""
+
     def __init__(
         self, run: StoredRun, records: Records, floors: FloorWatch, watcher: Callable[[Progress], None] | None
     ) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from panelrun.broker.jobs import limit_scopes
 from panelrun.providers.wire import Limits, Route
-from panelrun.scheduler.feed import FIRST_CALLS
+from panelrun.scheduler.window import FIRST_CALLS
 
 if TYPE_CHECKING:
     from panelrun.planning.forecast import ModelForecast

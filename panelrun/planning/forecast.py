@@ -10,7 +10,7 @@ from panelrun.planning.measures import Measure, SmokeEvidence, fewest_input_toke
 from panelrun.planning.sampling import PromptSampler, SampledPrompt
 from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
 from panelrun.providers.wire import Message, Route, Usage
-from panelrun.scheduler.batches.pilot import pilot_size
+from panelrun.scheduler.window import pilot_size
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import StageTrials
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Fault
 from panelrun.scheduler.direct import DirectSender
-from panelrun.scheduler.retries import seconds_until_retry
+from panelrun.scheduler.retries import Retries
 from panelrun.smoke.picks import Gap, Pick, choose
 from panelrun.smoke.replay import SmokeReplay, store_picks
 
@@ -42,5 +42,6 @@ def _wait_before(play: SmokeReplay, call: Call) -> float:
         return 0.0
     alike = sum(fault.kind == faults[-1].kind for fault in faults)
     allowed = {"transient": play.attempt_log.manifest.routes[call.model].attempts, "throttled": MOST_THROTTLES}
-    wait = seconds_until_retry(faults[-1], alike, allowed.get(faults[-1].kind, 1))
+    retries = Retries(allowed.get(faults[-1].kind, 1))
+    wait = [retries.wait_after(faults[-1]) for _ in range(alike)][-1]
     return float("inf") if wait is None else wait

@@ -18,7 +18,6 @@ from panelrun.providers.steps import StepError
 from panelrun.providers.wire import Fault, Route
 from panelrun.runs.recovery import Records
 from panelrun.scheduler.batches.exchanges import Batch
-from panelrun.scheduler.batches.intake import MOST_FAILURES, Intake, backoff_seconds
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.health import ACCOUNT_FAULTS
@@ -40,10 +39,47 @@ BATCH_EPOCH = "batch"
 MOST_CALLS_OUT, MOST_BATCH_BYTES = 100_000, 64 << 20  # each call that is out stays in memory
 POLL_S = (0.2, 60.0)  # a tenth of the batch's age, within these bounds
 LISTING_LAG_LEASES = 3  # how long a new batch may be missing from the provider's listing
+GATHER_S = (0.25, 60.0)
+LONGEST_BACKOFF_S = 600.0
+MOST_FAILURES = 6
 _UNHEARD = (CANNOT_CONNECT, "connection_lost")
 
 
+class Intake:
+    """When one model's next batch may be submitted, and how large it may be."""
+
+    def __init__(self) -> None:
+        self.most_calls: int | None = None  # learnt from refusals, since an account's limits can be below the API's
+        self.needs = 0  # the worst case of a call that the cap had no room for
+        self._failures = 0
+        self._tried_at = self._held_until = float("-inf")
+
+    def is_due(self, now: float, batches_out: int) -> bool:
+        # Later stages and dialogues come in a trickle, so the more batches are out, the longer the next one fills.
+        shortest, longest = GATHER_S
+        gather = min(shortest * (1 + batches_out) ** 1.5, longest)
+        return now >= max(self._tried_at + gather, self._held_until)
+
+    def tried(self, now: float) -> None:
+        self._tried_at = now
+
+    def served(self) -> None:
+        self._failures, self._held_until = 0, float("-inf")
+
+    def refused(self, fault: Fault, calls: int, batches_out: int, now: float) -> bool:
+        """A batch was not taken, or failed before any call ran. False if trying again is of no use."""
+        is_queue_full = fault.kind == "throttled" and batches_out > 0
+        if fault.kind in ("throttled", "bad_request") and calls > 1 and not is_queue_full:
+            self.most_calls, self._held_until = (calls + 1) // 2, now + (fault.retry_after or 0)
+            return True
+        self._failures += 1
+        self._held_until = now + _backoff_seconds(self._failures, fault)
+        return is_queue_full or (fault.kind in ("transient", "throttled") and self._failures < MOST_FAILURES)
+
+
 class BatchManager:
+    """Submits the feeds' calls in batches, polls them, and stores their results as a worker would."""
+
     def __init__(
         self,
         run: StoredRun,
@@ -118,6 +154,7 @@ class BatchManager:
         own = self._out(model)
         return (
             feed.goes_in_batches
+            and not feed.health.paused
             and self._intakes[model].is_due(now, len(own))
             and all(batch.provider_id for batch in own)
         )
@@ -138,7 +175,7 @@ class BatchManager:
             is_reserved = bool(intents) and self._queues.reserve_batch(sum(intent.reserved for intent in intents))
         finally:
             for call in due[len(intents) if is_reserved else 0 :]:
-                feed.wait(feed.pending[call.id])
+                feed.pending.wait(feed.pending[call.id])
         if is_reserved:
             self._batches.append(batch := Batch(route, token, intents, now, simulated=self._marker.simulated))
             self._store(intents)
@@ -221,7 +258,7 @@ class BatchManager:
 
     def _look_failed(self, batch: Batch, fault: Fault, now: float) -> None:
         batch.failures += 1
-        batch.look_at = max(batch.look_at, now + backoff_seconds(batch.failures, fault))
+        batch.look_at = max(batch.look_at, now + _backoff_seconds(batch.failures, fault))
         if fault.kind in ("transient", "throttled") and batch.failures < MOST_FAILURES:
             return
         feed, words = self._dispatch.feeds.get(batch.route.model), _words(batch, fault)
@@ -260,6 +297,10 @@ class BatchManager:
         assert self._writer
         self._writer.add(records)
         self._writer.flush()
+
+
+def _backoff_seconds(failures: int, fault: Fault) -> float:
+    return max(min(2.0 ** min(failures - 1, 16), LONGEST_BACKOFF_S), fault.retry_after or 0)
 
 
 def _words(batch: Batch, fault: Fault) -> str:

@@ -1,26 +1,29 @@
 """One floor's count of replies in each stratum, and whether it can still be met."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
+from numpy.typing import NDArray
 
 from panelrun.analysis.results import Labels
 from panelrun.readings import Reading
-from panelrun.scheduler.floors.crossings import Counts, model_lines
-from panelrun.scheduler.floors.upper_bound import Evidence
 from panelrun.trials.trials import StageTrials, Trial
 
 # A stratum with no usable reply at all is reported as an outage, which the first few replies cannot show.
 REPLIES_FOR_OUTAGE = 20
 FAILURES_FOR_WORRY = 4
 
+Counts = NDArray[np.int64]  # by flat crossing
 FailureKind = tuple[str, str | None]  # status and reason
 
 
 @dataclass
 class Stratum:
+    """One group that must meet the floor by itself."""
+
     labels: Labels
     cells: list[int] = field(default_factory=list)
     at_most: int = 0  # planned calls; in a later stage, an upper bound
@@ -35,7 +38,10 @@ class Stratum:
 
 
 class Floor:
-    """A cell is a stratum's calls to one model, after one line of ancestors' models. Each goes at its own pace."""
+    """A gate on the share of usable replies, counted as they land.
+
+    A cell is a stratum's calls to one model, after one line of ancestors' models. Each goes at its own pace.
+    """
 
     def __init__(self, gate: str, share: float, trials: StageTrials, of_crossing: Counts, labels: list[Labels]) -> None:
         self.gate, self.share, self.trials, self.of_crossing = gate, share, trials, of_crossing
@@ -45,7 +51,7 @@ class Floor:
         self.unjudged: set[int] = set()  # with news since they were last judged
         self._at_risk: set[int] = set()
         self._exact = Fraction(str(share))
-        lines = model_lines(trials)
+        lines = _model_lines(trials)
         width = int(lines.max()) + 1
         keys, self._cell_of = np.unique(of_crossing.astype(np.int64) * width + lines, return_inverse=True)
         self._cell_at = self._cell_of.data  # quicker than NumPy for one at a time
@@ -130,3 +136,75 @@ class Floor:
 
     def _parent_row(self, trial: Trial) -> int | None:
         return trial.origin.row if self.trials.parent else None
+
+
+class Evidence:
+    """One model's replies in one stratum, in the order in which their calls were let out.
+
+    Refusals tend to come back sooner than answers, so the order of arrival would make a model look worse than it is.
+    Here a call counts as usable until it is known not to be, which can only weaken the case against the model.
+    """
+
+    __slots__ = ("_failed", "_last_row", "_places", "failures", "replies")
+
+    def __init__(self) -> None:
+        self.replies = self.failures = 0
+        self._failed = bytearray()
+        self._places: dict[int, int | None] = {}  # by trial, of the calls that are out
+        self._last_row: int | None = None
+
+    def let_out(self, trial: int, parent_row: int | None) -> None:
+        if trial in self._places:
+            return  # a dialogue's next turn
+        # Calls about one parent's reply go out together and tend to fail together, so only the first is evidence.
+        if parent_row is not None and parent_row == self._last_row:
+            self._places[trial] = None
+        else:
+            self._places[trial], self._last_row = len(self._failed), parent_row
+            self._failed.append(0)
+
+    def landed(self, trial: int, parent_row: int | None, *, failed: bool) -> None:
+        self.let_out(trial, parent_row)  # one from an earlier sitting has not been
+        if (place := self._places.pop(trial)) is not None:
+            self._failed[place] = failed
+            self.replies += 1
+            self.failures += failed
+
+    def as_arrived(self, alpha: float) -> float:
+        """Quick, but only a hint."""
+        return share_at_most(self.replies - self.failures, self.replies, alpha)
+
+    def as_sent(self, alpha: float, floor: float) -> float:
+        """The bound holds at every point, so take it where the replies were furthest under the floor."""
+        if not self.failures:
+            return 1.0
+        failures = np.cumsum(np.frombuffer(bytes(self._failed), np.uint8), dtype=np.int64)
+        calls = np.arange(1, len(failures) + 1)
+        worst = int(np.argmax((failures - (1 - floor) * calls) / np.sqrt(calls + 8)))  # a few calls say little
+        return min(share_at_most(int(calls[at] - failures[at]), int(calls[at]), alpha) for at in (worst, -1))
+
+
+def share_at_most(usable: int, replies: int, alpha: float) -> float:
+    """The top of Robbins's (1970) confidence sequence. The chance that it is ever below the true share is `alpha`."""
+    failed = replies - usable
+    if not failed:
+        return 1.0
+    # A share is ruled out once its likelihood is under `alpha` times the mean likelihood of all shares.
+    least = math.log(alpha) + math.lgamma(usable + 1) + math.lgamma(failed + 1) - math.lgamma(replies + 2)
+    low, high = usable / replies, 1.0
+    for _ in range(16):
+        share = (low + high) / 2
+        if usable * math.log(share) + failed * math.log1p(-share) > least:
+            low = share
+        else:
+            high = share
+    return high
+
+
+def _model_lines(trials: StageTrials) -> Counts:
+    """A number for each crossing that is the same where its model and all its ancestors' models are."""
+    origins, conditions, models = trials.samples_by_crossing.shape
+    above = _model_lines(trials.parent) if trials.parent else np.zeros(origins, np.int64)
+    own = np.tile(np.arange(models, dtype=np.int64), origins * conditions)
+    lines: Counts = np.repeat(above * models, conditions * models) + own
+    return lines

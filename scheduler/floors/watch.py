@@ -4,19 +4,20 @@ Only statuses are looked at, never answers, so neither rule can bias an estimate
 """
 
 import weakref
-from collections.abc import Callable, Iterator
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from panelrun.analysis.causes import likely_cause
 from panelrun.analysis.gates.admission import stages_needed
 from panelrun.analysis.results import describe_labels
 from panelrun.analysis.tables.crossings import floor_strata
 from panelrun.readings import Reading
 from panelrun.runs.progress import FloorStanding
-from panelrun.scheduler.floors.crossings import CrossingCounts
-from panelrun.scheduler.floors.floor import Floor
-from panelrun.scheduler.floors.messages import pause_message, stop_message
+from panelrun.scheduler.floors.floor import Counts, FailureKind, Floor, Stratum
 from panelrun.trials.collection import Collection, StageState
 from panelrun.trials.trials import Trial
 
@@ -26,9 +27,13 @@ if TYPE_CHECKING:
 FALSE_PAUSE_CHANCE = 0.01  # for a whole run whose models all meet their floors
 MOST_STRATA = 500  # a floor with more is judged only at the end
 CROSSINGS_PER_READING = 500  # recounting takes a pass over all crossings, so a large study does it less often
+STRATA_SHOWN = 5
+EXAMPLE_CHARACTERS, EXAMPLE_LINES = 400, 8
 
 
 class FloorWatch:
+    """Holds back the calls that a missed floor has made useless, and tells the researcher why."""
+
     def __init__(self, collection: Collection, *, stop: bool, pause: bool) -> None:
         """Made before the collection has any reading, so that a resumed run shows it them all."""
         self._collection, self._stop = collection, stop
@@ -66,7 +71,7 @@ class FloorWatch:
         paused = {stage: held[stage] & ~self._stopped[stage] for stage in held}
         self._paused = {stage: crossings for stage, crossings in paused.items() if crossings.any()}
         self._count_held_at = 0
-        self._pause_message = pause_message(self._floors) if self._paused else None
+        self._pause_message = _pause_message(self._floors) if self._paused else None
         for stage, crossings in held.items():
             self._collection.stages[stage].held = crossings if crossings.any() else None
         return True
@@ -86,7 +91,7 @@ class FloorWatch:
     def stopped(self) -> list[str]:
         """Why a run that has drained has calls that were not sent."""
         unsent = self._open_calls(self._stopped)
-        return [stop_message(self._floors, unsent)] if unsent else []
+        return [_stop_message(self._floors, unsent)] if unsent else []
 
     def standings(self) -> list[FloorStanding]:
         return [
@@ -123,6 +128,41 @@ class FloorWatch:
             floor.landed(trial, reading)
 
 
+class CrossingCounts:
+    """How many trials each crossing of each stage has had, and can still have."""
+
+    def __init__(self, collection: Collection) -> None:
+        self._stages = collection.stages
+        sizes = {name: state.trials.samples_by_crossing.size for name, state in self._stages.items()}
+        self.finished = {name: array("i", bytes(4 * size)) for name, size in sizes.items()}
+        self.usable = {name: array("i", bytes(4 * size)) for name, size in sizes.items()}
+
+    def at_most(self, stage: str) -> Counts:
+        """The stage's trials, if every ancestor that is still open turns out usable and every candidate is admitted."""
+        parent = self._stages[stage].trials.parent
+        if parent is None:
+            return self._arising(stage, None)
+        lost = np.asarray(self.finished[parent.name]) - np.asarray(self.usable[parent.name])
+        return self._arising(stage, self.at_most(parent.name) - lost)
+
+    def open(self, stage: str) -> Counts:
+        """The trials that have arisen and are not finished."""
+        state = self._stages[stage]
+        parents = np.asarray(self.usable[state.trials.parent.name]) if state.trials.parent else None
+        arisen = self._arising(stage, parents) * (state.roster is not None)
+        return arisen - np.asarray(self.finished[stage], np.int64)
+
+    def _arising(self, stage: str, parents: Counts | None) -> Counts:
+        state = self._stages[stage]
+        counts = state.trials.samples_by_crossing
+        if state.trials.parent and parents is not None:
+            most_parents = np.maximum(state.trials.parent.samples_by_crossing.reshape(-1, 1, 1), 1)
+            counts = counts // most_parents * parents.reshape(-1, 1, 1)
+        if state.roster is not None and not state.trials.is_imported:
+            counts = counts * np.isin(state.trials.models, state.roster)
+        return counts.reshape(-1)
+
+
 def _floors(collection: Collection) -> Iterator[Floor]:
     """Those that withhold, on strata that the design fixes. An admission stage is there to see failures."""
     study = collection.study
@@ -150,3 +190,46 @@ def has_calls_to_send(collection: Collection) -> Callable[[], bool]:
         return any(map(collection.has_calls_for, collection.study.spec.models))
 
     return has_calls
+
+
+def _pause_message(floors: Sequence[Floor]) -> str:
+    doubted = [(floor, floor.strata[n]) for floor in floors for n in sorted(floor.doubted - floor.missed)]
+    lines = ["paused: so few replies are usable that a floor will almost surely be missed, and its results withheld"]
+    for floor, stratum in doubted[:STRATA_SHOWN]:
+        share = f"{stratum.ok:,} of {stratum.replies:,} usable ({stratum.ok / stratum.replies:.0%})"
+        lines.append(f"  {_name(floor, stratum)}: {share}, against a floor of {floor.share * 100:g}%")
+    if len(doubted) > STRATA_SHOWN:
+        lines.append(f"  and {len(doubted) - STRATA_SHOWN:,} more")
+    lines += _commonest_failure([stratum for _, stratum in doubted])
+    lines.append("  --no-pause goes on until the floor is certain to be missed; --keep-going sends every call.")
+    return "\n".join(lines)
+
+
+def _stop_message(floors: Sequence[Floor], unsent: int) -> str:
+    missed = [(floor, floor.strata[n]) for floor in floors for n in sorted(floor.missed)]
+    floor, stratum = max(missed, key=lambda pair: pair[1].failed)
+    others = f" (and {len(missed) - 1:,} more like it)" if len(missed) > 1 else ""
+    return (
+        f"{unsent:,} {'call was' if unsent == 1 else 'calls were'} not sent, since all that they feed is withheld: "
+        f"{_name(floor, stratum)} could no longer meet its floor of {floor.share * 100:g}%, with {stratum.failed:,} "
+        f"unusable replies among {'at most ' * bool(floor.trials.parent)}{stratum.at_most:,} planned calls{others}. "
+        "--keep-going sends them."
+    )
+
+
+def _name(floor: Floor, stratum: Stratum) -> str:
+    return f"gate {floor.gate}" + (f" ({describe_labels(stratum.labels)})" if stratum.labels else "")
+
+
+def _commonest_failure(strata: Sequence[Stratum]) -> list[str]:
+    kinds = sum((stratum.kinds for stratum in strata), Counter[FailureKind]())
+    (status, reason), count = kinds.most_common(1)[0]
+    example = next(stratum.examples[status, reason] for stratum in strata if (status, reason) in stratum.examples)
+    text = example.text or "(no text)"
+    shown = "\n".join(text[:EXAMPLE_CHARACTERS].split("\n")[:EXAMPLE_LINES])
+    shown += "…" * (shown != text)
+    return [
+        f"  The commonest failure is {status} ({reason}), {count:,} of {kinds.total():,}. {example.model} replied:",
+        *(f"    | {line}" for line in shown.split("\n")),
+        f"  {likely_cause(status, reason, example.reasoning_tokens, example.output_tokens)}",
+    ]

@@ -11,7 +11,7 @@ import panelrun
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import BELOW_FLOOR, OUTAGE, STOPPED_EARLY
 from panelrun.providers.wire import Reply
-from panelrun.scheduler.floors.upper_bound import share_at_most
+from panelrun.scheduler.floors.floor import share_at_most
 from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.simulator.config import FaultRule
 from panelrun.trials.admission import Admissions
