@@ -138,9 +138,10 @@ def _announced(outcomes: Iterator[Outcome], total: int, tell: Callable[[int, int
 
 
 def _write_page(rehearsal: Rehearsal, path: Path) -> None:
-    from panelrun.rehearsal.page import render_rehearsal
+    from panelrun.rehearsal.content import rehearsal_document
+    from panelrun.report.html import to_html
 
     try:
-        path.write_text(render_rehearsal(rehearsal), encoding="utf-8")
+        path.write_text(to_html(rehearsal_document(rehearsal)), encoding="utf-8")
     except OSError as error:
         raise InputError(f"--html: cannot write {path}: {error.strerror}") from None

@@ -6,7 +6,7 @@ import typer
 
 import panelrun
 from panelrun.cli.app import AsJson, Trust, print_json
-from panelrun.cli.text import Verbatim, say
+from panelrun.cli.text import Verbatim, document_lines, say
 from panelrun.errors import InputError
 
 
@@ -18,8 +18,8 @@ def compare(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
 ) -> None:
     """Compare two runs, model by model and pooled."""
-    from panelrun.cli.comparison_view import comparison_lines
-    from panelrun.comparison.markdown import comparison_markdown
+    from panelrun.comparison.content import comparison_document
+    from panelrun.report.markdown import to_markdown
 
     if as_json and markdown:
         raise InputError("give --json or --markdown, not both")
@@ -27,6 +27,6 @@ def compare(
     if as_json:
         print_json(comparison)
     elif markdown:
-        say(Verbatim(comparison_markdown(comparison).rstrip()))
+        say(Verbatim(to_markdown(comparison_document(comparison)).rstrip()))
     else:
-        say("\n".join(comparison_lines(comparison)).rstrip())
+        say(*document_lines(comparison_document(comparison)))

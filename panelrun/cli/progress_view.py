@@ -1,9 +1,10 @@
-"""Progress, as `run` and `status` show it: counts and spend, never estimates."""
+"""Progress, as `run`, `status` and `rehearse` show it: counts and spend, never estimates."""
 
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from panelrun.cli.text import columns, duration, fitted, say
@@ -78,6 +79,29 @@ class Display:
             self._live.start()
         lines = progress_lines(progress, most_rows=max(self._live.console.height - 12, 4))
         self._live.update(Text(fitted(lines, sys.stdout)), refresh=True)
+
+
+@contextmanager
+def rehearsal_progress() -> Iterator[Callable[[int, int], None]]:
+    """On standard error: a bar on a terminal, and elsewhere a plain line every few seconds."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        parts = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*parts, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task("Rehearsing", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    printed_at = time.monotonic()
+
+    def plain_line(done: int, total: int) -> None:
+        nonlocal printed_at
+        if time.monotonic() - printed_at >= PLAIN_LINE_EVERY_S:
+            printed_at = time.monotonic()
+            print(f"{done:,} of {total:,} simulated runs", file=sys.stderr)
+
+    yield plain_line
 
 
 def _call_table(progress: "Progress", most_rows: int | None) -> list[str]:

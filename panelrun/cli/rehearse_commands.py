@@ -8,7 +8,7 @@ import typer
 
 import panelrun
 from panelrun.cli.app import AsJson, StudyFile, Trust, print_json
-from panelrun.cli.text import say
+from panelrun.cli.text import document_lines, say
 from panelrun.errors import InputError, StoppedError
 
 _VARY = re.compile(r"([^=]+)=(\d{1,9}(?:,\d{1,9})*)")
@@ -32,11 +32,12 @@ def rehearse(
     as_json: AsJson = False,
 ) -> None:
     """Simulate many runs, for power, coverage and cost. No call is sent."""
-    from panelrun.cli.rehearsal_view import progress_bar, rehearsal_lines
+    from panelrun.cli.progress_view import rehearsal_progress
+    from panelrun.rehearsal.content import rehearsal_document
 
     varied = _varied(vary or [])
     try:
-        with progress_bar() as show:
+        with rehearsal_progress() as show:
             rehearsal = panelrun.rehearse(
                 study,
                 scenario=scenario,
@@ -56,10 +57,10 @@ def rehearse(
         raise StoppedError("interrupted; fewer --runs would be quicker") from None
     if as_json:
         print_json(rehearsal)
-    elif html:
-        say(*rehearsal_lines(rehearsal), "", f"Page: {html}")
-    else:
-        say(*rehearsal_lines(rehearsal), *(["", "--html FILE plots power against cost."] if varied else []))
+        return
+    say(*document_lines(rehearsal_document(rehearsal)))
+    if html or varied:
+        say("", f"Page: {html}" if html else "--html FILE plots power against cost.")
 
 
 def _varied(options: list[str]) -> dict[str, list[int]]:

@@ -1,11 +1,25 @@
-"""Plain text for a terminal."""
+"""The terminal renderer, and plain text for a terminal."""
 
 import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
+
+from panelrun.report.blocks import (
+    Block,
+    Document,
+    ItemList,
+    Paragraph,
+    Plot,
+    Preformatted,
+    Section,
+    Table,
+    Text,
+    spans,
+    tagged,
+)
 
 # A reply may hold escape sequences, which would drive the terminal, and marks that reorder what is shown.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,6 +29,46 @@ NARROWEST_COLUMN = 30
 
 class Verbatim(str):
     """Text that is never wrapped: its line breaks mean something, or it is there to be copied."""
+
+
+def document_lines(document: Document) -> list[str]:
+    lines = [_line(tagged(document.title, document.marks)), *block_lines(document.blocks)]
+    return lines if lines[-1] else lines[:-1]
+
+
+def block_lines(blocks: Iterable[Block], indent: str = "") -> list[str]:
+    """A section is indented under its heading, with an empty line on either side."""
+    lines: list[str] = []
+    for block in filter(None, blocks):
+        if isinstance(block, Section) and lines and lines[-1]:
+            lines.append("")
+        lines += _block(block, indent)
+    return lines
+
+
+def _block(block: Block, indent: str) -> Iterator[str]:
+    match block:
+        case Section(title, inner):
+            lines = [indent + _line(title), *block_lines(inner, indent + "  ")]
+            yield from [*lines, ""] if lines[-1] else lines
+        case Paragraph(text):
+            yield indent + _line(text)
+        case Preformatted(content):
+            yield indented(content)
+        case ItemList(items, numbered=numbered):
+            yield from (indent + f"{at}. " * numbered + _line(item) for at, item in enumerate(items, 1))
+        case Table(head, rows, labels):
+            cells = [[_line(cell) for cell in row] for row in (head, *rows) if row]
+            yield from (line and indent + line for line in columns(cells, left=labels))
+        case Plot():
+            yield from block_lines([block.as_table()], indent)
+
+
+def _line(text: Text) -> str:
+    """Its chips come first. A minus becomes a hyphen, which every terminal has and any program can read."""
+    chips = "".join(f"[{span.text}] " for span in spans(text) if span.is_chip)
+    words = "".join(span.text for span in spans(text) if not span.is_chip).strip()
+    return printable(chips + words).replace("\n", " ").replace("−", "-")
 
 
 def printable(text: str) -> str:

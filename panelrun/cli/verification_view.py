@@ -39,8 +39,8 @@ def _corrections(found: Verification) -> Iterator[str]:
     """Before all else, as a reader must not stop at the word `verified`."""
     differs = any(each and each.differs for each in (found.correction, found.post_hoc_correction))
     yield from [""] * differs
-    yield from correction_lines(found.correction, "", with_verdicts=True)
+    yield from correction_lines(found.correction, [], with_verdicts=True)
     if found.post_hoc_correction and found.post_hoc_correction.differs:
-        yield from correction_lines(found.post_hoc_correction, "POST HOC ", with_verdicts=True)
+        yield from correction_lines(found.post_hoc_correction, ["POST HOC"], with_verdicts=True)
     if differs and not found.is_corrected_in_run:
         yield "The run's reports are the published ones. `panelrun analyze` corrects them, and keeps those too.\n"

@@ -10,8 +10,7 @@ from panelrun.providers.wire import Reply
 from panelrun.readings import Reading
 from panelrun.registration.corrections import Analysed, analyse_design
 from panelrun.registration.facts import registration_facts
-from panelrun.report.html import render_html
-from panelrun.report.markdown import render_markdown
+from panelrun.report.content import render_html, render_markdown
 from panelrun.runs.inventory import write_inventory
 from panelrun.runs.ledger import Books, Ledger
 from panelrun.runs.published import keep_published, read_published

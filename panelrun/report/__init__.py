@@ -1,1 +1,1 @@
-"""What people read: the report and the reply viewer."""
+"""What people read: blocks of content, their renderers, and the report that is made of them."""

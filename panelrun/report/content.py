@@ -1,76 +1,68 @@
-"""What the report says, whether as a page or as Markdown."""
+"""What a run's report says, section by section."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from panelrun.analysis.results import (
-    STOPPED_EARLY,
-    Correction,
-    DecisionFinding,
-    Findings,
-    GateFinding,
-    Results,
-    Serving,
-    StageSummary,
-    describe_group,
-    describe_labels,
-)
+from panelrun.analysis.results import Amendment, Results, StageSummary
 from panelrun.counts import plural
-from panelrun.report.correction_view import correction_view
-from panelrun.report.estimate_view import cautions, estimate_views, row_label, row_summary
+from panelrun.report.blocks import Block, Document, ItemList, Paragraph, Section, Span, Text, facts, tagged
+from panelrun.report.calls import calls_section, changed_servings, cost_section, failures_section
+from panelrun.report.estimates import cautions, estimate_sections
+from panelrun.report.html import to_html
+from panelrun.report.markdown import to_markdown
 from panelrun.report.methods import methods_paragraphs, references
-from panelrun.report.text import listing, share, shorten
+from panelrun.report.text import MOST_LINES, listing, moment, more_rows, share, shorten
+from panelrun.report.verdicts import correction_blocks, correction_summary, gate_failure, gate_sections, verdict_section
 
 T = TypeVar("T")
-MOST_LINES = 60  # of any one table; results.json has them all
-MOST_EVIDENCE = 12
 FEW_USABLE = 0.8  # a model's share of usable replies that the reader is told of, gate or no gate
+_POST_HOC = (
+    " The study was changed after results were seen, and this is the changed study's analysis, with any data added "
+    "since. It tests no prediction. Only what differs from the original analysis is shown."
+)
+_FOOTER: Text = [
+    *("Made by panelrun. ", Span("panelrun browse", "code"), " opens the raw replies, and "),
+    *(Span("panelrun verify", "code"), " computes these results again from the run's folder."),
+]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    name: str
-    finding: DecisionFinding
-    explanation: str
-    evidence: list[tuple[str, str]]  # each row that it reads, and that row's figures
-    earlier: str | None = None  # a sentence on the verdict that this one corrects
+def render_html(results: Results) -> str:
+    return to_html(report(results))
 
 
-def report_content(results: Results) -> dict[str, Any]:
-    """The variables of the templates."""
-    post_hoc, verdicts = results.post_hoc or Findings({}, {}, {}), _verdicts(results.findings, results.correction)
-    post_hoc_correction = results.post_hoc_correction if results.post_hoc else None
-    return {
-        "results": results,
-        "title": results.study.title or results.study.name,
-        "marks": _marks(results),
-        "verdicts": verdicts,
-        "alerts": list(_alerts(results)),
-        "estimates": estimate_views(results.estimates),
-        "post_hoc_verdicts": [
-            verdict for verdict in _verdicts(post_hoc, post_hoc_correction) if verdict not in verdicts
-        ],
-        "correction": results.correction and correction_view(results.correction),
-        "post_hoc_correction": post_hoc_correction and correction_view(post_hoc_correction),
-        "post_hoc_estimates": estimate_views(_changed(post_hoc.estimates, results.estimates)),
-        "post_hoc_gates": _changed(post_hoc.gates, results.gates),
-        "methods": methods_paragraphs(results),
-        "references": references(results),
-        "left_out": _left_out(results),
-        "gate_outcome": _gate_outcome,
-        "most": MOST_LINES,
-        "flow": _flow,
-        "changed_servings": _changed_servings,
-        "groups_to_show": lambda gate: sorted(gate.groups, key=lambda group: group.passed)[:MOST_LINES],
-        "consequence": _consequence,
-        "describe_group": describe_group,
-        "describe_labels": describe_labels,
-    }
+def render_markdown(results: Results) -> str:
+    return to_markdown(report(results))
 
 
-def _changed(new: Mapping[str, T], old: Mapping[str, T]) -> dict[str, T]:
-    return {name: finding for name, finding in new.items() if finding != old.get(name)}
+def report(results: Results) -> Document:
+    study, correction, marks = results.study, results.correction, _marks(results)
+    finished = f" · finished {moment(results.finished_at)}" if results.finished_at else ""
+    verdicts = [verdict_section(name, results.findings, correction, [*marks]) for name in results.decisions]
+    alerts = Section("Read with care", [ItemList([*_alerts(results)])], "alerts")
+    estimates = [*estimate_sections(results.estimates)]
+    blocks: list[Block] = [
+        Paragraph(study.description or "", "lead"),
+        Paragraph(
+            ["Run ", Span(results.run_id, "code"), finished, f" · {results.registration.status.lower()}"], "small"
+        ),
+        Section("Prediction", [Paragraph(study.prediction or "", "quote")], anchor="prediction"),
+        Section("Verdicts", [*verdicts, alerts], anchor="verdicts") if verdicts else alerts,
+        Section("What was corrected", [*correction_blocks(correction)] if correction else [], anchor="correction"),
+        Section("Registration", [*_registration(results)], anchor="registration"),
+        Section("Models left out", [_left_out(results)], anchor="left-out"),
+        Section(tagged("Estimates", ["SIMULATED" * results.simulated]), estimates, anchor="estimates"),
+        Section("Gates", [*gate_sections(results.gates)], anchor="gates"),
+        Section("Post hoc analysis", [*_post_hoc(results, [*marks])], anchor="post-hoc"),
+        calls_section(results),
+        failures_section(results),
+        cost_section(results),
+        Section("Methods", [Paragraph(text) for text in methods_paragraphs(results)], anchor="methods"),
+        Section("References", [ItemList(references(results), "small")], anchor="references"),
+        Paragraph(_FOOTER, "small footer"),
+    ]
+    if correction and correction.differs:
+        marks["CORRECTED"] = correction_summary(correction)
+    return Document(study.title or study.name, blocks, marks)
 
 
 def _marks(results: Results) -> dict[str, str]:
@@ -84,70 +76,6 @@ def _marks(results: Results) -> dict[str, str]:
     return marks
 
 
-def _verdicts(findings: Findings, correction: Correction | None) -> list[Verdict]:
-    verdicts = []
-    for name, decision in findings.decisions.items():
-        evidence = []
-        for estimate_name, positions in decision.rows.items():
-            estimate = findings.estimates[estimate_name]
-            title, rows = estimate.label or estimate_name, [estimate.rows[at] for at in positions[:MOST_EVIDENCE]]
-            if len(rows) == 1:
-                which = f" ({row_label(estimate, rows[0])})" if len(estimate.rows) > 1 else ""
-                evidence.append((title + which, row_summary(estimate, rows[0])))
-            elif rows:
-                evidence += [(title, ""), *((row_label(estimate, row), row_summary(estimate, row)) for row in rows)]
-            if len(positions) > MOST_EVIDENCE:
-                evidence.append((estimate_name, f"and {plural(len(positions) - MOST_EVIDENCE, 'more row')}"))
-        earlier = None
-        if correction and name in correction.changed_verdicts:
-            earlier = f"As {correction.basis}, it was {correction.verdicts[name].earlier}."
-        verdicts.append(Verdict(name, decision, _explanation(decision, findings), evidence, earlier))
-    return verdicts
-
-
-def _explanation(decision: DecisionFinding, findings: Findings) -> str:
-    if not decision.withheld:
-        return decision.means or (f"No rule could be applied: {decision.reason}." if decision.reason else "")
-    named = dict.fromkeys(gate for estimate in decision.rows for gate in findings.estimates[estimate].gates)
-    failures = [
-        _gate_failure(name, gate)
-        for name in named
-        if decision.verdict in [(gate := findings.gates[name]).verdict, *(group.verdict for group in gate.groups)]
-    ]
-    return " ".join([*failures, "The prediction is untested. The figures are shown for the record and decide nothing."])
-
-
-def _gate_failure(name: str, gate: GateFinding) -> str:
-    where = [
-        describe_group(group) + (f" for {shorten(describe_labels(group.by))}" if group.by else "")
-        for group in gate.failed
-    ]
-    where[3:] = [f"and {len(where) - 3:,} more"] if len(where) > 3 else []
-    outcome = "is undecided, as calls were left unsent" if gate.verdict == STOPPED_EARLY else "failed"
-    return f"Gate {name} {outcome}: {'; '.join(where) or gate.reason}."
-
-
-def _gate_outcome(gate: GateFinding) -> str:
-    return "PASSED" if gate.passed else "UNDECIDED" if gate.verdict == STOPPED_EARLY else "FAILED"
-
-
-def _left_out(results: Results) -> dict[tuple[str, str], list[str]]:
-    """The stages that left each model out for each reason."""
-    stages: dict[tuple[str, str], list[str]] = {}
-    for stage, roster in results.rosters.items():
-        for model_and_reason in roster.left_out.items():
-            stages.setdefault(model_and_reason, []).append(stage)
-    return stages
-
-
-def _consequence(gate: GateFinding) -> str:
-    return {
-        "withhold": "A failure withholds the estimates that it acts on.",
-        "exclude": "A group that fails is left out wherever the gate acts.",
-        "flag": "A failure only flags the estimates that it acts on.",
-    }[gate.otherwise]
-
-
 def _alerts(results: Results) -> Iterator[str]:
     """What a reader must know before trusting the verdicts."""
     registration = results.registration
@@ -157,7 +85,7 @@ def _alerts(results: Results) -> Iterator[str]:
     if registration.superseded:
         calls = plural(registration.superseded, "answered call")
         yield f"A change of design superseded {calls}: stored and charged, but left out of the changed design's tables."
-    yield from (_gate_failure(name, gate) for name, gate in results.gates.items() if not gate.passed)
+    yield from (gate_failure(name, gate) for name, gate in results.gates.items() if not gate.passed)
     read = dict.fromkeys(name for decision in results.decisions.values() for name in decision.rows)
     yield from (
         f"{results.estimates[name].label or name}. {caution}"
@@ -169,7 +97,7 @@ def _alerts(results: Results) -> Iterator[str]:
             yield f"In {name}, under {FEW_USABLE:.0%} of the calls sent gave a usable reply for {listing(few)}."
         if columns := [each.column for each in stage.conditions if each.differs]:
             yield f"In {name}, failures differ by {listing(columns)}, so the usable replies may not be comparable."
-        if changed := _changed_servings(stage):
+        if changed := changed_servings(stage):
             yield f"In {name}, the served model, host or fingerprint was not constant for {listing(changed)}."
     yield from (
         f"Table {name} could not be computed: {shorten(why, 400)}" for name, why in results.failed_tables.items()
@@ -187,26 +115,69 @@ def _few_usable(stage: StageSummary, results: Results) -> Iterator[str]:
             yield f"{shorten(tally.level)} ({share(ok, sent)})"
 
 
-def _flow(stage: StageSummary) -> list[tuple[str, int, str]]:
-    """Each step from planned to usable calls: its name, the calls that reached it, and their share of the planned."""
-    lost: Mapping[str, int] = stage.statuses
-    sent = stage.planned - lost.get("not_sent", 0)
-    answered = sent - lost.get("failed", 0) - lost.get("unavailable", 0)
-    first = [("imported", stage.planned)] if stage.imported else [("planned", stage.planned), ("sent", sent)]
-    steps = [*first, ("answered", answered), ("usable", stage.statuses.get("ok", 0))]
-    return [(step, calls, share(calls, stage.planned)) for step, calls in steps]
+def _registration(results: Results) -> Iterator[Block]:
+    """All that the report says of the registration and the run's history, but for its alerts and Methods."""
+    registration, correction = results.registration, results.correction
+    if correction and not correction.differs:
+        yield Paragraph(correction_summary(correction))
+    if registration.status == "REGISTERED":
+        at = moment(registration.registered_at or "")
+        known = {"Registered": at, "Lock": registration.lock_hash, "Commit": registration.commit}
+        yield facts((label, Span(value, "code")) for label, value in known.items() if value)
+        if not registration.amendments and not registration.deviations:
+            corrected = ", and analysed with the corrections above" if correction and correction.differs else ""
+            yield Paragraph(f"Run as registered, with no amendment and no deviation{corrected}.")
+    else:
+        yield Paragraph("None. Treat these results as exploratory.")
+    yield from (Paragraph(note, "small") for note in registration.notes)
+    yield Section("Deviations", [ItemList(registration.deviations)])
+    yield from (_amendment(number, each) for number, each in enumerate(registration.amendments, 1))
+    events = [
+        f"{moment(event.at)}: {event.kind.replace('_', ' ')}" + (event.detail and f", {shorten(event.detail, 400)}")
+        for event in results.events[:MOST_LINES]
+    ]
+    yield Section("During the run", [ItemList(events), Paragraph(more_rows(len(results.events)), "small")])
 
 
-def _changed_servings(stage: StageSummary) -> dict[str, list[Serving]]:
-    by_model: dict[str, list[Serving]] = {}
-    for serving in stage.servings:
-        by_model.setdefault(serving.model, []).append(serving)
-    return {
-        model: servings
-        for model, servings in by_model.items()
-        # A reply that leaves a field out is no change.
-        if any(
-            len(set(values) - {None}) > 1
-            for values in zip(*((s.served_model, s.served_by, s.fingerprint) for s in servings), strict=True)
-        )
-    }
+def _amendment(number: int, amendment: Amendment) -> Section:
+    changes: list[Text] = [
+        [Span(change.path, "code"), f": {shorten(change.old, 300)} → {shorten(change.new, 300)}"]
+        for change in amendment.changes[:MOST_LINES]
+    ]
+    blocks: list[Block] = [
+        Paragraph(amendment.reason + (f" ({amendment.note})" if amendment.note else "")),
+        *(Paragraph([Span(f"{label}.", "strong"), f" {text}"]) for label, text in amendment.account),
+        ItemList(changes),
+        Paragraph(more_rows(len(amendment.changes)), "small"),
+    ]
+    return Section([f"Amendment {number} ", Span(f"({moment(amendment.at)})", "small")], blocks)
+
+
+def _left_out(results: Results) -> ItemList:
+    stages: dict[tuple[str, str], list[str]] = {}
+    for stage, roster in results.rosters.items():
+        for model_and_reason in roster.left_out.items():
+            stages.setdefault(model_and_reason, []).append(stage)
+    return ItemList(
+        [[Span(shorten(model), "strong"), f", from {listing(names)}: {why}."] for (model, why), names in stages.items()]
+    )
+
+
+def _post_hoc(results: Results, marks: list[str]) -> Iterator[Block]:
+    if not (findings := results.post_hoc):
+        return
+    correction = results.post_hoc_correction
+    yield Paragraph([Span("POST HOC", "strong"), _POST_HOC], "banner")
+    original = [verdict_section(name, results.findings, results.correction, []) for name in results.decisions]
+    for name in findings.decisions:
+        if verdict_section(name, findings, correction, []) not in original:
+            yield verdict_section(name, findings, correction, [*marks, "POST HOC"])
+    yield from estimate_sections(_changed(findings.estimates, results.estimates))
+    yield from gate_sections(_changed(findings.gates, results.gates))
+    if correction and correction.differs:
+        blocks = [Paragraph(correction_summary(correction)), *correction_blocks(correction)]
+        yield Section("What was corrected in the post hoc analysis", blocks)
+
+
+def _changed(new: Mapping[str, T], old: Mapping[str, T]) -> dict[str, T]:
+    return {name: finding for name, finding in new.items() if finding != old.get(name)}

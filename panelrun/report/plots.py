@@ -1,4 +1,4 @@
-"""Where the marks of a plot go. Templates draw them.
+"""The kinds of plot, and where their marks go.
 
 Positions are percentages of the plot's width, so that a plot fits a phone while its text keeps its size.
 """
@@ -7,11 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from markupsafe import Markup
-
-from panelrun.report.templating import html_environment
-
-SHADES = 6
+from panelrun.report.blocks import Plot, Table, Text
 
 
 @dataclass(frozen=True)
@@ -47,23 +43,33 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """A figure for each pair of labels, shaded from the lowest to the highest."""
+class ForestRow:
+    label: str
+    cells: Sequence[Text]  # its figure with any interval, its p and its n
+    mark: tuple[float, float | None, float | None] | None  # the point and its interval's ends, if they are drawn
+    withheld: bool
+    reason: str
 
-    row_title: str
-    column_title: str
-    rows: list[str]
-    columns: list[str]
-    cells: Mapping[tuple[str, str], float | None]
-    withheld: frozenset[tuple[str, str]]
 
-    def shades(self) -> dict[tuple[str, str], int]:
-        """A withheld figure gets none, so that it cannot pass for part of the pattern."""
-        known = {place: v for place, v in self.cells.items() if v is not None and place not in self.withheld}
-        low, high = min(known.values(), default=0), max(known.values(), default=0)
-        return {
-            place: round((SHADES - 1) * (v / 2 - low / 2) / (high / 2 - low / 2 or 1)) for place, v in known.items()
-        }
+@dataclass
+class Forest(Plot):
+    """A row for each figure, with its interval drawn on a common axis."""
+
+    head: Sequence[str]
+    rows: Sequence[ForestRow]
+    scale: Scale
+    marks_zero: bool
+    tags_withheld: bool  # row by row, as not all of the estimate is
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    def as_table(self) -> Table:
+        notes = ["; ".join(filter(None, ["withheld" * row.withheld, row.reason])) for row in self.rows]
+        head = [*self.head, "notes" * any(notes)]
+        rows = [[row.label, *row.cells, note] for row, note in zip(self.rows, notes, strict=True)]
+        used = [at for at, title in enumerate(head) if title or at == 0]
+        return Table([head[at] for at in used], [[row[at] for at in used] for row in rows])
 
 
 @dataclass(frozen=True)
@@ -75,21 +81,16 @@ class Point:
     high: float | None = None
 
 
-def line_chart(
-    series: Mapping[str, Sequence[Point]], *, x_label: str, y_label: str, target: float | None = None
-) -> Markup:
-    """Lines through points, such as power against cost, with a dashed line at `target`. For `html.render_page`."""
-    points = [point for line in series.values() for point in line]
-    heights = [value for point in points for value in (point.y, point.low, point.high, target) if value is not None]
-    return Markup(
-        html_environment()
-        .get_template("line_chart.html")
-        .render(
-            series={name: sorted(line, key=lambda point: point.x) for name, line in series.items()},
-            x=Scale.covering([0, *(point.x for point in points)], steps=5),
-            y=Scale.covering([0, *heights], steps=5),
-            x_label=x_label,
-            y_label=y_label,
-            target=target,
-        )
-    )
+@dataclass
+class LineChart(Plot):
+    """Lines through points, such as power against cost, with a dashed line at `target`. Put a table beside it."""
+
+    series: Mapping[str, Sequence[Point]]
+    x_label: str
+    y_label: str
+    target: float | None = None
+
+    def scales(self) -> tuple[Scale, Scale]:
+        points = [point for line in self.series.values() for point in line]
+        heights = [y for point in points for y in (point.y, point.low, point.high, self.target) if y is not None]
+        return Scale.covering([0, *(point.x for point in points)], steps=5), Scale.covering([0, *heights], steps=5)

@@ -1,13 +1,14 @@
-"""Figures and labels as people read them, the same in the page and in Markdown."""
+"""The one format of figures and labels, the same in HTML, Markdown and the terminal."""
 
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from panelrun.analysis.results import FlatRow
+from panelrun.counts import plural
 
 MISSING = "–"
 LONGEST_LABEL = 120
+MOST_LINES = 60  # of any one table or list; results.json has them all
 
 
 def figure(value: Any, finely: bool = False) -> str:
@@ -40,11 +41,11 @@ def p_value(p: float | None) -> str:
     return f"{p:.5f}" if round(p, 3) in (0.05, 0.01) else f"{p:.3f}"
 
 
-def interval(row: FlatRow) -> str:
-    return "" if row["low"] is None and row["high"] is None else f"[{figure(row['low'])}, {figure(row['high'])}]"
+def interval(low: float | None, high: float | None) -> str:
+    return "" if low is None and high is None else f"[{figure(low)}, {figure(high)}]"
 
 
-def share(part: float, whole: float) -> str:
+def share(part: float, whole: float = 1) -> str:
     """Neither 0% nor 100% unless it is exactly so."""
     if not whole:
         return MISSING
@@ -67,3 +68,8 @@ def listing(items: Iterable[str], most: int = 12) -> str:
     if len(names) > most:
         names[most:] = [f"{len(names) - most:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def more_rows(total: int, shown: int = MOST_LINES) -> str:
+    """What to say under a list that was cut short, if it was."""
+    return f"And {plural(total - shown, 'more row')}, in results.json." if total > shown else ""

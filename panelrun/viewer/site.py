@@ -15,7 +15,7 @@ from jinja2 import FileSystemLoader
 from panelrun.analysis.tables.stage_columns import lineage
 from panelrun.errors import InputError, PanelrunError, suggest
 from panelrun.readings import STATUSES
-from panelrun.report import templating
+from panelrun.report import html
 from panelrun.runs.calls import CallIndex
 from panelrun.runs.run import Run
 from panelrun.storage.run import REPORT_FILE
@@ -46,7 +46,7 @@ class Site:
         self._searches: dict[str, StageSearch] = {}
         self._turns: CallIndex | None = None
         self._opening, self._indexing = threading.Lock(), threading.Lock()
-        self._templates = templating.html_environment().overlay(loader=FileSystemLoader(TEMPLATES))
+        self._templates = html.html_environment().overlay(loader=FileSystemLoader(TEMPLATES))
 
     def __enter__(self) -> Self:
         return self
@@ -121,7 +121,7 @@ class Site:
         return Page(self._run.output(REPORT_FILE), policy=REPORT_POLICY)
 
     def _style(self, _: dict[str, str]) -> Page:
-        sheets = (templating.TEMPLATES / "style.css", TEMPLATES / "viewer.css")
+        sheets = (html.TEMPLATES / "style.css", TEMPLATES / "viewer.css")
         return Page(b"\n".join(sheet.read_bytes() for sheet in sheets), "text/css")
 
     def _render(self, template: str, status: HTTPStatus = HTTPStatus.OK, **content: Any) -> Page:

@@ -10,7 +10,8 @@ import panelrun
 from panelrun.analysis.results import Findings, GateFinding, GateGroup
 from panelrun.api import init as init_command
 from panelrun.cli import results_view
-from panelrun.cli.text import columns, fitted, indented
+from panelrun.cli.text import block_lines, columns, fitted, indented
+from panelrun.report.blocks import Section, Table, tagged
 
 SENTENCE = "  gate parseable (stratum = placebo): 1 of 8 usable, against a floor of 80%"
 TABLE = [["model", "first figure", "second figure", "third figure"], ["small", "0.125", "0.25", "0.5"]]
@@ -53,11 +54,21 @@ def test_a_file_gets_whole_lines(tmp_path, monkeypatch):
         assert fitted([SENTENCE * 3], file) == SENTENCE * 3 and len(columns([row * 9 for row in TABLE])) == 2
 
 
+def test_a_label_can_neither_drive_the_terminal_nor_start_a_line_of_its_own():
+    table = Table([], [["a\x1b[2J\nVerdicts", "−0.125"], ["b", "1"]])
+    assert block_lines([Section(tagged("Estimates", ["SIMULATED"]), [table])]) == [
+        "[SIMULATED] Estimates",
+        "  a\\x1b[2J Verdicts  -0.125",
+        "  b                       1",
+        "",
+    ]
+
+
 def test_a_gate_that_only_flags_is_shown_with_the_results():
     groups = [GateGroup({"model": "a"}, True, None, 9), GateGroup({"model": "b"}, False, "UNDERPOWERED", 2)]
     failed = GateFinding(False, "UNDERPOWERED", "count(*) > 5", "flag", groups)
     gates = {"power": failed, "fine": msgspec.structs.replace(failed, passed=True)}
-    shown = list(results_view._findings_lines(Findings({}, {}, gates), ""))
+    shown = block_lines(results_view.findings_sections(Findings({}, {}, gates), None, []))
     assert shown == ["Gates not met", "  power  UNDERPOWERED for model = b (else: flag)", ""]
 
 

@@ -2,8 +2,10 @@ import shutil
 
 import pytest
 
-from panelrun.report.html import render_html, render_page
-from panelrun.report.plots import Point, line_chart
+from panelrun.report.blocks import Document, Paragraph
+from panelrun.report.content import render_html
+from panelrun.report.html import to_html
+from panelrun.report.plots import LineChart, Point
 from tests.report.showcase import showcase
 
 MARKUP = '</pre></title><script>document.title = "ran"</script><img src="picture.png"><a href="x">{{ 7 * 7 }}</a>'
@@ -42,7 +44,9 @@ def test_markup_in_a_reply_shows_as_text_and_the_page_asks_for_nothing(browser, 
 
 def test_the_pages_policy_would_stop_a_script_that_got_in(browser):
     page = browser.new_page()
-    page.set_content(render_page("quiet", "PLACE").replace("PLACE", '<script>document.title = "ran"</script>'))
+    page.set_content(
+        to_html(Document("quiet", [Paragraph("PLACE")])).replace("PLACE", '<script>document.title = "ran"</script>')
+    )
     assert page.title() == "quiet"
 
 
@@ -85,7 +89,7 @@ def test_a_mark_is_drawn_where_its_axis_says(browser):
 def test_a_line_chart_puts_more_power_higher_and_more_cost_further_right(browser):
     series = {MARKUP: [Point(8, 0.9, MARKUP, 0.85, 0.95), Point(2, 0.4)], "other": []}
     page = browser.new_page()
-    page.set_content(render_page("Power", line_chart(series, x_label="cost", y_label="power", target=0.8)))
+    page.set_content(to_html(Document("Power", [LineChart(series, "cost", "power", target=0.8)])))
     cheap, dear = (circle.bounding_box() for circle in page.locator("circle").all())
     assert cheap["x"] < dear["x"]
     assert dear["y"] < page.locator(".zero").bounding_box()["y"] < cheap["y"]

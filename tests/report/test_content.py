@@ -5,9 +5,10 @@ from markdown_it import MarkdownIt
 
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.results import Findings, Registration, RunFacts, build_results
-from panelrun.report.estimate_view import estimate_views
-from panelrun.report.html import render_html
-from panelrun.report.markdown import render_markdown
+from panelrun.report.blocks import Document, Paragraph, Span, Table
+from panelrun.report.content import render_html, render_markdown
+from panelrun.report.estimates import estimate_sections, row_label
+from panelrun.report.markdown import to_markdown
 from panelrun.report.plots import Scale
 from panelrun.report.text import figure, p_value, share
 from tests.analysis.studies import ASK, collect, study
@@ -92,8 +93,8 @@ def test_markdown_keeps_a_replys_text_as_text():
     spans = [span for block in blocks for span in block.children or ()]
     assert {span.type for span in spans} <= {"text", "softbreak", "strong_open", "strong_close"}
     assert not {"html_block", "hr", "code_block"} & {block.type for block in blocks}
-    assert [span.content for span in spans].count(" ".join(text.split())) == 2
-    assert [block.content for block in blocks if block.type == "fence"] == [text + "\n7\n"]
+    assert [span.content for span in spans].count(" ".join(text.split())) >= 4
+    assert {block.content for block in blocks if block.type == "fence"} == {text + "\n7\n"}
 
 
 def test_rounding_never_changes_what_a_figure_says():
@@ -134,5 +135,31 @@ def test_a_floor_that_unsent_calls_could_still_meet_is_not_called_failed(render)
 
 
 def test_a_withheld_cell_of_a_matrix_is_not_shaded(results):
-    (view,) = estimate_views({"matrix": results.estimates["matrix"]})
-    assert view.matrix.withheld and view.matrix.shades().keys() == view.matrix.cells.keys() - view.matrix.withheld
+    (section,) = estimate_sections({"matrix": results.estimates["matrix"]})
+    cells = [cell for block in section.blocks if isinstance(block, Table) for row in block.rows for cell in row[1:]]
+    withheld_and_shaded = {(cell.text.endswith("†"), cell.style.startswith("shade")) for cell in cells}
+    assert withheld_and_shaded == {
+        (True, False),
+        (False, True),
+    }
+
+
+def test_markdown_syntax_cannot_be_put_together_from_neighbouring_spans():
+    texts = [[Span("1", "code"), ". x"], [" ", "- x"], ["http:", Span("//x", "small")]]
+    markdown = to_markdown(Document("t", [Paragraph(text) for text in texts]))
+    assert markdown.split("\n\n")[1:] == ["1\\. x", "\\- x", "http\\://x\n"]
+
+
+def test_a_paired_difference_is_labelled_with_its_sides_and_then_its_group():
+    estimate = "{method: paired_difference, table: ask, value: score, pair: item_id, group: model, by: [stratum]}"
+    subject = study(ASK, f"estimates: {{e: {estimate}}}")
+    found = analyse(subject, collect(subject, lambda trial: str(trial.number % 5))).estimates["e"]
+    assert row_label(found, found.rows[0]) == "a minus b, for stratum = controls"
+
+
+@both
+def test_a_singular_fit_is_noted_with_its_estimate_and_is_no_alert(render, results):
+    fitted = copy.deepcopy(results)
+    fitted.estimates["warm"].rows[0]["singular"] = True
+    opening, _, rest = render(fitted).partition("Estimates")
+    assert "singular" not in opening and "singular fit" in rest

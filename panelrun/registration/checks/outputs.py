@@ -14,8 +14,7 @@ from panelrun.analysis.results import Results, decode_results, encode_results
 from panelrun.analysis.tables.saved import open_saved
 from panelrun.analysis.tables.sql import quote
 from panelrun.errors import DamagedRunError
-from panelrun.report.html import render_html
-from panelrun.report.markdown import render_markdown
+from panelrun.report.content import render_html, render_markdown
 from panelrun.storage.run import MARKDOWN_FILE, REPORT_FILE, RESULTS_FILE, TABLES
 from panelrun.storage.store import Store, read_if_present
 

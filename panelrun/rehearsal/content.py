@@ -1,0 +1,121 @@
+"""What a rehearsal says, in a terminal or as a page."""
+
+from collections.abc import Iterator
+
+from panelrun.analysis.results import describe_labels
+from panelrun.counts import plural
+from panelrun.money import format_usd
+from panelrun.rehearsal.results import Cost, DecisionRates, DesignRates, Mean, Rate, Rehearsal, RowRates
+from panelrun.report.blocks import Block, Document, Paragraph, Section, Table, tagged
+from panelrun.report.plots import LineChart, Point
+from panelrun.report.text import MISSING, figure, share, shorten
+
+ROWS_SHOWN = 12  # of each estimate
+_SIMULATED = "No model was called. These figures show what the design would do if the scenario were true."
+
+
+def rehearsal_document(rehearsal: Rehearsal) -> Document:
+    blocks: list[Block] = [Paragraph(line, "small") for line in _opening(rehearsal)]
+    blocks += [Section(tagged(title, ["SIMULATED"]), inner) for title, inner in _sections(rehearsal)]
+    return Document(f"Rehearsal of {rehearsal.name}", blocks, {"SIMULATED": _SIMULATED})
+
+
+def _opening(rehearsal: Rehearsal) -> list[str]:
+    scenario = f"scenario {rehearsal.scenario}" if rehearsal.scenario else "the default scenario"
+    each = f" of each of {len(rehearsal.designs)} designs" if len(rehearsal.designs) > 1 else ""
+    lines = [f"{plural(rehearsal.runs, 'simulated run')}{each} under {scenario}, with seed {rehearsal.seed}."]
+    if rehearsal.pilot_calls:
+        lines.append(f"Failure rates and token counts come from {plural(rehearsal.pilot_calls, 'earlier call')}.")
+    return [*lines, "Brackets give the Monte Carlo error, as a 95% interval; ± gives it as a standard error."]
+
+
+def _sections(rehearsal: Rehearsal) -> Iterator[tuple[str, list[Block]]]:
+    first = rehearsal.designs[0]
+    if first.varied:
+        yield f"Decision {rehearsal.decision}, by design", _by_design(rehearsal, rehearsal.decision or "")
+        return
+    for name, decision in first.decisions.items():
+        notes = [f"{_measure(decision)}: {_rate(decision.detects)}", f"Withheld: {_rate(decision.withheld)}"]
+        if decision.expected is None:
+            notes.append("The first is the power if the scenario has an effect, and the false-positive rate if not.")
+        yield f"Decision {name}", [_rates(["verdict", "how often"], decision.verdicts), *map(Paragraph, notes)]
+    yield "Estimates", _estimates(first.rows)
+    yield "Gates", [_rates(["gate", "fails"], first.gates_failed)]
+    yield "Cost", [*map(Paragraph, _cost_notes(first.calls, first.cost, rehearsal.cap_usd))]
+
+
+def _rates(head: list[str], rates: dict[str, Rate]) -> Table:
+    return Table(head, [[name, _rate(rate)] for name, rate in rates.items()], style="narrow")
+
+
+def _measure(decision: DecisionRates) -> str:
+    if decision.power:
+        return f"Power to reach {decision.expected}"
+    return "False-positive rate" if decision.false_positive else "Any verdict but the last rule's"
+
+
+def _rate(rate: Rate | None) -> str:
+    return f"{share(rate.share)} [{100 * rate.low:.1f}, {100 * rate.high:.1f}]" if rate else MISSING
+
+
+def _estimates(rows: list[RowRates]) -> list[Block]:
+    head = ["estimate", "row", "truth", "mean", "p < 0.05", "covers the truth", "withheld"]
+    table, notes = [], []
+    for name in dict.fromkeys(row.estimate for row in rows):
+        own = [row for row in rows if row.estimate == name]
+        has_terms = len({row.term for row in own}) > 1
+        for row in own[:ROWS_SHOWN]:
+            label = shorten(" ".join([describe_labels(row.by), row.term * has_terms]).strip() or " ", 60)
+            rates = map(_rate, (row.significant, row.coverage, row.withheld))
+            table.append([name, label, figure(row.truth), _mean(row.mean), *rates])
+        if len(own) > ROWS_SHOWN:
+            notes.append(f"{name} has {plural(len(own) - ROWS_SHOWN, 'more row')}, which --json shows.")
+    return [Table(head, table, labels=2), *map(Paragraph, notes)]
+
+
+def _mean(value: Mean | None) -> str:
+    return MISSING if value is None else figure(value.mean) + (f" ± {figure(value.se)}" if value.se else "")
+
+
+def _usd(value: Mean) -> str:
+    return format_usd(value.mean) + (f" ± ${value.se:.1g}" if value.se and value.se >= 0.0001 else "")
+
+
+def _cost_notes(calls: Mean, cost: Cost, cap_usd: float | None) -> list[str]:
+    spread = f"9 runs in 10 cost {format_usd(cost.low_usd)} to {format_usd(cost.high_usd)}"
+    notes = [f"{_usd(cost.usd)} for {plural(round(calls.mean), 'call')}, if every call is sent; {spread}."]
+    if cap_usd is not None:
+        notes.append(f"Over the cap of {format_usd(cap_usd)}: {_rate(cost.over_cap)}")
+    return notes
+
+
+def _by_design(rehearsal: Rehearsal, name: str) -> list[Block]:
+    designs, rows = rehearsal.designs, []
+    decision = designs[0].decisions[name]
+    series: dict[str, list[Point]] = {}  # a line through the values of what was varied first, for each of the rest
+    for design in designs:
+        found = design.decisions[name]
+        sizes = (figure(round(size)) for size in (*design.varied.values(), design.calls.mean))
+        rows.append([*sizes, _usd(design.cost.usd), *map(_rate, (design.cost.over_cap, found.withheld, found.detects))])
+        (_, value), *rest = design.varied.items()
+        point = Point(design.cost.usd.mean, found.detects.share, figure(value), found.detects.low, found.detects.high)
+        series.setdefault(describe_labels(dict(rest)), []).append(point)
+    table = Table([*designs[0].varied, "calls", "cost", "over the cap", "withheld", _measure(decision)], rows, labels=0)
+    y_label = f"{_measure(decision)}; each point is labelled with its {next(iter(designs[0].varied))}"
+    chart = LineChart(
+        series, "simulated cost in USD", y_label, None if decision.false_positive else rehearsal.target_power
+    )
+    cheapest = next((design for design in designs if design.varied == rehearsal.cheapest), None)
+    return [chart, table, *map(Paragraph, [] if decision.false_positive else _advice(rehearsal, cheapest))]
+
+
+def _advice(rehearsal: Rehearsal, cheapest: DesignRates | None) -> list[str]:
+    target = f"{rehearsal.target_power * 100:g}% power"
+    if cheapest is None:
+        return [f"No design here reaches {target}."]
+    notes = [f"The cheapest design with {target} is {describe_labels(cheapest.varied)}, at {_usd(cheapest.cost.usd)}."]
+    if cheapest.decisions[rehearsal.decision or ""].detects.low < rehearsal.target_power:
+        notes.append("Its power is within Monte Carlo error of the target; more --runs would settle it.")
+    if cheapest.cost.over_cap and cheapest.cost.over_cap.share:
+        notes.append("It may cost more than the cap allows.")
+    return notes

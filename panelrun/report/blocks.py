@@ -1,0 +1,117 @@
+"""The content model: what a document says, apart from how HTML, Markdown or a terminal shows it.
+
+Every string here is plain text, and each renderer escapes it. A `style` is a class of `templates/style.css`; the other
+renderers know the few that carry meaning and ignore the rest. An empty block is false, and is left out of its section.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Span:
+    """Words within a line that look different, such as `strong`, `code`, `small` or a `chip`."""
+
+    text: str
+    style: str = ""
+
+    @property
+    def is_chip(self) -> bool:
+        return self.style.startswith("chip")
+
+
+Text = str | Span | Sequence[str | Span]
+
+
+@dataclass
+class Paragraph:
+    text: Text
+    style: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+
+@dataclass
+class Preformatted:
+    """Text whose line breaks and spaces matter, such as a reply."""
+
+    text: str
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+
+@dataclass
+class ItemList:
+    items: Sequence[Text]
+    style: str = ""
+    numbered: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.items)
+
+
+@dataclass
+class Table:
+    head: Sequence[Text]  # may be empty
+    rows: Sequence[Sequence[Text]]
+    labels: int = 1  # how many columns hold words; the rest hold numbers
+    style: str = ""
+    bars: Sequence[Mapping[str, int]] = ()  # for each row, calls by status, which HTML draws as a stacked bar
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+
+class Plot:
+    """What only HTML can draw. The kinds are in `plots.py`."""
+
+    def as_table(self) -> Table:
+        """What the other renderers show in its place."""
+        return Table([], [])
+
+
+@dataclass
+class Section:
+    """A heading and what stands under it. Its level follows from its depth. HTML hides a `folded` one until asked."""
+
+    title: Text
+    blocks: Sequence["Block"]
+    style: str = ""
+    anchor: str = ""
+
+    def __post_init__(self) -> None:
+        self.blocks = [block for block in self.blocks if block]
+
+    def __bool__(self) -> bool:
+        return bool(self.blocks)
+
+
+Block = Paragraph | Preformatted | ItemList | Table | Plot | Section
+
+
+@dataclass
+class Document:
+    title: str
+    blocks: Sequence[Block]
+    marks: Mapping[str, str] = field(default_factory=dict)  # what a reader sees first, such as SIMULATED, and why
+
+    def __post_init__(self) -> None:
+        self.blocks = [block for block in self.blocks if block]
+
+
+def spans(text: Text) -> list[Span]:
+    parts = [text] if isinstance(text, str | Span) else text
+    return [Span(part) if isinstance(part, str) else part for part in parts]
+
+
+def tagged(text: Text, chips: Iterable[str] = (), warnings: Iterable[str] = ()) -> list[Span]:
+    """Text with short labels after it, such as SIMULATED. Empty labels are left out."""
+    tags = [*(Span(chip, "chip") for chip in chips), *(Span(warning, "chip warn") for warning in warnings)]
+    return [*spans(text), *(part for tag in tags if tag.text for part in (Span(" "), tag))]
+
+
+def facts(pairs: Iterable[tuple[str, Text]]) -> ItemList:
+    """A line for each label and its value."""
+    return ItemList([[Span(f"{label}: ", "label"), *spans(value)] for label, value in pairs], "facts")
