@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from panelrun.broker.address import shown_address
+from panelrun.broker.jobs import Orders
 from panelrun.broker.private import PrivateRedis
 from panelrun.errors import InputError
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.scheduler.options import LOOPBACK, RunOptions
 from panelrun.scheduler.worker_pool import WorkerPool
-from panelrun.workers.orders import Orders
 
 if TYPE_CHECKING:
     from panelrun.broker.jobs import Call

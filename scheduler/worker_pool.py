@@ -6,8 +6,8 @@ import sys
 
 import msgspec
 
+from panelrun.broker.jobs import ORDERS_VARIABLE, Orders
 from panelrun.errors import PanelrunError
-from panelrun.workers.orders import ORDERS_VARIABLE, Orders
 
 MOST_CRASHES = 3
 EXIT_PATIENCE_S = 5

@@ -6,9 +6,9 @@ import os
 
 import msgspec
 
+from panelrun.broker.jobs import ORDERS_VARIABLE, Orders
 from panelrun.logs import inherit_log_format
-from panelrun.workers.orders import ORDERS_VARIABLE, Orders
-from panelrun.workers.process import serve
+from panelrun.workers.worker import serve
 
 if __name__ == "__main__":
     inherit_log_format("worker: %(message)s", logging.ERROR)

@@ -12,7 +12,7 @@ from panelrun.providers.formats import wire_format
 from panelrun.providers.rate_limit_headers import announced_limits
 from panelrun.providers.wire import Fault, Limits, Route
 from panelrun.storage.attempts import CANNOT_CONNECT, INTERRUPTED, WITHDRAWN, Outcome
-from panelrun.workers.transport import CutShort, PooledTransport
+from panelrun.workers.transport import CutShort, Transport
 
 TRIAL_HEADER = "x-panelrun-trial"
 _COMMON_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "panelrun"}
@@ -23,7 +23,7 @@ LONGEST_WAIT_S = 3600.0
 
 
 class Report(msgspec.Struct, omit_defaults=True):
-    """What has happened on a client since the last exchange with Redis."""
+    """What has happened to a model's calls since the last exchange with Redis."""
 
     sent: int
     unsent: int
@@ -37,6 +37,8 @@ class Report(msgspec.Struct, omit_defaults=True):
 
 
 class ModelClient:
+    """Sends attempts to one model, and tallies what the replies say about its limits."""
+
     def __init__(self, run_id: str, route: Route, key: str | None, *, simulated: bool) -> None:
         self.route = route
         self.queue = queue_name(run_id, route.model)
@@ -47,7 +49,7 @@ class ModelClient:
         self._url = httpx.URL(self._wire.url)
         self._headers = httpx.Headers(_COMMON_HEADERS)
         self._headers.update(self._wire.headers(key))
-        self._transport = PooledTransport(self._url, route.timeout, use_proxy=not simulated)
+        self._transport = Transport(route.timeout, use_proxy=not simulated)
         self._report = _empty_report()
         self._throttled_send = 0.0
         self._latest_headers: dict[str, str] | None = None
@@ -61,7 +63,7 @@ class ModelClient:
         outcome.sent, outcome.error = True, INTERRUPTED  # which stands if we are cancelled
         started = time.monotonic()
         try:
-            response = await self._transport.handle_async_request(request)
+            response, body = await self._transport.fetch(request)
         except httpx.ConnectError as error:
             outcome.error, outcome.detail, outcome.sent = CANNOT_CONNECT, str(error), False
             outcome.keep(None, {}, b"", self._key)
@@ -70,8 +72,7 @@ class ModelClient:
             outcome.keep(error.status, {}, error.body, self._key)
         else:
             outcome.error = None
-            assert isinstance(response.stream, httpx.ByteStream)
-            outcome.keep(response.status_code, kept_headers(response.headers.raw), b"".join(response.stream), self._key)
+            outcome.keep(response.status_code, kept_headers(response.headers.raw), body, self._key)
             if response.status_code == httpx.codes.TOO_MANY_REQUESTS:
                 self.held_at = time.monotonic()
         outcome.seconds = round(time.monotonic() - started, 6)

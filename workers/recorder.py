@@ -16,6 +16,8 @@ RETRY_S = 0.5
 
 
 class Recorder:
+    """Writes records to a run's log in groups, and calls back once each is durable."""
+
     def __init__(self, writer: LogWriter, pause_s: float = 0.0) -> None:
         self.is_failing = False
         self._writer = writer

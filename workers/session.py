@@ -4,8 +4,8 @@ import asyncio
 import logging
 import secrets
 import time
-from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,9 +19,9 @@ from panelrun.storage.attempts import WITHDRAWN, Outcome, raw_folder
 from panelrun.storage.log import LogWriter
 from panelrun.storage.run import Marker
 from panelrun.storage.store import Store
-from panelrun.workers.capacity import Capacity
 from panelrun.workers.model_client import ModelClient
 from panelrun.workers.recorder import Recorder
+from panelrun.workers.transport import spare_files
 
 log = logging.getLogger("panelrun.worker")
 
@@ -32,7 +32,32 @@ IDLE_AFTER_S = 1.0
 _decode_job = msgspec.json.Decoder(Job).decode
 
 
+class Capacity:
+    """How many calls one worker process has in flight, over all the runs that it serves."""
+
+    def __init__(self, concurrency: int) -> None:
+        self.process = secrets.token_hex(6)
+        self.limit = max(1, min(concurrency, spare_files() // 2))
+        self.total = 0
+        self.flying: Counter[str] = Counter()  # by limit scope
+        self.accounts: dict[str, set[str]] = {}  # by session, those that it may send to now
+        # Redis is told counts outright, so two runs must not claim at once.
+        self.claiming = asyncio.Lock()
+
+    def change(self, scopes: Iterable[str], by: int) -> None:
+        self.total += by
+        for scope in scopes:
+            self.flying[scope] += by
+
+    def room_for(self, accounts: set[str]) -> dict[str, int]:
+        """An equal share for each account, so that a stalled provider cannot take every slot."""
+        share = max(1, self.limit // len(accounts.union(*self.accounts.values())))
+        return {account: share - self.flying[account] for account in accounts}
+
+
 class Attempt(msgspec.Struct, gc=False):
+    """A claimed call, from its intent to its outcome."""
+
     client: ModelClient
     call: Call
     epoch: str
@@ -42,6 +67,8 @@ class Attempt(msgspec.Struct, gc=False):
 
 
 class Settlement(msgspec.Struct):
+    """Stored attempts of one epoch that Redis has yet to hear of."""
+
     ids: list[str] = []
     reserved: int = 0
     charged: int = 0
@@ -49,6 +76,8 @@ class Settlement(msgspec.Struct):
 
 
 class RunSession:
+    """Claims one run's calls from Redis, sends them, and reports what they cost."""
+
     def __init__(
         self,
         redis: Redis,

@@ -1,114 +1,274 @@
-"""An httpx transport with a pool of its own.
+"""Every HTTP request to a provider: live calls, batches and catalogues. aiohttp carries them, as an httpx transport.
 
-httpx's pool collapses with hundreds of calls in flight. The ready-made httpx-aiohttp costs four times the CPU of this
-one, and reports a connection that drops after sending as ConnectError. We free a reservation on ConnectError, so here
-it means only that the request never left.
+A failure is one of two kinds, and the difference is money. httpx.ConnectError means that the request never left, so
+its reservation is freed. CutShort means that it may have been served.
 """
 
-import asyncio
+import os
+import resource
+import socket
+import ssl
+import threading
 import zlib
-from collections import deque
-from weakref import WeakSet
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+from urllib.request import getproxies, proxy_bypass
 
+import aiohttp
 import httpx
+import uvloop
+import yarl
 
-from panelrun.workers.capacity import spare_files
-from panelrun.workers.connection import MAX_REPLY_BYTES, Connection
-from panelrun.workers.dialling import Dialler
+from panelrun.providers.steps import HttpRequest, StepError, Steps
+from panelrun.providers.wire import Fault, RawPayload
+from panelrun.storage.attempts import CANNOT_CONNECT, redact
 
+MAX_REPLY_BYTES = 16 << 20
+MAX_HEADER_BYTES = 100 << 10
 CONNECT_TIMEOUT_S = 10.0
 # Common servers close an idle connection after 5 s. A request sent into that race would count as possibly billed.
-KEEP_ALIVE_S = 4.0
-_POOLS: "WeakSet[PooledTransport]" = WeakSet()
+REUSE_WITHIN_S = 4.0
+STEP_DEADLINE_S, STEP_SILENCE_S = 3600.0, 300.0  # a batch's files can be large
+OWN_FILES = 40  # for Redis, storage and the interpreter
+# Gateways forget a connection that is silent for minutes while a model thinks. macOS calls the first TCP_KEEPALIVE.
+_TCP_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
+
+T = TypeVar("T")
 
 
 class CutShort(httpx.ReadError):
     """The request may have been served, but no whole answer came."""
 
-    def __init__(self, reason: str, detail: str, status: int | None, body: bytes) -> None:
+    def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
-        self.status = status
-        self.body = body
+        self.status: int | None = None
+        self.body = b""
 
 
-class PooledTransport(httpx.AsyncBaseTransport):
-    """Sends to one URL under a whole-request deadline. It follows no redirect, so a key goes nowhere else."""
+class Transport(httpx.AsyncBaseTransport):
+    """A pool of connections. It keeps no cookie, sends no POST twice, and follows no redirect, so a key stays put."""
 
-    def __init__(self, url: httpx.URL, deadline_s: float, *, use_proxy: bool) -> None:
-        self._dialler = Dialler(url, use_proxy=use_proxy)
-        self._deadline_s = deadline_s
-        self._most_idle = spare_files() // 2
-        self._timeout = ("timeout", f"no whole answer within {deadline_s:g} s")
-        self._idle: deque[Connection] = deque()  # the longest idle first
-        _POOLS.add(self)
+    def __init__(
+        self,
+        deadline_s: float,
+        *,
+        use_proxy: bool,
+        silence_s: float | None = None,
+        max_bytes: int | None = MAX_REPLY_BYTES,
+    ) -> None:
+        # Connecting must run out of time first, or a request that never left would pass for one that timed out.
+        connect_s = min(CONNECT_TIMEOUT_S, deadline_s / 2)
+        self._timeout = aiohttp.ClientTimeout(total=deadline_s, connect=connect_s, sock_read=silence_s)
+        self._use_proxy = use_proxy
+        self._max_bytes = max_bytes
+        self._session: aiohttp.ClientSession | None = None
+        self._url = ""  # the latest, which `_destination` is worked out for
+        self._destination: dict[str, Any] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """Returns when the headers are here. The body streams, under the same deadline and the size limit."""
         assert isinstance(request.stream, httpx.ByteStream)
-        loop, body = asyncio.get_running_loop(), b"".join(request.stream)
-        message = b"%b %b HTTP/1.1\r\n%b%bcontent-length: %d\r\n\r\n%b" % (
-            request.method.encode(),
-            self._dialler.target,
-            self._dialler.host_lines,
-            b"".join([b"%b: %b\r\n" % header for header in request.headers.raw]),
-            len(body),
-            body,
-        )
-        connection = self._reuse(loop.time()) or await self._connect()
-        deadline = loop.call_later(self._deadline_s, connection.fail, *self._timeout)
+        if (url := str(request.url)) != self._url:
+            self._destination, self._url = _destination(request.url, self._use_proxy), url
+        self._session = self._session or self._open_session()
         try:
-            failure = await connection.exchange(message)
-        except BaseException:
-            connection.close()
+            answer = await self._session.request(
+                request.method,
+                headers=request.headers.multi_items(),
+                data=b"".join(request.stream) or None,
+                allow_redirects=False,
+                **self._destination,
+            )
+        except (aiohttp.ClientError, OSError) as error:
+            raise _cut_short(error, self._timeout) from None
+        body = _Body(answer, self._timeout, self._max_bytes)
+        return httpx.Response(answer.status, headers=answer.raw_headers, stream=body)
+
+    async def fetch(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
+        """The response and its whole body. A CutShort holds as much of them as was read."""
+        response, chunks = await self.handle_async_request(request), []
+        assert isinstance(response.stream, _Body)
+        try:
+            async for chunk in response.stream:
+                chunks.append(chunk)
+            return response, _unzipped(b"".join(chunks), self._max_bytes)
+        except CutShort as error:
+            error.status = response.status_code
+            error.body = b"".join(chunks[:1] if error.reason == "reply_too_large" else chunks)
             raise
-        finally:
-            deadline.cancel()
-        status, headers, body = connection.status, connection.headers, b"".join(connection.chunks)
-        if connection.is_reusable:
-            connection.idle_since, connection.chunks = loop.time(), []
-            self._idle.append(connection)
-        else:
-            connection.close()
-        if failure or status is None:
-            raise CutShort(*(failure or ("not_http", "")), status, body)
-        return httpx.Response(status, headers=headers, stream=httpx.ByteStream(_unzipped(body, status)))
 
     async def aclose(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        if self._session:
+            await self._session.close()
 
-    def _reuse(self, now: float) -> Connection | None:
-        idle = self._idle
-        while idle and now - idle[0].idle_since > KEEP_ALIVE_S:
-            idle.popleft().close()
-        while idle:
-            if (connection := idle.pop()).is_reusable:
+    def _open_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=_Connector(limit=0, keepalive_timeout=REUSE_WITHIN_S, socket_factory=_keep_alive_socket),
+            timeout=self._timeout,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Nothing of a request is written until `connect` returns, so only its failures are a ConnectError."""
+
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        for _ in range(3):
+            try:
+                connection = await super().connect(*args, **kwargs)
+            except aiohttp.ClientResponseError as error:  # whose text would show the proxy's password
+                raise httpx.ConnectError(f"the proxy refused the tunnel: HTTP {error.status}") from None
+            except (aiohttp.ClientError, OSError, ValueError) as error:
+                raise httpx.ConnectError(_describe(getattr(error, "os_error", error))) from None
+            transport, protocol = connection.transport, connection.protocol
+            # What a server has said out of turn must never pass for this request's answer.
+            if transport is not None and protocol is not None and not protocol.should_close:
+                # Files are numbered from the lowest free, so this leaves half of them for calls in flight.
+                opened = transport.get_extra_info("socket")
+                if opened is None or opened.fileno() > spare_files() // 2:
+                    protocol.force_close()  # after this request
                 return connection
-        return None
+            connection.close()
+        raise httpx.ConnectError("the server closed the connection, or spoke before it was asked")
 
-    async def _connect(self) -> Connection:
-        # Half of the process's files are for calls in flight, and half for connections that wait for one.
-        if sum(len(pool._idle) for pool in _POOLS) > self._most_idle:
-            max(_POOLS, key=lambda pool: len(pool._idle))._idle.popleft().close()
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, answer: aiohttp.ClientResponse, timeout: aiohttp.ClientTimeout, max_bytes: int | None) -> None:
+        self._answer, self._timeout, self._max_bytes = answer, timeout, max_bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        content = self._answer.content
         try:
-            async with asyncio.timeout(min(CONNECT_TIMEOUT_S, self._deadline_s)):
-                connection = await self._dialler.connect()
-        except OSError as error:
-            raise httpx.ConnectError(f"{type(error).__name__}: {error}"[:300].removesuffix(": ")) from None
-        if not connection.is_reusable:
-            raise httpx.ConnectError("the server closed the connection at once")
-        return connection
+            while not content.at_eof():
+                chunk = await content.readany()
+                if self._max_bytes and content.total_bytes > self._max_bytes:
+                    raise CutShort("reply_too_large", f"the answer passed the limit of {self._max_bytes >> 20} MiB")
+                yield chunk
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise _cut_short(error, self._timeout) from None
+        finally:
+            self._answer.close()  # a connection that was read to the end is back in the pool by now
+
+    async def aclose(self) -> None:
+        self._answer.close()
 
 
-def _unzipped(body: bytes, status: int) -> bytes:
-    """We ask for no compression, but a gateway may apply it anyway. Neither JSON nor HTML starts with these bytes."""
-    if not body.startswith(b"\x1f\x8b"):
-        return body
-    unzipper = zlib.decompressobj(zlib.MAX_WBITS | 16)
+def start_steps(
+    steps: Steps[T], key: str | None, *, use_proxy: bool, may_spend: Callable[[], bool] | None = None
+) -> Future[T]:
+    """Carry out an exchange of several requests, such as submitting a batch, in a thread that no exit waits for.
+
+    It fails with StepError, which says whether a step that spends money may have taken effect.
+    """
+    future = Future[T]()
+
+    def run() -> None:
+        try:
+            step = next(steps)
+            while True:
+                if may_spend and not step.repeatable and not may_spend():
+                    raise StepError(Fault("transient", "not_submitted", "the scheduler had fallen silent"))
+                step = steps.send(uvloop.run(_send_step(step, key, use_proxy)))
+        except StopIteration as finished:
+            future.set_result(finished.value)
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+async def _send_step(step: HttpRequest, key: str | None, use_proxy: bool) -> RawPayload:
+    """On a new connection, since a stale one would leave a batch in doubt."""
+    headers = {"accept-encoding": "gzip", "user-agent": "panelrun", **step.headers}
     try:
-        whole = unzipper.decompress(body, MAX_REPLY_BYTES)
+        request = httpx.Request(step.method, step.url, headers=headers, stream=httpx.ByteStream(step.body))
+        async with Transport(STEP_DEADLINE_S, use_proxy=use_proxy, silence_s=STEP_SILENCE_S, max_bytes=None) as pool:
+            response, body = await pool.fetch(request)
+    except (httpx.ConnectError, httpx.InvalidURL, CutShort) as error:
+        has_left, detail = isinstance(error, CutShort), redact(str(error).encode(), key).decode()
+        fault = Fault("transient", "connection_lost" if has_left else CANNOT_CONNECT, detail)
+        raise StepError(fault, in_doubt=has_left and not step.repeatable) from None
+    return RawPayload(response.status_code, dict(response.headers), body if response.is_success else redact(body, key))
+
+
+@cache
+def spare_files() -> int:
+    """How many connections this process may open, once its limit is raised as far as it goes."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    return (wanted if soft == resource.RLIM_INFINITY else soft) - OWN_FILES
+
+
+def _destination(url: httpx.URL, use_proxy: bool) -> dict[str, Any]:
+    """aiohttp's own `trust_env` ignores ALL_PROXY, reads ~/.netrc, and costs two trips to a thread for each request."""
+    proxies = getproxies() if use_proxy and not proxy_bypass(url.netloc.decode()) else {}
+    named = proxies.get(url.scheme) or proxies.get("all")
+    try:
+        proxy = yarl.URL(named if "://" in named else f"http://{named}") if named else None
+    except ValueError:
+        raise httpx.ConnectError("the proxy variable does not hold a valid address") from None
+    if proxy and proxy.scheme not in ("http", "https"):
+        raise httpx.ConnectError(f"a {proxy.scheme}:// proxy is not supported; use http:// or https://")
+    try:
+        destination = {"url": yarl.URL(str(url), encoded=True).with_user(None), "proxy": proxy}
+        if url.scheme == "https" or (proxy and proxy.scheme == "https"):
+            return {**destination, "ssl": _trust(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))}
+    except (OSError, ValueError) as error:
+        raise httpx.ConnectError(_describe(error)) from None
+    return destination
+
+
+@cache
+def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
+    return httpx.create_ssl_context()  # which reads both variables itself
+
+
+def _keep_alive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    opened = socket.socket(*address[:3])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _TCP_KEEP_ALIVE.items():
+        with suppress(AttributeError, OSError):
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return opened
+
+
+def _cut_short(error: Exception, timeout: aiohttp.ClientTimeout) -> CutShort:
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        return CutShort("timeout", f"the server was silent for {timeout.sock_read:g} s")
+    if isinstance(error, TimeoutError):
+        return CutShort("timeout", f"no whole answer within {timeout.total:g} s")
+    # aiohttp's full messages quote part of the answer, where half a key would escape redaction.
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.http.HttpProcessingError):
+        return CutShort("not_http", f"the answer is not valid HTTP: {error.message.partition(':')[0][:100]}")
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return CutShort("connection_lost", f"the connection closed before a whole answer came: {cause}")
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:300].removesuffix(": ")
+
+
+def _unzipped(body: bytes, max_bytes: int | None) -> bytes:
+    """A gateway may compress unasked, and not say so. Neither JSON nor HTML starts as gzip or zlib does."""
+    if not body.startswith((b"\x1f\x8b", b"\x78\x01", b"\x78\x9c", b"\x78\xda")):
+        return body
+    unzipper = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        whole = unzipper.decompress(body, max_bytes or 0)
     except zlib.error:
         return body
     if not unzipper.eof:
-        raise CutShort("reply_too_large", "the compressed answer is cut short, or passes the limit", status, body)
+        raise CutShort("reply_too_large", "the compressed answer is cut short, or passes the limit")
     return whole

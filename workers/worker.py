@@ -3,25 +3,28 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from signal import Signals
+from signal import SIGTERM, Signals
 from typing import Any
 
 import arq
 import msgspec
+import uvloop
 from redis import AuthenticationError, RedisError
 from redis.asyncio import ConnectionPool
 
 from panelrun.broker.address import CONNECTION_OPTIONS, shown_address
 from panelrun.broker.jobs import JOB_FUNCTION, RUNS_KEY, Posting
 from panelrun.errors import InputError, PanelrunError
+from panelrun.interpreter import catching_signals, collecting_garbage_rarely
 from panelrun.storage.run import MARKER_FILE, Marker, read_document
 from panelrun.storage.store import open_store
-from panelrun.workers.capacity import Capacity
 from panelrun.workers.keys import Allowance, allowed_key
 from panelrun.workers.model_client import ModelClient
-from panelrun.workers.session import RunSession
+from panelrun.workers.session import Capacity, RunSession
 
 log = logging.getLogger("panelrun.worker")
 
@@ -29,9 +32,12 @@ EAGER_LOOK_S, LOOK_S = 0.02, 0.25  # between looks for new runs: while there has
 MARKER_RETRY_S = 2.0
 LANDING_PATIENCE_S = 3600
 ABORT_PATIENCE_S = 3.0
+WATCH_S = 0.1
 
 
 class WorkerStatus(msgspec.Struct, frozen=True):
+    """What a worker's metrics show."""
+
     in_flight: int
     most_in_flight: int
     settled: int
@@ -41,6 +47,8 @@ class WorkerStatus(msgspec.Struct, frozen=True):
 
 
 class CallWorker(arq.Worker):
+    """Watches Redis for posted runs, and keeps a RunSession for each that it can serve."""
+
     def __init__(
         self, url: str, allowances: Collection[Allowance], concurrency: int, *, only_run: str | None = None
     ) -> None:
@@ -52,7 +60,7 @@ class CallWorker(arq.Worker):
             redis_pool=arq.ArqRedis(ConnectionPool.from_url(url, **CONNECTION_OPTIONS)),
             job_serializer=msgspec.json.encode,
             job_deserializer=msgspec.json.decode,
-            handle_signals=False,  # `process.serve` passes them on from the main thread
+            handle_signals=False,  # `serve` passes them on from the main thread
             job_completion_wait=LANDING_PATIENCE_S,
             health_check_interval=10,
         )
@@ -183,6 +191,40 @@ class CallWorker(arq.Worker):
         if message != self._last_complaint:
             self._last_complaint = message
             log.warning("%s", message, extra={"event": event})
+
+
+def serve(
+    url: str,
+    allowances: Collection[Allowance],
+    concurrency: int,
+    *,
+    only_run: str | None = None,
+    stop: threading.Event | None = None,
+    watcher: Callable[[WorkerStatus], None] | None = None,
+) -> None:
+    """Until a signal or `stop`. The worker has a thread of its own, since the caller's may be running a loop."""
+    signals: list[None] = []
+
+    def watch(worker: CallWorker) -> None:
+        is_told_to_stop = stop is not None and stop.is_set() and worker.allow_pick_jobs
+        if signals or is_told_to_stop:
+            del signals[:1]
+            worker.handle_sig_wait_for_completion(SIGTERM)
+        if watcher:
+            watcher(worker.status())
+        worker.loop.call_later(WATCH_S, watch, worker)
+
+    async def work() -> None:
+        worker = CallWorker(url, allowances, concurrency, only_run=only_run)
+        watch(worker)
+        await worker.serve()
+
+    with catching_signals(lambda: signals.append(None)), collecting_garbage_rarely(), ThreadPoolExecutor(1) as thread:
+        working = thread.submit(uvloop.run, work())
+        # A signal that the system hands to the other thread is noticed only when this one wakes.
+        while not wait([working], WATCH_S).done:
+            pass
+        working.result()
 
 
 async def _sent_in_batches(ctx: dict[Any, Any], *call: object) -> None:

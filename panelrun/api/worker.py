@@ -7,7 +7,7 @@ from panelrun.errors import InputError
 from panelrun.monitoring.publishing import publishing
 from panelrun.scheduler.options import DEFAULT_CONCURRENCY
 from panelrun.workers.keys import parse_allowance
-from panelrun.workers.process import serve
+from panelrun.workers.worker import serve
 
 
 def worker(

@@ -10,6 +10,7 @@ from panelrun.providers.wire import Route
 from panelrun.storage.attempts import Intent
 
 JOB_FUNCTION = "send_call"
+ORDERS_VARIABLE = "PANELRUN_WORKER_ORDERS"  # not a command line, since a Redis URL may hold a password
 RUNS_KEY = "panelrun:runs"
 
 
@@ -50,6 +51,15 @@ class Job(msgspec.Struct, gc=False):
     f: str
     k: dict[str, str]
     et: int
+
+
+class Orders(msgspec.Struct):
+    """What a scheduler tells the workers that it starts."""
+
+    redis_url: str
+    location: str
+    allowances: list[tuple[str, str]]
+    concurrency: int
 
 
 class Posting(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ from panelrun.storage.run import read_document, timestamp, write_document
 from panelrun.storage.store import Store
 from panelrun.workers.keys import read_key
 from panelrun.workers.model_client import kept_headers
-from panelrun.workers.steps import carry_out
+from panelrun.workers.transport import start_steps
 
 FOLDER = "catalogues"
 
@@ -34,7 +34,7 @@ class Catalogue(msgspec.Struct, kw_only=True):
 def take_snapshot(store: Store, route: Route, *, simulated: bool) -> None:
     snapshot, key = Snapshot(endpoint=route.endpoint, api=route.api, taken_at=timestamp()), read_key(route)
     try:
-        for page in carry_out(fetch_catalogue(route, key), key, use_proxy=not simulated):
+        for page in start_steps(fetch_catalogue(route, key), key, use_proxy=not simulated).result():
             headers = kept_headers((name.encode(), value.encode()) for name, value in page.headers.items())
             snapshot.pages.append(kept := Outcome(attempt=route.endpoint, at=time.time()))
             kept.keep(page.status, headers, page.body, key)

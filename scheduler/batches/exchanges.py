@@ -1,6 +1,5 @@
 """One batch at its provider, and the exchanges about it, which run in a thread so that the scheduler never waits."""
 
-import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -11,10 +10,11 @@ from panelrun.providers.steps import Steps
 from panelrun.providers.wire import Route
 from panelrun.storage.attempts import Intent
 from panelrun.workers.keys import read_key
-from panelrun.workers.steps import carry_out
 
 
 class Batch:
+    """A submitted batch: what is known of it, and the one exchange about it that may be under way."""
+
     def __init__(self, route: Route, token: str, intents: Sequence[Intent], now: float, *, simulated: bool) -> None:
         self.route = route
         self.key = read_key(route)
@@ -46,12 +46,6 @@ class Batch:
         return (yield from self._api.results(self.submission, state)) if state.ended else None
 
     def _start(self, steps: Steps[Any], may_spend: Callable[[], bool] | None = None) -> None:
-        self.exchange = exchange = Future[Any]()
+        from panelrun.workers.transport import start_steps  # a run with no batch starts sooner without aiohttp
 
-        def run() -> None:
-            try:
-                exchange.set_result(carry_out(steps, self.key, use_proxy=not self._simulated, may_spend=may_spend))
-            except Exception as error:
-                exchange.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
+        self.exchange = start_steps(steps, self.key, use_proxy=not self._simulated, may_spend=may_spend)
