@@ -3,9 +3,13 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from panelrun.errors import InputError
+from panelrun.money import to_nano
+
+if TYPE_CHECKING:
+    from panelrun.study.model import Study
 
 DEFAULT_CONCURRENCY = 1000
 DEFAULT_LEASE_S = 10.0
@@ -50,6 +54,11 @@ class RunOptions:
             raise InputError("--simulator-host needs --simulate")
         if self.simulator_host is not None and not _HOST.fullmatch(self.simulator_host):
             raise InputError("--simulator-host takes the name or IPv4 address at which workers can reach this machine")
+
+    def cap(self, study: "Study") -> int:
+        """In nano-dollars: --max-usd, else the study's own."""
+        budget = study.spec.budget
+        return to_nano(self.max_usd if self.max_usd is not None else budget.max_usd if budget else 0)
 
 
 class RunKeywords(TypedDict, total=False):

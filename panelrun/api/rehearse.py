@@ -112,7 +112,7 @@ def _observed(
     if pilot is not None and smoke:
         raise InputError("give --pilot or --smoke, not both")
     if smoke:
-        from panelrun.api.smoking import smoke_readings
+        from panelrun.api.smoke import smoke_readings
 
         readings, lack = iter(smoke_readings(path)), f"--smoke: no smoke call fits {path}; run `panelrun smoke` first"
     elif pilot is not None:

@@ -15,6 +15,7 @@ from panelrun.runs.run import Run
 from panelrun.runs.trust import remember_code
 from panelrun.scheduler.options import RunKeywords, RunOptions
 from panelrun.scheduler.services import Services
+from panelrun.simulator.process import simulator_for
 from panelrun.storage.run import REPORT_FILE, StoredRun
 from panelrun.storage.store import Store, open_store
 from panelrun.study.design import design_hash, resolved_design
@@ -70,7 +71,8 @@ def run(
             if on_progress:
                 on_progress(progress)
 
-        with Services(Path(study), store.location, routes, options) if routes else nullcontext() as services:
+        simulator = simulator_for(Path(study), options)
+        with Services(store.location, routes, options, simulator) if routes else nullcontext() as services:
             progress, results = _carry_out(loaded, Path(study), store, services, options, on_plan, watch)
         publish(progress)
     return RunOutcome(store.location, progress, results)

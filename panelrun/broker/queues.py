@@ -9,8 +9,19 @@ import msgspec
 import redis
 
 from panelrun.broker.address import CONNECTION_OPTIONS, shown_address
-from panelrun.broker.jobs import JOB_FUNCTION, RUNS_KEY, Call, Job, Posting, queue_name, run_prefix, script_source
+from panelrun.broker.jobs import (
+    JOB_FUNCTION,
+    RUNS_KEY,
+    Call,
+    Job,
+    Posting,
+    limit_scopes,
+    queue_name,
+    run_prefix,
+    script_source,
+)
 from panelrun.errors import InputError
+from panelrun.providers.wire import Route
 
 BrokerError = redis.RedisError
 LIMITS = ("rate", "hold", "concurrency", "budget")
@@ -41,6 +52,8 @@ def check_reachable(url: str) -> None:
 
 
 class RunQueues:
+    """One run's queues and its copy of the budget in Redis, as its scheduler drives them."""
+
     def __init__(self, url: str, run_id: str, posting: Posting, models: Iterable[str], lease_s: float) -> None:
         self.address = shown_address(url)
         self.epoch = ""
@@ -52,6 +65,7 @@ class RunQueues:
         self._scripts = {
             name: self._redis.register_script(script_source(name)) for name in ("begin_epoch", "tick", "reserve_batch")
         }
+        self._scripts["forget_throttling"] = self._redis.register_script(script_source("limits", "forget_throttling"))
 
     def refuse_running_copy(self) -> None:
         """A copied run folder has the same call ids, so the two would take each other's jobs."""
@@ -102,6 +116,10 @@ class RunQueues:
 
     def reserve_batch(self, amount: int) -> bool:
         return bool(self._call("reserve_batch", {"amount": amount}))
+
+    def forget_throttling(self, routes: Iterable[Route]) -> None:
+        """Only for a private Redis: on a shared one, other runs rely on what was learnt."""
+        self._call("forget_throttling", {"scopes": [limit_scopes(route)[1] for route in routes]})
 
     def _begin(self, epoch: str, cap: int) -> None:
         self.epoch = epoch

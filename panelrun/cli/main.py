@@ -12,7 +12,7 @@ from panelrun.cli.compare_commands import compare
 from panelrun.cli.read_commands import analyze, export, show, status
 from panelrun.cli.registration_commands import amend, register, verify
 from panelrun.cli.rehearse_commands import rehearse
-from panelrun.cli.scout_commands import probe, smoke
+from panelrun.cli.smoke_commands import probe, smoke
 from panelrun.cli.streams import forgiving
 from panelrun.cli.study_commands import init, plan
 from panelrun.cli.text import fitted

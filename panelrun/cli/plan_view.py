@@ -12,7 +12,7 @@ from panelrun.money import format_usd
 from panelrun.planning.plan import Plan
 
 if TYPE_CHECKING:
-    from panelrun.api.scouting import DirectCalls
+    from panelrun.planning.plan import CallPlan
     from panelrun.runs.attempt_log import Spend
 
 PROMPT_CHARACTERS = 600
@@ -93,7 +93,7 @@ def headline(plan: Plan) -> str:
     return f"{plan.name}: {', '.join(parts) or 'no calls, only an analysis of files'}"
 
 
-def direct_calls_lines(calls: "DirectCalls") -> Iterator[str]:
+def call_plan_lines(calls: "CallPlan") -> Iterator[str]:
     worst, cap = format_usd(calls.worst_usd), format_usd(calls.cap_usd)
     yield f"{calls.name}: up to {plural(calls.calls, 'call')}, {worst} at worst, under a cap of {cap}"
     yield from ["SIMULATED: no provider is called and no key is read"] if calls.simulated else key_lines(calls)
@@ -104,7 +104,7 @@ def spend_words(spend: "Spend") -> str:
     return f"{format_usd(spend.billed_usd)}{unconfirmed}"
 
 
-def key_lines(plan: "Plan | DirectCalls") -> Iterator[str]:
+def key_lines(plan: "Plan | CallPlan") -> Iterator[str]:
     for use in plan.keys:
         key = f"{use.variable}{'' if os.environ.get(use.variable) else ' (not set here)'}" if use.variable else "No key"
         yield f"{key} goes to {use.host}, for {', '.join(use.models)}"

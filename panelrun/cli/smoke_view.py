@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from panelrun.api.smoking import SmokeReport, SmokeTrial
+from panelrun.api.smoke import SmokeReport
 from panelrun.cli.plan_view import cost_line, spend_words
 from panelrun.cli.text import columns, indented
 from panelrun.money import format_usd
+from panelrun.smoke.trials import SmokeTrial
 
 CHARACTERS_SHOWN = 600
 

@@ -6,11 +6,11 @@ from statistics import fmean
 import msgspec
 
 from panelrun.money import to_usd
-from panelrun.planning.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, text_bytes
 from panelrun.planning.sampling import PromptSampler, SampledPrompt
 from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
 from panelrun.providers.wire import Message, Route, Usage
 from panelrun.scheduler.window import pilot_size
+from panelrun.smoke.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, text_bytes
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import StageTrials
 

@@ -8,14 +8,16 @@ import msgspec
 
 from panelrun.analysis.checks.unused import loose_ends
 from panelrun.analysis.tables.crossings import run_checks
+from panelrun.money import to_usd
 from panelrun.planning.duration import expected_seconds, least_seconds
 from panelrun.planning.forecast import ModelForecast, add_up, forecast
-from panelrun.planning.measures import SmokeEvidence
 from panelrun.planning.rendering import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.registration.standing import Standing
+from panelrun.runs.attempt_log import AttemptLog
 from panelrun.scheduler.options import DEFAULT_CONCURRENCY
+from panelrun.smoke.measures import SmokeEvidence
 from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
 from panelrun.study.model import Study, routes_of
@@ -49,6 +51,18 @@ class Plan(msgspec.Struct, kw_only=True):
     loose_ends: list[str]
     defaults: list[str] = []  # what the analysis takes from the design, in sentences
     standing: Standing | None = None  # only from `plan`; a run has refused any departure from its lock by then
+
+
+class CallPlan(msgspec.Struct, kw_only=True):
+    """What a smoke or a probe is about to send, and where."""
+
+    name: str
+    location: str
+    simulated: bool
+    calls: int
+    worst_usd: float
+    cap_usd: float
+    keys: list[KeyUse]
 
 
 @dataclass
@@ -125,6 +139,19 @@ def smoke_evidence(
     from panelrun.smoke.replay import read_evidence
 
     return read_evidence(shelf, study, trials, routes)
+
+
+def call_plan(log: AttemptLog, calls: int, worst: int, cap: int) -> CallPlan:
+    manifest = log.manifest
+    return CallPlan(
+        name=manifest.name,
+        location=log.store.location,
+        simulated=manifest.simulated,
+        calls=calls,
+        worst_usd=to_usd(worst),
+        cap_usd=to_usd(cap),
+        keys=[] if manifest.simulated else key_uses(manifest.routes),
+    )
 
 
 def key_uses(routes: dict[str, Route]) -> list[KeyUse]:

@@ -2,34 +2,21 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
-from panelrun.broker.jobs import Call
+from panelrun.errors import InputError
 from panelrun.probe.catalogues import read_catalogues, take_snapshot
+from panelrun.probe.manifest import MANIFEST_FILE, ProbeManifest, differences, probe_calls
 from panelrun.probe.verdicts import Evidence, Verdict, classify
-from panelrun.providers.cost import estimated_input_tokens, output_bound, worst_case
-from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Fault, Message, Route, Settings, UnsupportedSettingError
-from panelrun.runs.attempt_log import AttemptLog, Manifest, Spend
+from panelrun.providers.wire import Fault, Route
+from panelrun.runs.attempt_log import AttemptLog, Spend, new_place, places_on
 from panelrun.runs.ledger import Landed
-from panelrun.scheduler.direct import DirectSender
 from panelrun.scheduler.health import ACCOUNT_FAULTS
-from panelrun.trials.calls import digest
-
-MANIFEST_FILE = "probe.json"
-QUESTION = Message("user", "Reply with exactly the word: ready")
-SETTINGS = Settings(temperature=0, max_tokens=300)
-
-
-class ProbeManifest(Manifest, kw_only=True):
-    """Its routes are the candidates, in order."""
-
-    attempts: int
-    every_s: float
-    panel_size: int | None
-    without_temperature: list[str]  # the models that the study says take none
+from panelrun.scheduler.sender import Sender
+from panelrun.storage.run import read_document
+from panelrun.storage.store import Store, open_store
 
 
 class ProbeReport(msgspec.Struct, kw_only=True):
@@ -51,68 +38,43 @@ class ProbeReport(msgspec.Struct, kw_only=True):
         return self.stopped is None
 
 
-def probe_calls(manifest: ProbeManifest, round_number: int) -> list[Call]:
-    calls = []
-    for model, route in manifest.routes.items():
-        settings = Settings(max_tokens=SETTINGS.max_tokens)
-        body = wire_format(route).encode([QUESTION], settings)
-        if model not in manifest.without_temperature:
-            with suppress(UnsupportedSettingError):  # it is known to reject a temperature, and would seem silent
-                body, settings = wire_format(route).encode([QUESTION], SETTINGS), SETTINGS
-        call = Call(
-            reserve=worst_case(route, len(body), settings),
-            input_tokens=estimated_input_tokens(len(body)),
-            output_tokens=output_bound(route, settings),
-            id=digest(f"probe {round_number} {model} ".encode() + body),
-            stage="probe",
-            trial=round_number,
-            model=model,
-            seed=None,
-            label=None,
-            body=msgspec.Raw(body),
-        )
-        calls.append(call)
-    return calls
-
-
 def send_rounds(
-    attempt_log: AttemptLog,
+    log: AttemptLog,
     manifest: ProbeManifest,
-    sender: DirectSender,
+    sender: Sender,
     destinations: Mapping[str, Route],
     on_round: Callable[[ProbeReport], None] | None,
 ) -> str | None:
     """Returns why it stopped early. A round that was cut short is kept and never made up, since its witnesses
     would be from another time."""
-    while whole_rounds(attempt_log, manifest) < manifest.attempts:
-        earlier = [*(each.intent for each in attempt_log.landed), *attempt_log.ledger.books.abandoned.values()]
-        if earlier:
+    while whole_rounds(log, manifest) < manifest.attempts:
+        if earlier := log.sent:
             sender.rest(min(max(intent.at for intent in earlier) + manifest.every_s - time.time(), manifest.every_s))
         if sender.stopped:
             return sender.stopped
-        _snapshot_catalogues(attempt_log, destinations)
+        _snapshot_catalogues(log, destinations)
         landed = sender.send(probe_calls(manifest, max((intent.trial for intent in earlier), default=0) + 1))
         if trouble := _account_trouble(manifest, landed):
             return trouble
         if on_round:
-            on_round(report(attempt_log, manifest))
+            on_round(report(log, manifest))
     return None
 
 
-def whole_rounds(attempt_log: AttemptLog, manifest: ProbeManifest) -> int:
+def whole_rounds(log: AttemptLog, manifest: ProbeManifest) -> int:
     rounds: dict[int, list[Landed]] = {}
-    for each in attempt_log.landed:
+    for each in log.landed:
         rounds.setdefault(each.intent.trial, []).append(each)
     return sum(len(made) == len(manifest.routes) and not _account_trouble(manifest, made) for made in rounds.values())
 
 
-def report(attempt_log: AttemptLog, manifest: ProbeManifest, stopped: str | None = None) -> ProbeReport:
-    evidence = classify(manifest.routes, attempt_log.landed, read_catalogues(attempt_log.store), manifest.attempts)
-    rounds = whole_rounds(attempt_log, manifest)
+def report(log: AttemptLog, manifest: ProbeManifest, stopped: str | None = None) -> ProbeReport:
+    evidence = classify(manifest.routes, log.landed, read_catalogues(log.store), manifest.attempts)
+    rounds = whole_rounds(log, manifest)
     is_finished = rounds >= manifest.attempts
     answering = [model for model, found in evidence.items() if found.verdict == "answered"]
     return ProbeReport(
-        location=attempt_log.store.location,
+        location=log.store.location,
         name=manifest.name,
         simulated=manifest.simulated,
         started_at=manifest.created_at,
@@ -122,16 +84,31 @@ def report(attempt_log: AttemptLog, manifest: ProbeManifest, stopped: str | None
         evidence=evidence,
         panel=answering[: manifest.panel_size] if is_finished else [],  # an earlier candidate may yet answer
         panel_size=manifest.panel_size,
-        spend=attempt_log.spend,
+        spend=log.spend,
         stopped=None if is_finished else stopped or f"{rounds} of {manifest.attempts} rounds are done",
     )
 
 
-def _snapshot_catalogues(attempt_log: AttemptLog, destinations: Mapping[str, Route]) -> None:
-    had = read_catalogues(attempt_log.store)
+def stored_report(store: Store) -> ProbeReport:
+    if (manifest := read_document(store, MANIFEST_FILE, ProbeManifest)) is None:
+        raise InputError(f"{store.location}: no probe here (there is no {MANIFEST_FILE}); name a study file or a probe")
+    return report(AttemptLog(store, manifest), manifest)
+
+
+def default_place(shelf: Path, wanted: ProbeManifest) -> Path:
+    """That of the same probe, if its newest record is unfinished; else a new one."""
+    for place in places_on(shelf, MANIFEST_FILE):
+        manifest = read_document(store := open_store(place), MANIFEST_FILE, ProbeManifest)
+        if manifest and not differences(manifest, wanted):
+            return new_place(shelf) if stored_report(store).finished else place
+    return new_place(shelf)
+
+
+def _snapshot_catalogues(log: AttemptLog, destinations: Mapping[str, Route]) -> None:
+    had = read_catalogues(log.store)
     for endpoint, route in {route.endpoint: route for route in destinations.values()}.items():
         if endpoint not in had or had[endpoint].entries is None:
-            take_snapshot(attempt_log.store, route, simulated=attempt_log.manifest.simulated)
+            take_snapshot(log.store, route, simulated=log.manifest.simulated)
 
 
 def _account_trouble(manifest: ProbeManifest, landed: Sequence[Landed]) -> str | None:

@@ -1,7 +1,7 @@
 """The record of one smoke or probe. Its raw log is written and priced as a run's is, but it is no run."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -13,6 +13,7 @@ from panelrun.errors import InputError, StoppedError
 from panelrun.money import to_usd
 from panelrun.providers.wire import Route
 from panelrun.runs.ledger import Books, Landed, Ledger
+from panelrun.storage.attempts import INTERRUPTED, WITHDRAWN, Intent
 from panelrun.storage.run import Design, StoredRun, timestamp
 from panelrun.storage.run import Manifest as RunManifest
 from panelrun.storage.store import Store
@@ -35,7 +36,9 @@ class Spend(msgspec.Struct):
     unconfirmed_usd: float
 
 
-class AttemptLog:
+class AttemptLog(Ledger):
+    """The ledger of a smoke or a probe. They are small, so it keeps every attempt in memory."""
+
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store = store
         self.manifest = manifest
@@ -48,17 +51,29 @@ class AttemptLog:
             cap=0,
             designs=[Design(number=1, hash="", files=[], routes=manifest.routes, adopted_at=manifest.created_at)],
         )
-        self.ledger = Ledger(StoredRun(store, as_run), Books())
-        self.landed: list[Landed] = []
-        self.catch_up()
-        self.ledger.abandon()
+        super().__init__(StoredRun(store, as_run), Books())
+        self.landed: list[Landed] = []  # those that came to an answer or a fault
+        self._given_up: list[Intent] = []
+        for _ in self.catch_up():
+            pass
+        self.abandon()
 
-    def catch_up(self) -> None:
-        self.landed += self.ledger.catch_up()
+    def catch_up(self, logs: Iterable[str] | None = None) -> Iterator[Landed]:
+        for landed in super().catch_up(logs):
+            if landed.outcome.error == INTERRUPTED:
+                self._given_up.append(landed.intent)
+            elif landed.outcome.error != WITHDRAWN:
+                self.landed.append(landed)
+            yield landed
+
+    @property
+    def sent(self) -> list[Intent]:
+        """With those whose answers were never seen."""
+        return [*(each.intent for each in self.landed), *self._given_up, *self.books.abandoned.values()]
 
     @property
     def spend(self) -> Spend:
-        return Spend(to_usd(self.ledger.billed), to_usd(self.ledger.unconfirmed + self.ledger.reserved))
+        return Spend(to_usd(self.billed), to_usd(self.unconfirmed + self.reserved))
 
 
 def live_routes(routes: Mapping[str, Route]) -> dict[str, Route]:

@@ -12,6 +12,7 @@ import msgspec
 
 from panelrun.errors import InputError, PanelrunError
 from panelrun.providers.wire import Api, Limits, Route
+from panelrun.scheduler.options import LOOPBACK, RunOptions
 from panelrun.simulator.config import Launch, SimulatorConfig, Started
 from panelrun.simulator.ledger import Ledger, LoggedRequest
 
@@ -93,6 +94,10 @@ class Simulator:
     def ledger(self) -> Ledger:
         return msgspec.json.decode(self._ask("GET", "ledger"), type=Ledger)
 
+    def check_script(self) -> None:
+        if error := self.ledger().script_error:
+            raise InputError(error)
+
     def requests(self) -> list[LoggedRequest]:
         """In order of arrival. Needs `log` in the config."""
         return msgspec.json.decode(self._ask("GET", "requests"), type=list[LoggedRequest])
@@ -116,3 +121,8 @@ class Simulator:
         if response.status != 200:
             raise InputError(body.decode())
         return body
+
+
+def simulator_for(study_path: Path, options: RunOptions) -> Simulator | None:
+    config = SimulatorConfig(host=options.simulator_host or LOOPBACK)
+    return Simulator(config, study_path, options.scenario) if options.simulate else None

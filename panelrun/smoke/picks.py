@@ -65,11 +65,17 @@ def locate(trials: StageTrials, item: str | int, steps: list[Step]) -> int | Non
 
 
 def _spread(collection: Collection, state: StageState, numbers: list[int], count: int) -> list[int]:
-    """From the middles of equal slices by length, so that their mean stands for the stage's."""
-    calls = [call for number in numbers if (call := collection.call_for(state.name, number))]
-    by_length = sorted(calls, key=lambda call: (len(call.body), state.trial(call.trial).crossing))
-    places = {(2 * slice_ + 1) * len(by_length) // (2 * count) for slice_ in range(count)}
-    return [by_length[place].trial for place in sorted(places)]
+    """From the middles of equal slices by length, so that their mean stands for the stage's.
+
+    If a parent's reply leaves some trials with no prompt, at least one of those is shown too.
+    """
+    calls = {number: collection.call_for(state.name, number) for number in numbers}
+    by_length = sorted(
+        filter(None, calls.values()), key=lambda call: (len(call.body), state.trial(call.trial).crossing)
+    )
+    places = {(2 * slice_ + 1) * len(by_length) // (2 * count) for slice_ in range(count) if by_length}
+    without_prompt = [number for number, call in calls.items() if call is None]
+    return [*(by_length[place].trial for place in sorted(places)), *without_prompt[: max(count - len(places), 1)]]
 
 
 def _pick(trials: StageTrials, number: int) -> Pick:

@@ -8,11 +8,11 @@ import msgspec
 
 from panelrun.broker.jobs import Call
 from panelrun.errors import DamagedRunError
-from panelrun.planning.measures import Measure, SmokeEvidence
 from panelrun.providers.wire import Fault, Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
 from panelrun.runs.attempt_log import AttemptLog, Manifest, places_on
 from panelrun.runs.ledger import Landed
+from panelrun.smoke.measures import Measure, SmokeEvidence
 from panelrun.smoke.picks import Pick, locate
 from panelrun.storage.run import read_document, write_document
 from panelrun.storage.store import Store, open_store
@@ -37,15 +37,17 @@ class Played(msgspec.Struct, kw_only=True):
 
 
 class SmokeReplay:
+    """Takes picked trials as far as a smoke's stored attempts go."""
+
     def __init__(
-        self, study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route], attempt_log: AttemptLog
+        self, study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route], log: AttemptLog
     ) -> None:
-        self.attempt_log = attempt_log
-        self.collection = smoke_collection(study, trials, routes, simulated=attempt_log.manifest.simulated)
+        self.log = log
+        self.collection = smoke_collection(study, trials, routes, simulated=log.manifest.simulated)
         self._played: dict[tuple[str, int], Played] = {}
 
     def attempts(self, call: Call) -> list[Landed]:
-        return [each for each in self.attempt_log.landed if each.intent.call == call.id]
+        return [each for each in self.log.landed if each.intent.call == call.id]
 
     def played(self, pick: Pick) -> Played | None:
         number = self._number(pick)
@@ -68,13 +70,17 @@ class SmokeReplay:
                 played.reading = collection.give_up(call, status, answer.reason, answer.detail).reading
             else:
                 return call
+        for failed in collection.fail_those_without_prompt():
+            reading = failed.reading
+            settings = collection.study.stages[reading.stage].settings(reading.model, reading.condition)
+            self._played[reading.stage, reading.trial] = Played(prompt=[], settings=settings, reading=reading)
         return None
 
     def _is_final(self, call: Call, fault: Fault, attempts: Sequence[Landed]) -> bool:
         if fault.kind != "transient":
             return fault.kind in ("bad_request", "unavailable")
         used = sum(isinstance(each.answer, Fault) and each.answer.kind == "transient" for each in attempts)
-        return used >= self.attempt_log.manifest.routes[call.model].attempts
+        return used >= self.log.manifest.routes[call.model].attempts
 
     def _begin(self, call: Call) -> Played:
         state, calls = self.collection.stages[call.stage], self.collection.calls
@@ -119,22 +125,22 @@ def read_evidence(
             manifest = read_document(store, MANIFEST_FILE, Manifest)
             if manifest is None or manifest.simulated or manifest.name != study.spec.name:
                 continue
-            attempt_log = AttemptLog(store, manifest)
+            log = AttemptLog(store, manifest)
             picks = [pick for name in store.sizes(PICKS) for pick in read_document(store, name, list[Pick]) or ()]
         except (DamagedRunError, OSError) as error:
             evidence.unreadable.append(f"{place}: {error}")
             continue
-        _add_evidence(evidence, SmokeReplay(study, trials, routes, attempt_log), picks)
+        _add_evidence(evidence, SmokeReplay(study, trials, routes, log), picks)
         if (read := read + 1) == MOST_SMOKES_READ:
             break
     return evidence
 
 
-def _add_evidence(evidence: SmokeEvidence, play: SmokeReplay, picks: Sequence[Pick]) -> None:
+def _add_evidence(evidence: SmokeEvidence, replay: SmokeReplay, picks: Sequence[Pick]) -> None:
     for pick in picks:
-        play.advance(pick)
-        played = play.played(pick)
-        if played is None or not (played.counted or played.reading or played.waiting):
+        replay.advance(pick)
+        played = replay.played(pick)
+        if played is None or not (played.counted or played.waiting):
             evidence.outdated += 1
         elif played.reading:
             evidence.readings.append(played.reading)

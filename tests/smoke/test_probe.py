@@ -32,7 +32,7 @@ def test_each_candidate_gets_its_verdict_and_the_log_alone_gives_it_again(lab):
     listing = {
         "steady:free": free,
         "once:free": free | failing("server_error", first=5),
-        "silent:free": free | failing("rate_limited"),
+        "silent:free": free | failing("rate_limited", retry_after=3000),
         "mute:free": free | failing("empty"),
         "paid:free": gone,
         "paid": {},

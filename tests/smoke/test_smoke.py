@@ -1,5 +1,6 @@
 import json
 import signal
+from collections import Counter
 
 import pytest
 
@@ -141,3 +142,44 @@ def test_a_simulated_smoke_is_marked_and_never_forecasts(lab):
     assert report.simulated
     assert [trial.reading.status for trial in report.trials] == ["ok", "ok"]
     assert (panelrun.plan(study), panelrun.smoke_readings(study), simulator.ledger().requests) == (before, [], 0)
+
+
+@pytest.mark.parametrize("simulate", [True, False])
+def test_a_judge_whose_parent_lacks_a_field_has_no_prompt_as_in_a_run(lab, simulate):
+    simulator = lab.simulator()
+    (lab.folder / "hooks.py").write_text("def parse(text):\n    return {'answer': text}\n")
+    stages = {
+        "ask": {"items": "items.csv", "prompt": {"user": "{{ item.text }}"}, "parse": {"python": "hooks.py:parse"}},
+        "judge": {"from": "ask", "prompt": {"user": "Is {{ parent.why }} right?"}},
+        "appeal": {"from": "judge", "prompt": {"user": "Check {{ parent.text }}"}},
+    }
+    report = panelrun.smoke(study := lab.study(simulator, stages=stages), simulate=simulate)
+    found = [(trial.stage, trial.reading.status, trial.reading.reason) for trial in report.trials]
+    assert found == [("ask", "ok", None)] * 2 + [("judge", "failed", "no_prompt")] * 2
+    assert "Nothing was sent" in report.trials[-1].traps[0]
+    assert ([gap.stage for gap in report.gaps], report.stopped) == (["appeal"], None)
+    assert panelrun.plan(study).outdated_smoke_calls == 0
+    assert simulator.ledger().requests == (0 if simulate else 2)
+
+
+def test_a_trial_with_no_prompt_is_shown_beside_those_that_have_one(lab):
+    simulator = lab.simulator(models={"terse": {"text": "YES"}, "wordy": {"text": "YES, since"}, "judge": {}})
+    (lab.folder / "hooks.py").write_text("def parse(text):\n    return {'why': text} if ',' in text else {'bare': 1}\n")
+    asking = {"items": "items.csv", "prompt": {"user": "{{ item.text }}"}, "parse": {"python": "hooks.py:parse"}}
+    stages = {
+        "ask": asking | {"models": ["terse", "wordy"]},
+        "judge": {"from": "ask", "models": ["judge"], "prompt": {"user": "Is {{ parent.why }} right?"}},
+    }
+    report = panelrun.smoke(lab.study(simulator, models=models("terse", "wordy", "judge"), stages=stages))
+    assert [trial.reading.reason for trial in report.trials if trial.stage == "judge"] == [None, None, "no_prompt"]
+
+
+def test_a_smoke_retries_as_a_run_does_but_waits_for_no_long_throttle(lab):
+    behaviours = {"down": failing("server_error"), "busy": failing("rate_limited", retry_after=3000), "well": {}}
+    simulator = lab.simulator(models=behaviours, log="digests")
+    study = lab.study(simulator, models=models(*behaviours), endpoint={"attempts": 2, "limits": {"concurrency": 1}})
+    report = panelrun.smoke(study)
+    found = {(trial.model, trial.reading and trial.reading.status) for trial in report.trials}
+    assert found == {("down", "failed"), ("busy", None), ("well", "ok")}
+    assert "throttles" in report.stopped
+    assert Counter(request.model for request in simulator.requests()) == {"down": 4, "busy": 2, "well": 2}

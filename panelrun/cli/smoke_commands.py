@@ -1,4 +1,4 @@
-"""Commands that send a few calls before a run."""
+"""`smoke` and `probe`: the commands that send a few calls before a run."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +11,7 @@ from panelrun.cli.text import say
 from panelrun.errors import StoppedError
 
 if TYPE_CHECKING:
-    from panelrun.api.scouting import DirectCalls
+    from panelrun.planning.plan import CallPlan
 
 Simulate = Annotated[bool, typer.Option("--simulate", help="Answer from the simulator, at no cost.")]
 Scenario = Annotated[str | None, typer.Option(help="Which of the study's scenarios to simulate.")]
@@ -75,7 +75,7 @@ def probe(
         raise StoppedError(f"{report.stopped}. The command that started this probe resumes it")
 
 
-def _announce(calls: "DirectCalls") -> None:
-    from panelrun.cli.plan_view import direct_calls_lines
+def _announce(calls: "CallPlan") -> None:
+    from panelrun.cli.plan_view import call_plan_lines
 
-    say(*direct_calls_lines(calls))
+    say(*call_plan_lines(calls))

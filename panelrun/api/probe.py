@@ -1,0 +1,76 @@
+"""`probe`: which of a study's candidates still answer, and the panel that they make."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from panelrun.errors import InputError
+from panelrun.planning.plan import CallPlan, call_plan
+from panelrun.probe.manifest import MANIFEST_FILE, new_manifest, probe_calls, stored_manifest
+from panelrun.probe.rounds import ProbeReport, default_place, report, send_rounds, stored_report, whole_rounds
+from panelrun.providers.wire import UnsupportedSettingError
+from panelrun.registration.entries import load_with_lock
+from panelrun.runs.attempt_log import AttemptLog, blaming_storage
+from panelrun.scheduler.options import RunOptions
+from panelrun.scheduler.sender import get_ready, require_room, sending
+from panelrun.scheduler.services import Services
+from panelrun.simulator.process import simulator_for
+from panelrun.storage.run import write_document
+from panelrun.storage.store import open_store
+
+SHELF = "probes"
+
+
+def probe(
+    study: str | Path,
+    out: str | Path | None = None,
+    attempts: int = 6,
+    every: float | None = None,
+    panel: int | None = None,
+    simulate: bool = False,
+    scenario: str | None = None,
+    *,
+    stage: str | None = None,
+    max_usd: float | None = None,
+    on_start: Callable[[CallPlan], None] | None = None,
+    on_round: Callable[[ProbeReport], None] | None = None,
+) -> ProbeReport:
+    """Ask each candidate one fixed question in `attempts` rounds, `every` seconds apart (60; if simulated, 0).
+
+    The same call resumes an unfinished probe. A finished one is never added to: without `out`, a new record is made.
+    """
+    path, options = Path(study), RunOptions(max_usd=max_usd, simulate=simulate, scenario=scenario)
+    loaded, _ = load_with_lock(path, simulated=simulate)
+    wanted, cap = new_manifest(loaded, stage, attempts, every, panel, options), options.cap(loaded)
+    try:
+        calls = probe_calls(wanted, 1)
+    except UnsupportedSettingError as error:
+        raise InputError(f"{path}: a candidate cannot be probed: {error}") from None
+    store = open_store(out or default_place(path.parent / SHELF, wanted))
+    with blaming_storage(store, before_sending=True):
+        if stored_manifest(store, wanted) and (stored := stored_report(store)).finished:
+            return stored
+    dearest = max(calls, key=lambda call: call.reserve)
+    require_room(cap, dearest.model, dearest.reserve)
+    with (
+        Services(store.location, wanted.routes, options, simulator_for(path, options)) as services,
+        ExitStack() as stack,
+    ):
+        get_ready(services, wanted)
+        with blaming_storage(store, before_sending=True):
+            lock = stack.enter_context(store.lock())
+            if (manifest := stored_manifest(store, wanted)) is None:
+                write_document(store, MANIFEST_FILE, manifest := wanted)
+            log = AttemptLog(store, manifest)
+        if on_start:
+            left = attempts - whole_rounds(log, manifest)
+            on_start(call_plan(log, left * len(calls), left * sum(call.reserve for call in calls), cap))
+        with blaming_storage(store, before_sending=False), sending(log, cap, services, lock, retry=False) as sender:
+            return report(log, manifest, send_rounds(log, manifest, sender, services.routes, on_round))
+
+
+def read_probe(location: str | Path) -> ProbeReport:
+    """Classify a stored probe again, from its record alone."""
+    store = open_store(location)
+    with blaming_storage(store, before_sending=True):
+        return stored_report(store)

@@ -1,0 +1,115 @@
+"""`smoke`: a few real calls, to see what a run would meet and to measure what it would cost."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+
+from panelrun.errors import InputError
+from panelrun.money import to_nano
+from panelrun.planning.plan import (
+    SMOKE_SHELF,
+    CallPlan,
+    CheckedStudy,
+    Plan,
+    call_plan,
+    check_study,
+    make_plan,
+    smoke_evidence,
+)
+from panelrun.readings import Reading
+from panelrun.registration.entries import load_with_lock
+from panelrun.runs.attempt_log import AttemptLog, Manifest, Spend, blaming_storage, live_routes, new_place
+from panelrun.scheduler.options import RunOptions
+from panelrun.scheduler.sender import get_ready, require_room, sending
+from panelrun.scheduler.services import Services
+from panelrun.simulator.process import simulator_for
+from panelrun.smoke.picks import Gap
+from panelrun.smoke.replay import MANIFEST_FILE, SmokeReplay
+from panelrun.smoke.trials import SmokeTrial, send_smoke
+from panelrun.storage.run import write_document
+from panelrun.storage.store import open_store
+from panelrun.study.model import routes_of
+from panelrun.trials.trials import number_trials
+
+MOST_CALLS_EACH = 20
+
+
+class SmokeReport(msgspec.Struct, kw_only=True):
+    location: str
+    name: str
+    simulated: bool
+    trials: list[SmokeTrial]
+    gaps: list[Gap]
+    spend: Spend
+    plan: Plan  # with what this smoke measured, unless it is simulated
+    stopped: str | None  # why some trials did not come to an end
+
+
+def smoke(
+    study: str | Path,
+    *,
+    calls: int = 2,
+    max_usd: float | None = None,
+    simulate: bool = False,
+    scenario: str | None = None,
+    on_start: Callable[[CallPlan], None] | None = None,
+) -> SmokeReport:
+    """Send `calls` trials for each model and distinct settings of each stage, and store them beside the study."""
+    path = Path(study)
+    if not 1 <= calls <= MOST_CALLS_EACH:
+        raise InputError(f"--calls must be between 1 and {MOST_CALLS_EACH}")
+    options = RunOptions(max_usd=max_usd, simulate=simulate, scenario=scenario)
+    # At its lock's prices, if it has one. It may differ from the lock: that is how an amendment is tried out.
+    loaded, _ = load_with_lock(path, simulated=simulate)
+    store, routes, cap = (
+        open_store(new_place(path.parent / SMOKE_SHELF)),
+        live_routes(routes_of(loaded)),
+        options.cap(loaded),
+    )
+    with Services(store.location, routes, options, simulator_for(path, options)) as services, ExitStack() as stack:
+        checked = check_study(loaded)
+        if not (forecasts := checked.plan.forecasts):
+            raise InputError(f"{path}: this study sends no calls, so there is nothing to try")
+        cheapest = min(forecasts, key=lambda each: each.worst_call_usd)
+        require_room(cap, cheapest.model, to_nano(cheapest.worst_call_usd))
+        routes = {each.model: routes[each.model] for each in forecasts}
+        manifest = Manifest(name=checked.plan.name, simulated=simulate, scenario=scenario, routes=routes)
+        get_ready(services, manifest)
+        with blaming_storage(store, before_sending=True):
+            lock = stack.enter_context(store.lock())
+            write_document(store, MANIFEST_FILE, manifest)
+            log = AttemptLog(store, manifest)
+        if on_start:
+            on_start(call_plan(log, *_at_most(checked, calls), cap))
+        with blaming_storage(store, before_sending=False), sending(log, cap, services, lock, retry=True) as sender:
+            trials, gaps = send_smoke(SmokeReplay(loaded, checked.trials, routes, log), sender, calls)
+    return SmokeReport(
+        location=store.location,
+        name=manifest.name,
+        simulated=simulate,
+        trials=trials,
+        gaps=gaps,
+        spend=log.spend,
+        plan=make_plan(loaded, checked.trials, path),
+        stopped=sender.stopped or next((trial.held_up for trial in trials if trial.held_up), None),
+    )
+
+
+def smoke_readings(study_path: str | Path) -> list[Reading]:
+    """Of the real smoke trials whose requests the study would still send, read by its present parser."""
+    path = Path(study_path)
+    study, _ = load_with_lock(path, simulated=True)
+    return smoke_evidence(study, number_trials(study), routes_of(study), path).readings
+
+
+def _at_most(checked: CheckedStudy, each: int) -> tuple[int, int]:
+    """The calls, and their worst case at the full price."""
+    calls = worst = 0
+    for forecast in checked.plan.forecasts:
+        stage = checked.trials[forecast.stage]
+        trials = min(forecast.calls, each * len(stage.conditions_by_settings(forecast.model)))
+        calls += trials * (stage.stage.spec.max_turns if stage.stage.spec.protocol else 1)
+        worst += trials * to_nano(forecast.worst_trial_usd)
+    return calls, worst

@@ -1,0 +1,143 @@
+"""Sending the few calls of a smoke or a probe through a run's scheduler, Redis and worker."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from panelrun.broker.jobs import Call, Posting
+from panelrun.broker.queues import BrokerError, RunQueues
+from panelrun.errors import InputError, StoppedError
+from panelrun.interpreter import catching_signals
+from panelrun.money import format_usd, to_usd
+from panelrun.providers.wire import Fault, Reply, Route
+from panelrun.runs.attempt_log import AttemptLog, Manifest
+from panelrun.runs.ledger import Landed
+from panelrun.scheduler.feed import Feed
+from panelrun.scheduler.loop import Scheduler, Surroundings
+from panelrun.scheduler.options import DEFAULT_LEASE_S
+from panelrun.scheduler.retries import Pending, Retries
+from panelrun.scheduler.services import Services
+from panelrun.storage.attempts import Outcome
+from panelrun.storage.run import MARKER_FILE, Marker, write_document
+from panelrun.storage.store import Lock
+from panelrun.workers.keys import read_key
+
+MOST_AT_ONCE = 32  # for an account with no declared concurrency
+# Someone is watching, so a call that is throttled more often, or must wait longer, is left unanswered.
+MOST_THROTTLES, LONGEST_WAIT_S = 5, 60.0
+
+
+class ListFeed(Feed):
+    """Calls that are handed to it. It draws no conclusion about its model: what each call met is in the log."""
+
+    def __init__(self, route: Route, *, retry: bool) -> None:
+        super().__init__(route)
+        self.is_past_waiting = False  # it has given up on a throttled call
+        self._retry = retry
+        self._throttles: defaultdict[str, Retries] = defaultdict(lambda: Retries(MOST_THROTTLES))
+
+    def due(self, now: float, epoch: str, room: int, room_bytes: int) -> list[Call]:
+        calls: list[Call] = []
+        while len(calls) < room and (pending := self.pending.next_due(now)):
+            pending.epoch = epoch
+            calls.append(pending.call)
+        return calls
+
+    def answered(self, call: Call, landed: Landed, reply: Reply) -> None:
+        del self.pending[call.id]
+
+    def faulted(self, pending: Pending, outcome: Outcome, fault: Fault, now: float) -> None:
+        wait = None
+        if self._retry and fault.kind == "transient":
+            wait = pending.wait_after(fault, self.route.attempts)
+        elif self._retry and fault.kind == "throttled":
+            wait = self._throttles[pending.call.id].wait_after(fault)
+        if wait is not None and wait <= LONGEST_WAIT_S:
+            self.pending.wait(pending, now + wait)
+        else:
+            del self.pending[pending.call.id]
+            self.is_past_waiting |= fault.kind == "throttled"
+
+
+class Sender(Scheduler):
+    """The scheduler of a smoke or a probe: it sends a list of calls, and returns when they have landed."""
+
+    def __init__(self, log: AttemptLog, cap: int, feeds: dict[str, ListFeed], around: Surroundings) -> None:
+        super().__init__(log.store, cap, log, feeds.values(), around)
+        self.stopped: str | None = None  # why nothing more is sent
+        self._log, self._feeds = log, feeds
+
+    def send(self, calls: Sequence[Call]) -> list[Landed]:
+        """The attempts that were made. Ctrl-C lets those in flight land."""
+        before = len(self._log.landed)
+        for call in calls:
+            pending = self._feeds[call.model].pending
+            pending.wait(pending.add(call))
+        with catching_signals(self._around.interruption):
+            self.stopped = "; ".join(self.collect()) or self._stopping
+        return self._log.landed[before:]
+
+    def rest(self, seconds: float) -> None:
+        try:
+            time.sleep(0 if self.stopped else max(seconds, 0))
+        except KeyboardInterrupt:
+            self.stopped = "interrupted"
+
+    def _advance(self) -> None:
+        # The worker holds a throttled model for as long as its provider asks, which may be an hour.
+        if routes := [feed.route for feed in self._feeds.values() if feed.is_past_waiting]:
+            self._around.queues.forget_throttling(routes)
+
+
+@contextmanager
+def sending(log: AttemptLog, cap: int, services: Services, lock: Lock, *, retry: bool) -> Iterator[Sender]:
+    """Posts the log for the worker, as a run is posted. Without `retry`, each call has one attempt."""
+    routes = {model: _bounded(services.routes[model]) for model in log.manifest.routes}
+    marker = Marker(
+        token=secrets.token_hex(8),
+        broker=None,
+        design=1,
+        routes=routes,
+        lease_s=DEFAULT_LEASE_S,
+        simulated=log.manifest.simulated,
+    )
+    write_document(log.store, MARKER_FILE, marker)
+    posting = Posting(log.store.location, marker.token)
+    queues = RunQueues(services.redis_url, marker.token, posting, routes, marker.lease_s)
+    feeds = {model: ListFeed(route, retry=retry) for model, route in routes.items()}
+    try:
+        yield Sender(log, cap, feeds, Surroundings(queues, lock, False, services.tend))
+        services.check_script()
+    except InputError as error:  # which would say that nothing was spent
+        if log.manifest.simulated or not log.landed:
+            raise
+        raise StoppedError(f"{error}; the calls so far are stored in {log.store.location}") from None
+    finally:
+        with suppress(BrokerError, OSError):
+            queues.leave()
+            log.store.delete(MARKER_FILE)
+        services.pool.dismiss()
+
+
+def get_ready(services: Services, manifest: Manifest) -> None:
+    """A missing key is refused before any call or folder."""
+    for route in () if manifest.simulated else manifest.routes.values():
+        read_key(route)
+    services.wait_until_ready()
+
+
+def require_room(cap: int, model: str, reserve: int) -> None:
+    if reserve > cap:
+        raise InputError(
+            f"the cap of {format_usd(to_usd(cap))} has no room for a call to {model}, whose worst case is "
+            f"{format_usd(to_usd(reserve))}; raise it with --max-usd"
+        )
+
+
+def _bounded(route: Route) -> Route:
+    limits = route.account_limits
+    return replace(route, account_limits=replace(limits, concurrency=limits.concurrency or MOST_AT_ONCE))
