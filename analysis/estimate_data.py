@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from panelrun.analysis.design.groups import in_groups, silent_groups
 from panelrun.analysis.design.non_answers import leaks_here
 from panelrun.analysis.design.replies import UNUSABLE, Replies, Rows
-from panelrun.analysis.design.resolve import Resolved, compared_by, selection_of
+from panelrun.analysis.design.resolve import Resolved, selection_of
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.results import NOT_ESTIMABLE, GateFinding, Labels
 from panelrun.analysis.tables.catalog import AnalysisError, Catalog
@@ -109,7 +109,7 @@ class EstimateData:
         real, stages = self._excluded(Replies.of(self._catalog)), self._catalog.study.stages
         parents = [parent for stage in found.stages if (parent := stages[stage].parent)]
         self.hides_missing = real.has(found.treatment.missing, found.stages) or real.has(UNUSABLE, parents)
-        named = (*found.spec.by, *getattr(found.spec, "strata", ()), *compared_by(found.spec))
+        named = (*found.spec.by, *getattr(found.spec, "strata", ()), *found.spec.compared_columns)
         groups = [column for column in labels if column in named]
         silent = set(silent_groups(replies, self.complete, self.rows, groups) if groups else ())
         places = [labels.index(column) for column in groups]

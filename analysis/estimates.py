@@ -9,8 +9,8 @@ from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.design.unsound import NEED_EACH_NON_ANSWER
 from panelrun.analysis.estimate_data import EstimateData, UnsoundError
 from panelrun.analysis.estimators.base import Columns, Row
+from panelrun.analysis.estimators.compute import estimate_all
 from panelrun.analysis.estimators.descriptions import describe_procedures, describe_target
-from panelrun.analysis.estimators.registry import estimate_all
 from panelrun.analysis.gates.verdicts import precedence
 from panelrun.analysis.results import (
     NO_USABLE_REPLY,
@@ -25,7 +25,7 @@ from panelrun.analysis.tables.catalog import AnalysisError, Catalog
 from panelrun.analysis.tables.values import finite
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import TIDY_COLUMNS
-from panelrun.study.estimate_schema import Difference, depends_on
+from panelrun.study.estimate_base import Difference, depends_on
 
 _HIDDEN = (
     "Its table does not show each unusable reply, so they are not counted here and there are no worst-case bounds."

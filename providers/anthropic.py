@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.json_format import JsonFormat, joined, leading_system
+from panelrun.providers.formats import JsonFormat, joined, leading_system
 from panelrun.providers.lenient_json import ShapeReader
-from panelrun.providers.spellings import Fields
+from panelrun.providers.spellings import ANTHROPIC, Fields
 from panelrun.providers.usage import checked_usage, count, total
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings, UnsupportedSettingError, Usage
 
@@ -61,6 +61,7 @@ class _Message(Struct, gc=False):
 class Anthropic(JsonFormat[_Message]):
     api_headers: ClassVar[Mapping[str, str]] = {"anthropic-version": API_VERSION}
     reader = ShapeReader(_Message)
+    spelling = ANTHROPIC
 
     def path(self) -> str:
         return "/messages"

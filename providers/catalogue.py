@@ -22,11 +22,11 @@ class Entry(msgspec.Struct, frozen=True):
 
 def fetch_catalogue(route: Route, key: str | None) -> Steps[list[RawPayload]]:
     """The pages as sent, to be stored before `read_catalogue` reads them."""
-    return _LISTINGS[route.api][0](Endpoint(route, key))
+    return _LISTINGS.get(route.api, _AS_OPENAI)[0](Endpoint(route, key))
 
 
 def read_catalogue(api: Api, pages: list[RawPayload]) -> list[Entry]:
-    return [entry for page in pages for entry in _LISTINGS[api][1](document(page))]
+    return [entry for page in pages for entry in _LISTINGS.get(api, _AS_OPENAI)[1](document(page))]
 
 
 def _openai_pages(endpoint: Endpoint) -> Steps[list[RawPayload]]:
@@ -62,9 +62,8 @@ def _per_million(per_token: Any) -> float | None:
     return price if 0 <= price < math.inf else None  # a router's own id is priced at -1
 
 
+_AS_OPENAI = _openai_pages, _entries_in_data  # any API that is not named below
 _LISTINGS: dict[Api, tuple[Callable[[Endpoint], Steps[list[RawPayload]]], Callable[[Any], list[Entry]]]] = {
-    "openai-chat": (_openai_pages, _entries_in_data),
-    "openai-responses": (_openai_pages, _entries_in_data),
     "anthropic": (lambda endpoint: endpoint.pages_after_id("/models", "after_id", _PAGE_SIZE), _entries_in_data),
     "gemini": (lambda endpoint: endpoint.pages_by_token("/models", _PAGE_SIZE), _entries_in_models),
     "ollama": (lambda endpoint: endpoint.pages(endpoint.url("/tags"), lambda _: None), _entries_in_models),

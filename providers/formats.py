@@ -1,25 +1,147 @@
-"""Chooses the wire format of a route."""
+"""What all wire formats share, and the way from a route to its format."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Generic, TypeVar
+from urllib.parse import urlsplit
 
-from panelrun.providers.anthropic import Anthropic
-from panelrun.providers.gemini import Gemini
-from panelrun.providers.json_format import JsonFormat
-from panelrun.providers.ollama import Ollama
-from panelrun.providers.openai_chat import OpenAIChat
-from panelrun.providers.openai_responses import OpenAIResponses
-from panelrun.providers.wire import Api, Route
+import msgspec
 
-_FORMATS: dict[Api, type[JsonFormat[Any]]] = {
-    "openai-chat": OpenAIChat,
-    "openai-responses": OpenAIResponses,
-    "anthropic": Anthropic,
-    "gemini": Gemini,
-    "ollama": Ollama,
-}
+from panelrun.providers.faults import read_http_error, request_id, unusable
+from panelrun.providers.lenient_json import ShapeReader, valid_unicode
+from panelrun.providers.presets import quirks
+from panelrun.providers.settings import settings_fields
+from panelrun.providers.spellings import Fields, Spelling
+from panelrun.providers.wire import FORMATS, Fault, Message, RawPayload, Reply, Route, Settings, UnsupportedSettingError
+
+_Body = TypeVar("_Body", bound=msgspec.Struct)
+
+_encode = msgspec.json.Encoder().encode
+_MOST_REMEMBERED_SETTINGS = 4096
+_LABELS = ("finish_reason", "reasoning", "served_model", "served_by", "fingerprint", "request_id")
+
+
+class JsonFormat(ABC, Generic[_Body]):
+    """A subclass adds its address, its spelling of settings, and its way of writing messages and reading a reply."""
+
+    spelling: ClassVar[Spelling]  # unless the route's preset has its own
+    key_header: ClassVar[str | None] = None  # None: a bearer token
+    api_headers: ClassVar[Mapping[str, str]] = {}
+    reader: ShapeReader[_Body]
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.url = self.address(self.path())
+        self._settings_fields: dict[bytes, dict[str, Any]] = {}
+
+    @abstractmethod
+    def path(self) -> str:
+        """Of a call, after the base URL."""
+
+    @abstractmethod
+    def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
+        """The fields of the body that hold the model and the messages."""
+
+    @abstractmethod
+    def read(self, body: _Body, payload: RawPayload) -> Reply | Fault: ...
+
+    def api_fields(self, settings: Settings) -> Fields:
+        """What the API needs beyond the settings as spelt."""
+        return {}
+
+    def address(self, path: str) -> str:
+        """A query in the base URL, such as Azure's api-version, stays at the end."""
+        base = urlsplit(self.route.base_url)
+        return base._replace(path=base.path.rstrip("/") + path, fragment="").geturl()
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        preset = quirks(self.route)
+        headers = {"content-type": "application/json", "accept": "application/json"}
+        if key:
+            name = preset.key_header or self.key_header
+            headers[name or "authorization"] = key if name else f"Bearer {key}"
+        return {**headers, **self.api_headers, **preset.headers}
+
+    def encode(self, messages: Sequence[Message], settings: Settings) -> bytes:
+        try:
+            identity = _encode(settings)  # settings hold dicts, so they cannot be hashed themselves
+            fields = self._settings_fields.get(identity)
+            if fields is None:
+                if len(self._settings_fields) >= _MOST_REMEMBERED_SETTINGS:
+                    self._settings_fields.clear()
+                fields = settings_fields(self.route, self.spelling, settings, self.api_fields(settings))
+                self._settings_fields[identity] = fields
+            return _encode(self.conversation(messages) | fields)
+        except UnicodeEncodeError:
+            raise UnsupportedSettingError("prompt: it holds a lone surrogate, which is not text; remove it") from None
+
+    def decode(self, payload: RawPayload) -> Reply | Fault:
+        if not 200 <= payload.status < 300:
+            return read_http_error(self.route, payload)
+        try:
+            body = self.reader.strictly(payload.body)
+        except (ValueError, RecursionError):
+            return self._decode_leniently(payload)
+        return self._completed(self.read(body, payload), payload)
+
+    def _decode_leniently(self, payload: RawPayload) -> Reply | Fault:
+        body = self.reader.leniently(payload.body)
+        if body is None:
+            if not payload.body.strip():
+                return unusable("blank_body", "the server sent nothing but white space")
+            return unusable("unreadable_body", f"not a JSON object: {payload.body[:400].decode(errors='replace')}")
+        answer = self._completed(self.read(body, payload), payload)
+        if isinstance(answer, Reply):
+            text = valid_unicode(answer.text)
+            answer.invalid_unicode, answer.text = text != answer.text, text
+            for name in _LABELS:
+                if label := getattr(answer, name):
+                    setattr(answer, name, valid_unicode(label))
+        return answer
+
+    def _completed(self, answer: Reply | Fault, payload: RawPayload) -> Reply | Fault:
+        if isinstance(answer, Reply):
+            answer.request_id = request_id(payload) or answer.request_id
+            usage = answer.usage
+            if usage and not usage.output and answer.text and self.route.price.output and usage.stated_cost is None:
+                answer.usage = None  # text was made, so this count is a placeholder and the bill is unknown
+            if "think>" in answer.text:
+                _set_inline_reasoning_apart(answer)
+        return answer
 
 
 @lru_cache(maxsize=1024)
 def wire_format(route: Route) -> JsonFormat[Any]:
-    return _FORMATS[route.api](route)
+    kind: type[JsonFormat[Any]] = resolve_name(FORMATS[route.api])
+    return kind(route)
+
+
+def _set_inline_reasoning_apart(reply: Reply) -> None:
+    """A server with no reasoning parser leaves a <think> block before the answer, at times with no opening tag."""
+    thought, closed, answer = reply.text.partition("</think>")
+    if thought.lstrip().startswith("<think>"):
+        thought = thought.lstrip().removeprefix("<think>")
+    elif not closed or reply.reasoning or "<think>" in thought or thought.endswith((" ", "`", '"', "'")):
+        return  # the answer merely mentions the tag
+    reply.text = answer.lstrip()
+    reply.reasoning = "\n".join(filter(None, (reply.reasoning, thought.strip()))) or None
+
+
+def joined(texts: list[Any]) -> str | None:
+    """None if any of the parts is not text: an answer with a hole in it is no answer."""
+    try:
+        return "".join(texts)
+    except TypeError:
+        return None
+
+
+def leading_system(messages: Sequence[Message], api: str) -> tuple[str | None, Sequence[Message]]:
+    """For an API that takes the system prompt apart from the turns."""
+    system, turns = (
+        (messages[0].content, messages[1:]) if messages and messages[0].role == "system" else (None, messages)
+    )
+    if any(turn.role == "system" for turn in turns):
+        raise UnsupportedSettingError(f"prompt: the {api} API takes one system message, before all others; merge them")
+    return system, turns

@@ -7,8 +7,9 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.json_format import JsonFormat, joined, leading_system
+from panelrun.providers.formats import JsonFormat, joined, leading_system
 from panelrun.providers.lenient_json import ShapeReader
+from panelrun.providers.spellings import EFFORTS, Spelling
 from panelrun.providers.usage import checked_usage, total
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Usage
 
@@ -77,6 +78,20 @@ def model_path(model_id: str) -> str:
 class Gemini(JsonFormat[_Response]):
     key_header: ClassVar[str | None] = "x-goog-api-key"
     reader = ShapeReader(_Response)
+    spelling = Spelling(
+        max_tokens="generationConfig.maxOutputTokens",
+        temperature="generationConfig.temperature",
+        top_p="generationConfig.topP",
+        seed="generationConfig.seed",
+        stop="generationConfig.stopSequences",
+        json_schema="generationConfig.responseJsonSchema",
+        beside_schema={"generationConfig.responseMimeType": "application/json"},
+        reasoning={
+            "off": {"generationConfig.thinkingConfig.thinkingBudget": 0},
+            "hidden": {"generationConfig.thinkingConfig.includeThoughts": False},
+            **{word: {"generationConfig.thinkingConfig.thinkingLevel": word.upper()} for word in EFFORTS[:-1]},
+        },
+    )
 
     def path(self) -> str:
         return f"{model_path(self.route.model_id)}:generateContent"

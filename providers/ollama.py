@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.json_format import JsonFormat
+from panelrun.providers.formats import JsonFormat
 from panelrun.providers.lenient_json import ShapeReader
-from panelrun.providers.spellings import Fields
+from panelrun.providers.spellings import Fields, Spelling, efforts
 from panelrun.providers.usage import checked_usage, total
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings
 
@@ -36,6 +36,17 @@ class _Response(Struct, gc=False):
 
 class Ollama(JsonFormat[_Response]):
     reader = ShapeReader(_Response)
+    spelling = Spelling(
+        max_tokens="options.num_predict",
+        temperature="options.temperature",
+        top_p="options.top_p",
+        seed="options.seed",
+        stop="options.stop",
+        json_schema="format",
+        reasoning={"off": {"think": False}, **efforts("think", ("low", "medium", "high"))},
+        # Left to itself, Ollama drops the front of a long prompt and answers 200.
+        always={"stream": False, "truncate": False, "shift": False},
+    )
 
     def path(self) -> str:
         return "/chat"

@@ -6,9 +6,10 @@ from typing import Any
 from msgspec import Struct
 
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.json_format import JsonFormat, joined
+from panelrun.providers.formats import JsonFormat, joined
 from panelrun.providers.lenient_json import ShapeReader, dig
 from panelrun.providers.presets import quirks
+from panelrun.providers.spellings import CHAT
 from panelrun.providers.usage import checked_usage, count, stated_nano
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Route, Usage
 
@@ -87,6 +88,7 @@ NO_DETAILS = TokenDetails()
 
 class OpenAIChat(JsonFormat[_Completion]):
     reader = ShapeReader(_Completion)
+    spelling = CHAT
 
     def path(self) -> str:
         return "/chat/completions"

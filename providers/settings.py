@@ -7,19 +7,19 @@ from typing import Any
 from panelrun.providers.extra import add_extra
 from panelrun.providers.model_rules import check_model_rules, rules_for
 from panelrun.providers.presets import quirks
-from panelrun.providers.spellings import PLAIN_SPELLINGS, Fields, Spelling
+from panelrun.providers.spellings import Fields, Spelling
 from panelrun.providers.wire import Route, Settings, UnsupportedSettingError
 
 _PLAIN_SETTINGS = ("max_tokens", "temperature", "top_p", "seed", "stop", "json_schema")
 
 
-def settings_fields(route: Route, settings: Settings, api_fields: Fields) -> dict[str, Any]:
+def settings_fields(route: Route, spelling: Spelling, settings: Settings, api_fields: Fields) -> dict[str, Any]:
     """All of a request's body but the model and the messages."""
     if route.batch:
         check_batch_api(route)
     check_model_rules(route, settings)
     body: dict[str, Any] = {}
-    for path, value in (*_spelled(route, settings), *api_fields.items()):
+    for path, value in (*_spelled(route, spelling, settings), *api_fields.items()):
         *parents, name = path.split(".")
         holder = body
         for parent in parents:
@@ -37,8 +37,8 @@ def check_batch_api(route: Route) -> None:
         )
 
 
-def _spelled(route: Route, settings: Settings) -> Iterator[tuple[str, Any]]:
-    spelling = quirks(route).spellings.get(route.api, PLAIN_SPELLINGS[route.api])
+def _spelled(route: Route, plain: Spelling, settings: Settings) -> Iterator[tuple[str, Any]]:
+    spelling = quirks(route).spellings.get(route.api, plain)
     for name in _PLAIN_SETTINGS:
         if (value := getattr(settings, name)) is None:
             continue

@@ -1,11 +1,9 @@
-"""How each API writes our settings, as data. A path such as `options.seed` names a nested field."""
+"""How an API writes our settings, as data. A path such as `options.seed` names a nested field."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-
-from panelrun.providers.wire import Api
 
 Fields = Mapping[str, Any]  # path -> value
 
@@ -65,38 +63,3 @@ ANTHROPIC = Spelling(
         **efforts("output_config.effort", EFFORTS[1:], beside={"thinking.type": "adaptive"}),
     },
 )
-
-GEMINI = Spelling(
-    max_tokens="generationConfig.maxOutputTokens",
-    temperature="generationConfig.temperature",
-    top_p="generationConfig.topP",
-    seed="generationConfig.seed",
-    stop="generationConfig.stopSequences",
-    json_schema="generationConfig.responseJsonSchema",
-    beside_schema={"generationConfig.responseMimeType": "application/json"},
-    reasoning={
-        "off": {"generationConfig.thinkingConfig.thinkingBudget": 0},
-        "hidden": {"generationConfig.thinkingConfig.includeThoughts": False},
-        **{word: {"generationConfig.thinkingConfig.thinkingLevel": word.upper()} for word in EFFORTS[:-1]},
-    },
-)
-
-OLLAMA = Spelling(
-    max_tokens="options.num_predict",
-    temperature="options.temperature",
-    top_p="options.top_p",
-    seed="options.seed",
-    stop="options.stop",
-    json_schema="format",
-    reasoning={"off": {"think": False}, **efforts("think", ("low", "medium", "high"))},
-    # Left to itself, Ollama drops the front of a long prompt and answers 200.
-    always={"stream": False, "truncate": False, "shift": False},
-)
-
-PLAIN_SPELLINGS: dict[Api, Spelling] = {
-    "openai-chat": CHAT,
-    "openai-responses": RESPONSES,
-    "anthropic": ANTHROPIC,
-    "gemini": GEMINI,
-    "ollama": OLLAMA,
-}

@@ -1,11 +1,21 @@
 """What a wire format translates: our request into a vendor's body, and its raw answer into a reply or a fault."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 
-Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "ollama"]
+FORMATS = {  # the registry of wire formats: each value of `api`, and its class
+    "openai-chat": "panelrun.providers.openai_chat:OpenAIChat",
+    "openai-responses": "panelrun.providers.openai_responses:OpenAIResponses",
+    "anthropic": "panelrun.providers.anthropic:Anthropic",
+    "gemini": "panelrun.providers.gemini:Gemini",
+    "ollama": "panelrun.providers.ollama:Ollama",
+}
+if TYPE_CHECKING:
+    Api = str
+else:
+    Api = Literal[tuple(FORMATS)]
 Finish = Literal["complete", "truncated", "refused", "other"]
 
 

@@ -20,8 +20,8 @@ from panelrun.analysis.tables.catalog import AnalysisError
 from panelrun.analysis.tables.crossings import floor_strata
 from panelrun.analysis.tables.sql import SqlError, explain
 from panelrun.errors import InputError, suggest
-from panelrun.study import estimate_schema as schema
 from panelrun.study.analysis_schema import DecisionRule
+from panelrun.study.estimate_base import Estimate
 from panelrun.study.model import Study
 
 _FIGURES = ("estimate", "se", "low", "high", "statistic", "p")
@@ -91,26 +91,19 @@ class _DryRun(Analysis):
             for column in (*columns, *rule.row):
                 if column.lower() not in row:
                     raise SqlError(f"{rule.estimate} has no column {column!r}; {suggest(column, row)}")
-            if not _names_its_terms(estimate) and not rows_read(rule.model_copy(update={"row": {}}), rows):
+            if not estimate.names_terms_after_levels and not rows_read(rule.model_copy(update={"row": {}}), rows):
                 terms = [each["term"] for each in rows]
                 raise SqlError(f"{rule.estimate} has no term {rule.term!r}; {suggest(rule.term or '', terms)}")
         row |= dict.fromkeys(_FIGURES, 0.5) | {"n": 1}
         evaluate(self.catalog.database, rule.when, columns, [{column: row.get(column) for column in columns}])
 
 
-def _names_its_terms(estimate: schema.Estimate) -> bool:
-    """After the levels in its data, so that there may be several."""
-    if isinstance(estimate, schema.PairedDifference):
-        return estimate.levels is None
-    return isinstance(estimate, schema.PairwiseAlpha | schema.Concordance | schema.MixedModel)
-
-
-def _check_one_row(rule: DecisionRule, estimate: schema.Estimate) -> None:
+def _check_one_row(rule: DecisionRule, estimate: Estimate) -> None:
     fix = "or say `rows: any` or `rows: all`"
     if rule.rows is None and (unpicked := [column for column in estimate.by if column not in rule.row]):
         raise SqlError(
             f"{rule.estimate} has a row for each {unpicked[0]}; pick one with `row: {{{unpicked[0]}: …}}`, {fix}"
         )
     picks_term = rule.term is not None or rule.row.keys() - set(estimate.by)
-    if rule.rows is None and _names_its_terms(estimate) and not picks_term:
+    if rule.rows is None and estimate.names_terms_after_levels and not picks_term:
         raise SqlError(f"{rule.estimate} has several terms; pick one with `term`, {fix}")

@@ -15,10 +15,10 @@ from panelrun.errors import suggest
 from panelrun.readings import STATUSES
 from panelrun.study import estimate_schema as schema
 from panelrun.study.base import FileSource, KeyPath
+from panelrun.study.estimate_base import Difference, Estimate, TableEstimate, depends_on
 from panelrun.study.model import Stage, Study
-from panelrun.study.terms import term_problem
 
-_Named = tuple[KeyPath, schema.Estimate, str, Any]  # the place, the estimate, a column of its table, and a level
+_Named = tuple[KeyPath, Estimate, str, Any]  # the place, the estimate, a column of its table, and a level
 _GROUP = re.compile(r"\(\?P?<(\w+)>(?:((?:[^][\\(){}.*+?^$]|\\\W)+|\[\w+\])\))?")  # and its text, if that is plain
 _LOOSE_FLAGS = re.compile(r"\(\?[a-zA-Z0-9]*[ix]")  # with these, a group's text is not what its pattern spells
 
@@ -37,7 +37,7 @@ def check_levels(catalog: Catalog) -> None:
         for at, rule in enumerate(rules):
             if rule.estimate and rule.term:
                 estimate = study.spec.estimates[rule.estimate]
-                if problem := term_problem(rule.term, estimate, partial(_known, catalog, estimate)):
+                if problem := estimate.term_problem(rule.term, partial(_known, catalog, estimate)):
                     raise study.fail(("decisions", name, at), f"{rule.estimate} has no term {rule.term!r}: {problem}")
 
 
@@ -55,7 +55,7 @@ def _check_predictors(catalog: Catalog, name: str, model: schema.MixedModel) -> 
                 )
 
 
-def _known(catalog: Catalog, estimate: schema.Estimate, column: str) -> set[str] | None:
+def _known(catalog: Catalog, estimate: Estimate, column: str) -> set[str] | None:
     return _union([levels_of(catalog, table, column.lower()) for table in _tables(catalog.study, estimate)])
 
 
@@ -68,17 +68,9 @@ def _named_levels(study: Study) -> Iterator[_Named]:
     estimates = study.spec.estimates
     for name, spec in estimates.items():
         place = "estimates", name
-        match spec:
-            case schema.Contrast():
-                for at, cell in enumerate(spec.cells):
-                    yield from (((*place, "cells", at), spec, *pair) for pair in cell.when.items())
-            case schema.PairedDifference() | schema.MannWhitney():
-                yield from (((*place, "levels"), spec, spec.group, level) for level in spec.levels or ())
-            case schema.MixedModel():
-                yield from (((*place, "reference"), spec, *pair) for pair in spec.reference.items())
-            case schema.Difference():
-                for key, side in spec.sides.items():
-                    yield from (((*place, key), estimates[side.estimate], *pair) for pair in side.by.items())
+        yield from (((*place, *within), spec, column, level) for within, column, level in spec.named_levels())
+        for key, side in spec.sides.items() if isinstance(spec, Difference) else ():
+            yield from (((*place, key), estimates[side.estimate], *pair) for pair in side.by.items())
     for name, rules in study.spec.decisions.items():
         for at, rule in enumerate(rules):
             for column, level in rule.row.items():
@@ -86,10 +78,10 @@ def _named_levels(study: Study) -> Iterator[_Named]:
                     yield ("decisions", name, at, "row"), spec, column, level
 
 
-def _tables(study: Study, estimate: schema.Estimate) -> list[str]:
-    if isinstance(estimate, schema.TableEstimate):
+def _tables(study: Study, estimate: Estimate) -> list[str]:
+    if isinstance(estimate, TableEstimate):
         return [estimate.table]
-    return [table for name in schema.depends_on(estimate) for table in _tables(study, study.spec.estimates[name])]
+    return [table for name in depends_on(estimate) for table in _tables(study, study.spec.estimates[name])]
 
 
 def _is_same_number(level: Any, known: set[str]) -> bool:

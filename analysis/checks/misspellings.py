@@ -9,7 +9,7 @@ from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.sql import Node, Query, walk
 from panelrun.readings import STATUSES
 from panelrun.study.base import KeyPath
-from panelrun.study.estimate_schema import TableEstimate
+from panelrun.study.estimate_base import TableEstimate
 
 _EQUALITIES = frozenset(
     f"COMPARE_{kind}" for kind in ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")

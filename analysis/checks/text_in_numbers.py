@@ -10,12 +10,12 @@ from panelrun.analysis.design.resolve import OWN_CODE, selection_of
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.columns import NotANumberError, is_numeric_text, take
-from panelrun.analysis.estimators.registry import columns_needed, estimate_all
+from panelrun.analysis.estimators.compute import columns_needed, estimate_all
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.selection import fetch
 from panelrun.errors import InputError
-from panelrun.study import estimate_schema as schema
 from panelrun.study.base import FileSource
+from panelrun.study.estimate_base import Estimate
 from panelrun.study.model import Study
 from panelrun.study.sql_values import is_text
 from panelrun.study.table import Table
@@ -49,7 +49,7 @@ def explain_text_columns(study: Study, error: InputError) -> InputError:
     return error
 
 
-def _can_be_tried(study: Study, spec: schema.Estimate) -> bool:
+def _can_be_tried(study: Study, spec: Estimate) -> bool:
     """The study's own code may take words, and a gate on a table may be there to exclude them."""
     gates = (study.spec.gates[name] for name in spec.gates)
     has_filter = any(gate.otherwise == "exclude" and not gate.is_floor for gate in gates)
@@ -66,7 +66,7 @@ def _describe(table: Table, column: str, met: set[str]) -> str:
     )
 
 
-def _suspects(study: Study, estimates: Iterable[schema.Estimate]) -> Iterator[_Suspect]:
+def _suspects(study: Study, estimates: Iterable[Estimate]) -> Iterator[_Suspect]:
     """Text columns that are mostly numbers, and that an estimate or some SQL names."""
     sources = study.spec.tables.values()
     files = [study.read_table(source) for source in sources if isinstance(source, FileSource)]
@@ -86,7 +86,7 @@ def _mostly_numbers(cells: Sequence[str]) -> bool:
     return 2 * sum(map(is_text, filled)) <= len(filled) and any(map(is_text, set(cells)))
 
 
-def _words_met(study: Study, name: str, spec: schema.Estimate, columns: Columns) -> set[str]:
+def _words_met(study: Study, name: str, spec: Estimate, columns: Columns) -> set[str]:
     """Only the estimator knows which columns it takes as numbers, so it is tried on a few rows with words in them."""
     words: dict[str, dict[str, int]] = {}
     for column, values in columns.items():

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from panelrun.analysis.design.replies import UNUSABLE, Replies, Rows, differ, project, rounded
-from panelrun.analysis.design.resolve import Resolved, cells_of, selection_of
+from panelrun.analysis.design.resolve import Resolved, selection_of
 from panelrun.analysis.estimators.columns import is_level
-from panelrun.analysis.estimators.registry import columns_needed
+from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.results import Labels
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.selection import Selection
@@ -54,7 +54,9 @@ class Dependence:
         if read is None and complete.count(rows, []):
             read = list(complete.catalog.database.columns(rows.table))
         self._columns = list(dict.fromkeys([*self._by, *(read or ())]))
-        self._cells = [{self._columns.index(c): level for c, level in cell.items()} for cell in cells_of(found.spec)]
+        self._cells = [
+            {self._columns.index(c): level for c, level in cell.items()} for cell in found.spec.compared_cells
+        ]
         self._before = self._read(complete)
         self.keys = keys_of(self._before, len(self._by))  # none if its table gives nothing to go by
 

@@ -21,6 +21,7 @@ from panelrun.analysis.tables.files import CELL, SPELLING, FileColumn
 from panelrun.analysis.tables.sql import literal, one_of
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
+from panelrun.study.estimate_base import depends_on
 from panelrun.study.sql_values import ALWAYS_TEXT, MAYBE_MISSING, Declared
 
 ROWS_TRIED, MOST_LABELS, OPTIONS_SHOWN = 200, 1000, 6
@@ -238,7 +239,7 @@ def _readers(catalog: Catalog, name: str, found: Resolved) -> Iterator[_Reader]:
         range(len(values)) or None,
         isinstance(spec, schema.AgreementEstimate),
     )
-    named = [gate for each in study.estimates.values() if name in schema.depends_on(each) for gate in each.gates]
+    named = [gate for each in study.estimates.values() if name in depends_on(each) for gate in each.gates]
     named += [*spec.gates, *(gate for stage in found.stages for gate in catalog.study.stages[stage].admitted_by)]
     for key, gate in study.gates.items():
         if key in named or (gate.is_floor and gate.stage in found.stages):

@@ -8,12 +8,13 @@ from panelrun.analysis.design.clusters import ITEM, Columns
 from panelrun.analysis.design.non_answers import Treatment, has_a_row_for_each_reply, treatment_of
 from panelrun.analysis.design.replies import Replies, project
 from panelrun.analysis.estimators.columns import is_level
+from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.estimators.mixed.formula import parse_formula
-from panelrun.analysis.estimators.registry import columns_needed
 from panelrun.analysis.tables.selection import Selection
 from panelrun.analysis.tables.sql import quote
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
+from panelrun.study.estimate_base import Average, Pooled, TableEstimate
 
 OWN_CODE = (schema.PythonEstimate, schema.CommandEstimate)
 _NUMBERS = ("BOOLEAN", "DOUBLE", "FLOAT", "DECIMAL", "INTEGER", "BIGINT", "HUGEINT", "SMALLINT", "TINYINT")
@@ -32,7 +33,7 @@ _NOT_COUNTED = (
 
 @dataclass
 class Resolved:
-    spec: schema.FromTable  # with its `cluster` and `equal_over`
+    spec: TableEstimate  # with its `cluster` and `equal_over`
     stages: Sequence[str] = ()  # those that it draws on
     treatment: Treatment = field(default_factory=Treatment)
     is_direct: bool = False  # it reads a stage's own answers, so no non-answer is dropped or given a value
@@ -59,11 +60,11 @@ class Resolved:
         self.spec = self.spec.model_copy(update=options)
 
 
-def selection_of(name: str, spec: schema.FromTable) -> Selection:
+def selection_of(name: str, spec: TableEstimate) -> Selection:
     return Selection(("estimates", name), spec.table, spec.where)
 
 
-def resolve(complete: Replies, name: str, spec: schema.FromTable, *, is_subtracted: bool, is_whole: bool) -> Resolved:
+def resolve(complete: Replies, name: str, spec: TableEstimate, *, is_subtracted: bool, is_whole: bool) -> Resolved:
     """`complete` has a usable reply for each planned call: of every item if `is_whole`, or else of some."""
     catalog, rows = complete.base, selection_of(name, spec)
     try:
@@ -79,13 +80,13 @@ def resolve(complete: Replies, name: str, spec: schema.FromTable, *, is_subtract
     if not isinstance(spec, OWN_CODE):
         _cluster(found, columns, is_subtracted=is_subtracted, is_whole=is_whole)
         found.is_sure = is_whole or not found.has_one_item
-    if isinstance(spec, schema.Pooled) and spec.equal_over is None:
+    if isinstance(spec, Pooled) and spec.equal_over is None:
         _weigh(found, columns, is_subtracted=is_subtracted)
     if isinstance(spec, schema.MixedModel) and not spec.independent:
         found.unmodelled_models = _pooled_models(columns, found.labels)
     if found.stages:
         _find_treatment(found, columns)
-    if found.stages and isinstance(spec, schema.Mean | schema.Contrast | schema.PairedDifference):
+    if found.stages and isinstance(spec, Average) and not isinstance(spec, schema.Proportion):
         found.spec = found.spec.knowing(may_be_share=all(0 <= number <= 1 for number in columns.numbers))
     if found.problem is None and (times := columns.repeats_replies(found.labels)) > 1:
         found.problem = (
@@ -98,7 +99,7 @@ def resolve(complete: Replies, name: str, spec: schema.FromTable, *, is_subtract
 def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool, is_whole: bool) -> None:
     spec = found.spec
     units: tuple[str, ...] = getattr(spec, "pair", None) or getattr(spec, "unit", ())
-    is_within = isinstance(spec, schema.Contrast | schema.PairedDifference) and not units
+    is_within = isinstance(spec, Average) and spec.is_within_clusters and not units
     if spec.independent or any(map(columns.holds_whole_items, spec.clusters)):
         return
     if not (columns.item or found.stages):
@@ -137,24 +138,10 @@ def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool, is_whole
         )
 
 
-def compared_by(spec: schema.FromTable) -> list[str]:
-    """The columns whose levels it sets against each other."""
-    if isinstance(spec, schema.Contrast):
-        return list(spec.cells[0].when)
-    return [group] if (group := getattr(spec, "group", None)) else []
-
-
-def cells_of(spec: schema.FromTable) -> list[dict[str, Any]]:
-    """The levels that it compares, if it names them."""
-    if isinstance(spec, schema.Contrast):
-        return [cell.when for cell in spec.cells]
-    return [dict.fromkeys(compared_by(spec), level) for level in getattr(spec, "levels", None) or ()]
-
-
-def _has_every_cell(spec: schema.FromTable, columns: Columns, item: str) -> bool:
-    factors = compared_by(spec)
+def _has_every_cell(spec: TableEstimate, columns: Columns, item: str) -> bool:
+    factors = spec.compared_columns
     rows = columns.count([item, *factors])
-    cells = [[cell[factor] for factor in factors] for cell in cells_of(spec)]
+    cells = [[cell[factor] for factor in factors] for cell in spec.compared_cells]
     if not cells:  # it compares every two levels, so some item must have two
         return len(project(rows, [1])) < 2 or len(rows) > len(project(rows, [0]))
     items = [{row[0] for row in rows if all(map(is_level, row[1:], cell))} for cell in cells]
@@ -163,7 +150,7 @@ def _has_every_cell(spec: schema.FromTable, columns: Columns, item: str) -> bool
 
 def _weigh(found: Resolved, columns: Columns, *, is_subtracted: bool) -> None:
     """Otherwise a model that loses more replies in one arm would shift the mix of models, and fake an effect."""
-    spec, compared = found.spec, compared_by(found.spec)
+    spec, compared = found.spec, found.spec.compared_columns
     apart = [*spec.by, *compared, *spec.clusters]
     strata = _pooled_models(columns, apart)
     found.fill(equal_over=strata)
@@ -208,7 +195,7 @@ def _find_treatment(found: Resolved, columns: Columns) -> None:
     types = catalog.database.columns(spec.table)
     numbers = [name for name in columns_needed(spec) or types if types.get(name, "").startswith(_NUMBERS)]
     labels = found.labels if value else []
-    grouped = rows.narrowed(catalog, [f"{quote(label)} IS NOT NULL" for label in compared_by(spec) + list(spec.by)])
+    grouped = rows.narrowed(catalog, [f"{quote(label)} IS NOT NULL" for label in spec.compared_columns + list(spec.by)])
     for column in [value] if value else numbers * (not is_asked):
         treatment = treatment_of(columns.complete, grouped, column, labels, found.stages, is_asked=is_asked)
         if value or (treatment.leaks and _reads_answers(columns, column)):

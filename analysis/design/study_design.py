@@ -16,7 +16,7 @@ from panelrun.analysis.tables.sql import all_of, one_of
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import Gate
 from panelrun.study.base import KeyPath
-from panelrun.study.estimate_schema import Difference, FromTable, depends_on
+from panelrun.study.estimate_base import TableEstimate, depends_on
 from panelrun.study.model import Study
 
 DEFAULT_FLOOR = 0.8
@@ -99,11 +99,11 @@ class StudyDesign:
         }
         return {"estimates": estimates, "gates": floors}
 
-    def _unsure(self, study: Study) -> dict[str, FromTable]:
+    def _unsure(self, study: Study) -> dict[str, TableEstimate]:
         specs = _table_estimates(study)
         return {name: specs[name] for name, found in self.estimates.items() if not (found.is_sure or found.problem)}
 
-    def _learning(self, complete: Replies, specs: Mapping[str, FromTable], *, is_whole: bool) -> "StudyDesign":
+    def _learning(self, complete: Replies, specs: Mapping[str, TableEstimate], *, is_whole: bool) -> "StudyDesign":
         study = complete.base.study
         subtracted = {side for spec in study.spec.estimates.values() for side in depends_on(spec)}
         design = replace(self, estimates=dict(self.estimates), rule_problems=dict(self.rule_problems))
@@ -142,8 +142,8 @@ class StudyDesign:
             self.gates[name] = list(dict.fromkeys([*self.gates[name], *acting]))
 
 
-def _table_estimates(study: Study) -> dict[str, FromTable]:
-    return {name: spec for name, spec in study.spec.estimates.items() if not isinstance(spec, Difference)}
+def _table_estimates(study: Study) -> dict[str, TableEstimate]:
+    return {name: spec for name, spec in study.spec.estimates.items() if isinstance(spec, TableEstimate)}
 
 
 def _default_floors(complete: Replies, stage: str) -> dict[str, Gate]:

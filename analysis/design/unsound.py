@@ -6,13 +6,14 @@ from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import Resolved, selection_of
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.codings import check_level
+from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.estimators.mixed.constant_effects import constant_effects, design_columns, group_of_two
-from panelrun.analysis.estimators.registry import columns_needed
 from panelrun.analysis.tables.selection import fetch
 from panelrun.analysis.tables.sql import SqlError
 from panelrun.errors import InputError
 from panelrun.study import estimate_schema as schema
 from panelrun.study.analysis_schema import DecisionRule
+from panelrun.study.estimate_base import TableEstimate
 
 NEED_EACH_NON_ANSWER = ("missing", "sensitivity_low", "sensitivity_high", "sign_flip")
 
@@ -72,7 +73,7 @@ def rule_problem(complete: Replies, rule: DecisionRule, estimates: Mapping[str, 
     return None
 
 
-def _table(complete: Replies, name: str, spec: schema.FromTable, columns: list[str] | None) -> Columns | None:
+def _table(complete: Replies, name: str, spec: TableEstimate, columns: list[str] | None) -> Columns | None:
     try:
         return fetch(complete.catalog, selection_of(name, spec), columns)
     except InputError:  # computing the estimate will say why

@@ -14,12 +14,10 @@ from panelrun.analysis.estimators.kappa import cohen, fleiss
 from panelrun.analysis.estimators.statistic import Statistic, combine, undefined
 from panelrun.errors import InputError
 from panelrun.study.estimate_schema import (
-    AlphaEstimate,
     CohenKappa,
     Concordance,
     FleissKappa,
     KrippendorffAlpha,
-    MeasurementLevel,
     PairwiseAlpha,
 )
 
@@ -28,9 +26,9 @@ MAX_PAIRED_CODERS = 100
 
 def krippendorff_alpha(spec: KrippendorffAlpha, columns: Columns) -> list[Statistic]:
     """One alpha over all units and coders (Krippendorff 2011)."""
-    codings, _ = read_codings(spec, columns, measured(columns, spec.value, _level(spec)))
+    codings, _ = read_codings(spec, columns, measured(columns, spec.value, spec.level_used))
     return _with_missing(
-        [replace(alpha("alpha", codings, _level(spec)), extra={"coders": len(codings.coders)})], codings
+        [replace(alpha("alpha", codings, spec.level_used), extra={"coders": len(codings.coders)})], codings
     )
 
 
@@ -48,11 +46,11 @@ def cohen_kappa(spec: CohenKappa, columns: Columns) -> list[Statistic]:
 
 def pairwise_alpha(spec: PairwiseAlpha, columns: Columns) -> list[Statistic]:
     """The mean of two-coder alphas (Krippendorff 2011), then its means within and between an attribute, then each."""
-    codings, columns = read_codings(spec, columns, measured(columns, spec.value, _level(spec)))
+    codings, columns = read_codings(spec, columns, measured(columns, spec.value, spec.level_used))
     names = [label_text(coder) for coder in codings.coders]
     alphas = {}
     for a, b, pair in _pairs(codings):
-        statistic = alpha(f"{names[a]} & {names[b]}", pair, _level(spec))
+        statistic = alpha(f"{names[a]} & {names[b]}", pair, spec.level_used)
         alphas[a, b] = replace(statistic, extra={"coder_a": names[a], "coder_b": names[b]})
     averages = [_average("mean", list(alphas.values()))]
     if spec.attribute:
@@ -78,14 +76,9 @@ def concordance(spec: Concordance, columns: Columns) -> list[Statistic]:
         paired = np.column_stack([codings.value[own], reference[own]]).ravel()
         pair = replace(codings, unit=codings.unit[own].repeat(2), coder=np.tile([0, 1], len(own)), value=paired)
         name = label_text(coder)
-        alphas.append(replace(alpha(f"{name} & reference", pair, _level(spec)), extra={"coder": name}))
+        alphas.append(replace(alpha(f"{name} & reference", pair, spec.level_used), extra={"coder": name}))
     average = _average("mean", alphas)
     return _with_missing([replace(average, extra={**average.extra, "coder": None}), *alphas], codings)
-
-
-def _level(spec: AlphaEstimate) -> MeasurementLevel:
-    """`check_level` has refused the values for which it would matter."""
-    return spec.level or "nominal"
 
 
 def _with_missing(statistics: list[Statistic], codings: Codings) -> list[Statistic]:
@@ -95,8 +88,8 @@ def _with_missing(statistics: list[Statistic], codings: Codings) -> list[Statist
 def _on_one_scale(spec: Concordance, columns: Columns) -> tuple[Floats, Floats]:
     """The codings and the reference, with equal labels given equal numbers even if one column holds them as text."""
     names = spec.value, spec.reference
-    if _level(spec) != "nominal":
-        return measured(columns, spec.value, _level(spec)), measured(columns, spec.reference, _level(spec))
+    if spec.level_used != "nominal":
+        return measured(columns, spec.value, spec.level_used), measured(columns, spec.reference, spec.level_used)
     own, other = (coded(columns[name], name) for name in names)
     if any(isinstance(label, int | float) for label in own.labels + other.labels):
         return numbers(columns, spec.value), numbers(columns, spec.reference)

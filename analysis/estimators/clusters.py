@@ -9,7 +9,7 @@ import numpy as np
 from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.columns import Floats, Groups, Ints, grouped, label_text, one_row_each, renumber
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import PairedDifference, TableEstimate
+from panelrun.study.estimate_base import TableEstimate
 
 Names = list[tuple[str, ...]]
 
@@ -65,13 +65,6 @@ def is_nested(inner: Ints, outer: Ints) -> bool:
     return bool((outer[one_row_each(inner, int(inner.max(initial=-1)) + 1)][inner] == outer).all())
 
 
-def cluster_columns(spec: TableEstimate) -> tuple[str, ...]:
-    """Pairs that share a task or a model are not independent, so with nothing said each pair column is a cluster."""
-    if isinstance(spec, PairedDifference) and len(spec.pair) > 1 and not (spec.clusters or spec.independent):
-        return tuple(name for name in spec.pair if name != "sample")
-    return spec.clusters
-
-
 def clusters_of_rows(spec: TableEstimate, columns: Columns, *keys: Floats | Ints) -> tuple[Clusters, Ints]:
     """The clusters, and each row's. With none declared each row is its own, numbered in the order of `keys`."""
     if not spec.clusters:
@@ -84,7 +77,7 @@ def clusters_of_rows(spec: TableEstimate, columns: Columns, *keys: Floats | Ints
 
 def clusters_of_units(spec: TableEstimate, columns: Columns, units: Groups) -> tuple[Clusters, Ints]:
     """The clusters, and the one that each unit or pair lies in. With none declared, each unit is its own."""
-    if not (names := cluster_columns(spec)):
+    if not (names := spec.resampled_columns):
         return Clusters.of(units, combined=True), np.arange(units.count)
     groups = grouped(columns, names, role="cluster")
     of_unit = groups.codes[one_row_each(units.codes, units.count)]

@@ -20,7 +20,8 @@ from panelrun.analysis.estimators.columns import (
 )
 from panelrun.analysis.estimators.statistic import FromTotals, Scale, Span, Statistic
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import AgreementEstimate, AlphaEstimate, Concordance, MeasurementLevel
+from panelrun.study.estimate_base import MeasurementLevel
+from panelrun.study.estimate_schema import AgreementEstimate, AlphaEstimate, Concordance
 
 NO_PAIRS = "no unit was coded twice"
 ONE_VALUE = "every coding has the same value, so agreement beyond chance is undefined"

@@ -29,7 +29,8 @@ from panelrun.analysis.estimators.scales import ValueScale
 from panelrun.analysis.estimators.statistic import Span, Statistic, undefined
 from panelrun.analysis.estimators.strata import Strata, mean_of
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import Contrast, PairedDifference, PlannedPrecision, Resampled, level_pairs
+from panelrun.study.estimate_base import Average
+from panelrun.study.estimate_schema import Contrast, PairedDifference, PlannedPrecision, level_pairs
 
 MDE_FACTOR = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(0.80)
 _FIRST_MINUS_SECOND = np.array([1.0, -1.0])
@@ -218,13 +219,9 @@ class _Cells:
         return _Effects((means * self.weights).sum(axis=1), means, unit[kept], level[kept], kept[entry] & has_value)
 
 
-def rows_compared(spec: Resampled, columns: Columns) -> Columns:
+def rows_compared(spec: Average, columns: Columns) -> Columns:
     """Rows in no listed cell are ignored, whatever they hold."""
-    if isinstance(spec, Contrast):
-        return _in_cells(columns, [cell.when for cell in spec.cells])[0]
-    if isinstance(spec, PairedDifference) and spec.levels:
-        return _in_cells(columns, [{spec.group: level} for level in spec.levels])[0]
-    return columns
+    return _in_cells(columns, spec.compared_cells)[0] if spec.compared_cells else columns
 
 
 def _in_cells(columns: Columns, cells: Sequence[Mapping[str, Scalar]]) -> tuple[Columns, Ints, str | None]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from panelrun.analysis.estimators.clusters import cluster_columns
-from panelrun.analysis.estimators.strata import strata_columns
 from panelrun.study import estimate_schema as schema
+from panelrun.study.analysis_schema import ESTIMATORS
+from panelrun.study.estimate_base import Average, Bootstrap, Difference, Estimate, TableEstimate, WithInterval, crossed
 
 _INTERVALS = {
     "studentised": "symmetric studentised interval (Hall 1988)",
@@ -28,166 +28,100 @@ _WIDENED = (
     "Where most clusters lay wholly at one end of the scale, the interval was widened to allow for a kind of cluster "
     "that the sample missed (after Hanley and Lippman-Hand 1983)."
 )
+_SHARED_REFERENCES = {
+    "Altman and Bland 2011": "How to obtain the P value from a confidence interval. BMJ 343, d2304.",
+    "Bates et al. 2015": "Fitting linear mixed-effects models using lme4. Journal of Statistical Software 67(1), 1–48.",
+    "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with multi-stage samples. "
+    "Survey Methodology 28(2), 169–181.",
+    "Benjamini and Hochberg 1995": "Controlling the false discovery rate: a practical and powerful approach to "
+    "multiple testing. Journal of the Royal Statistical Society B 57, 289–300.",
+    "Bloom 1995": "Minimum detectable effects: a simple way to report the statistical power of experimental designs. "
+    "Evaluation Review 19(5), 547–556.",
+    "Brown et al. 2001": "Interval estimation for a binomial proportion. Statistical Science 16(2), 101–133.",
+    "Brunner and Munzel 2000": "The nonparametric Behrens–Fisher problem: asymptotic theory and a small-sample "
+    "approximation. Biometrical Journal 42, 17–25.",
+    "Brunner et al. 1997": "Box-type approximations in nonparametric factorial designs. Journal of the American "
+    "Statistical Association 92, 1494–1502.",
+    "Cameron et al. 2011": "Robust inference with multiway clustering. Journal of Business and Economic Statistics "
+    "29(2), 238–249.",
+    "Cochran 1977": "Sampling Techniques, 3rd edition. Wiley.",
+    "Cohen 1960": "A coefficient of agreement for nominal scales. Educational and Psychological Measurement 20(1), "
+    "37–46.",
+    "Efron and Tibshirani 1993": "An Introduction to the Bootstrap. Chapman and Hall.",
+    "Fleiss 1971": "Measuring nominal scale agreement among many raters. Psychological Bulletin 76(5), 378–382.",
+    "Hall 1988": "On symmetric bootstrap confidence intervals. Journal of the Royal Statistical Society B 50, 35–45.",
+    "Hanley and Lippman-Hand 1983": "If nothing goes wrong, is everything all right? Interpreting zero numerators. "
+    "JAMA 249(13), 1743–1745.",
+    "Hesterberg 2015": "What teachers should know about the bootstrap: resampling in the undergraduate statistics "
+    "curriculum. The American Statistician 69(4), 371–386.",
+    "Holm 1979": "A simple sequentially rejective multiple test procedure. Scandinavian Journal of Statistics 6, "
+    "65–70.",
+    "Krippendorff 2011": "Computing Krippendorff's alpha-reliability. University of Pennsylvania.",
+    "Kruskal and Wallis 1952": "Use of ranks in one-criterion variance analysis. Journal of the American Statistical "
+    "Association 47(260), 583–621.",
+    "Kuznetsova et al. 2017": "lmerTest package: tests in linear mixed effects models. Journal of Statistical "
+    "Software 82(13), 1–26.",
+    "Light 1971": "Measures of response agreement for qualitative data: some generalizations and alternatives. "
+    "Psychological Bulletin 76(5), 365–377.",
+    "Mann and Whitney 1947": "On a test of whether one of two random variables is stochastically larger than the "
+    "other. The Annals of Mathematical Statistics 18, 50–60.",
+    "Manski 1989": "Anatomy of the selection problem. Journal of Human Resources 24(3), 343–360.",
+    "Owen 2007": "The pigeonhole bootstrap. The Annals of Applied Statistics 1(2), 386–411.",
+    "Rosenthal and Rosnow 1985": "Contrast Analysis: Focused Comparisons in the Analysis of Variance. Cambridge "
+    "University Press.",
+    "Student 1908": "The probable error of a mean. Biometrika 6(1), 1–25.",
+    "Wilson 1927": "Probable inference, the law of succession, and statistical inference. Journal of the American "
+    "Statistical Association 22, 209–212.",
+}
+_CITED = [work for estimator in ESTIMATORS for work in estimator.cites.items()]
+REFERENCES = dict(sorted([*_SHARED_REFERENCES.items(), *_CITED]))  # by the name and year that they are cited as
 
 
-def describe_target(estimate: schema.Estimate) -> str:
+def describe_target(estimate: Estimate) -> str:
     """What is estimated, and from which rows."""
-    sentence = _what(estimate)
-    if isinstance(estimate, schema.TableEstimate) and estimate.where:
+    sentence = estimate.describe()
+    if isinstance(estimate, TableEstimate) and estimate.where:
         sentence += f", where {' '.join(estimate.where.split())}"
-    return sentence + (f", for each {_names(estimate.by)}." if estimate.by else ".")
+    return sentence + (f", for each {crossed(estimate.by)}." if estimate.by else ".")
 
 
-def describe_procedures(estimate: schema.Estimate, intervals: Collection[object] | None = None) -> list[str]:
+def describe_procedures(estimate: Estimate, intervals: Collection[object] | None = None) -> list[str]:
     """How its uncertainty is worked out: sentences that many of a study's estimates share.
 
     Once it is computed, `intervals` has the kinds that its rows got.
     """
     sentences = []
-    if isinstance(estimate, schema.Resampled | schema.Difference):
+    if isinstance(estimate, WithInterval | Difference):
         sentences += _interval(estimate)
-    if isinstance(estimate, schema.KruskalWallis | schema.MannWhitney):
-        sentences += _rank_test(estimate)
-    if isinstance(estimate, schema.Mean | schema.Contrast | schema.PairedDifference) and estimate.range:
-        lowest, highest = estimate.range
-        sentences.append(f"Worst-case bounds with missing answers set to {lowest:g} or {highest:g} (Manski 1989)")
-    if isinstance(estimate, schema.Contrast) and estimate.mde:
-        sentences.append("Minimum detectable effect at 80% power (Bloom 1995)")
+    sentences += estimate.procedures()
     if estimate.correct:
-        family = "effects, and over its tests of terms," if isinstance(estimate, schema.MixedModel) else "rows"
-        sentences.append(f"The p-values are adjusted over its {family} by {_CORRECTIONS[estimate.correct]}")
+        correction = _CORRECTIONS[estimate.correct]
+        sentences.append(f"The p-values are adjusted over its {estimate.corrected_over} by {correction}")
     if intervals is not None:
         used = {_JACKKNIFE: "jackknife" in intervals, _CLASSICAL: "wilson" in intervals or "t" in intervals}
         sentences = [each for each in sentences if used.get(each, True)]
     return [f"{sentence}." for sentence in sentences] + [_WIDENED] * ("widened" in (intervals or ()))
 
 
-def _interval(spec: schema.Resampled | schema.Difference) -> list[str]:
-    method = spec.interval if isinstance(spec, schema.Difference) else spec.interval_method
+def _interval(spec: WithInterval | Difference) -> list[str]:
+    method = spec.interval if isinstance(spec, Difference) else spec.interval_method
     if method == "none":
         return []
-    is_tested = isinstance(spec, schema.Contrast | schema.PairedDifference | schema.Difference) or (
-        isinstance(spec, schema.Mean) and spec.against is not None
-    )
-    if isinstance(spec, schema.Difference):
+    if isinstance(spec, Difference):
         resampled = "the clusters of the side that is not fixed" if spec.hold_fixed else "both sides' clusters together"
         draws = "bootstrap draws"
     else:
-        resampled, draws = _resampled(spec), f"{(spec.bootstrap or schema.Bootstrap()).draws:,} bootstrap draws"
+        resampled = spec.describe_resampled()
+        draws = f"{(spec.bootstrap or Bootstrap()).draws:,} bootstrap draws"
     if method == "t":
         return [f"95% t interval (Student 1908) over {resampled}"]
     if method not in ("jackknife", "wilson"):
         read_off = ["The p-value is read off that interval (after Altman and Bland 2011)"]
-        return [f"95% {_INTERVALS[method]} from {draws} of {resampled}", *read_off * is_tested]
+        return [f"95% {_INTERVALS[method]} from {draws} of {resampled}", *read_off * spec.is_tested]
     if isinstance(spec, schema.Proportion) and not (spec.clusters or spec.strata):
         few = ", widened for three or fewer cases (Brown et al. 2001)" * (method == "jackknife")
         return [f"95% score interval (Wilson 1927){few}, which takes the observations to be independent"]
-    sentences = [f"95% interval{' and test' * is_tested} from a jackknife over {resampled}", _JACKKNIFE]
-    if isinstance(spec, schema.Mean | schema.Proportion | schema.Contrast | schema.PairedDifference):
+    sentences = [f"95% interval{' and test' * spec.is_tested} from a jackknife over {resampled}", _JACKKNIFE]
+    if isinstance(spec, Average):
         sentences.append(_CLASSICAL)
     return sentences
-
-
-def _resampled(spec: schema.TableEstimate) -> str:
-    names = cluster_columns(spec)
-    if len(names) > 1 and not spec.combine_clusters:
-        return f"whole clusters of {' and of '.join(names)}, each way where they cross (Cameron et al. 2011; Owen 2007)"
-    if names:
-        return f"whole clusters ({_names(names)})"
-    single = "units" if isinstance(spec, schema.AgreementEstimate) else "observations"
-    return f"single {'pairs' if isinstance(spec, schema.PairedDifference) else single}, taken to be independent"
-
-
-def _rank_test(spec: schema.KruskalWallis | schema.MannWhitney) -> list[str]:
-    if not (spec.clusters or strata_columns(spec, [spec.group])):
-        return ["The rank test takes the observations to be independent"]
-    test = (
-        "an F test of the groups' mean ranks (after Brunner et al. 1997)"
-        if isinstance(spec, schema.KruskalWallis)
-        else "a test of each group's mean place in the other (after Brunner and Munzel 2000)"
-    )
-    return [
-        f"Where rows share a cluster or weigh unequally, p comes from {test}, with a jackknife over {_resampled(spec)}"
-    ]
-
-
-def _equally(spec: schema.Pooled, compared: Collection[str] = ()) -> str:
-    names = strata_columns(spec, compared)
-    shared = " that the compared levels share" * spec.shared_levels
-    return f", each {_names(names)}{shared} weighted equally" if names else ""
-
-
-def _what(spec: schema.Estimate) -> str:
-    match spec:
-        case schema.Mean():
-            against = "" if spec.against is None else f", tested against {spec.against:g}"
-            return f"Mean of {spec.value} over the rows that have one (Cochran 1977){_equally(spec)}{against}"
-        case schema.Contrast():
-            equal = _equally(spec, () if spec.complete_clusters else spec.cells[0].when)
-            where = " at every level" if spec.complete_clusters else " at that level"
-            cells = ", ".join(f"{'/'.join(map(str, cell.when.values()))} {cell.weight:+g}" for cell in spec.cells)
-            return (
-                f"Contrast of mean {spec.value} by {'/'.join(spec.cells[0].when)} (weights: {cells}) within each "
-                f"{_names(spec.clusters) or 'item'}{equal}, averaged over those that have every cell"
-                f"{where if equal else ''} (Rosenthal and Rosnow 1985)"
-            )
-        case schema.PairedDifference():
-            every = f"for every two levels of {spec.group} (past {schema.MAX_LEVELS_IN_PAIRS}, against the first)"
-            between = f"{spec.group} {spec.levels[0]} minus {spec.levels[1]}" if spec.levels else every
-            within = _names(spec.pair or spec.clusters) or "item"
-            return f"Mean difference in {spec.value}, {between}, within {within}{_equally(spec, [spec.group])}"
-        case schema.Proportion():
-            return f"Proportion of {spec.value}{_equally(spec)}"
-        case schema.KruskalWallis():
-            return f"Tie-corrected rank test of {spec.value} across {spec.group} (Kruskal and Wallis 1952)" + _equally(
-                spec, [spec.group]
-            )
-        case schema.MannWhitney():
-            levels = " and ".join(map(str, spec.levels)) if spec.levels else "two levels"
-            return (
-                f"Two-sided rank test of {spec.value} between {levels} of {spec.group} (Mann and Whitney 1947)"
-                f"{_equally(spec, [spec.group])}; the estimate is the chance that a value in the first is the larger"
-            )
-        case schema.KrippendorffAlpha():
-            return f"Krippendorff's {_level(spec)} alpha {_coded(spec)} (Krippendorff 2011)"
-        case schema.PairwiseAlpha():
-            means = f"overall and within and between {spec.attribute}" if spec.attribute else "over pairs"
-            return f"Two-coder {_level(spec)} alphas {_coded(spec)}, with plain means {means} (Krippendorff 2011)"
-        case schema.Concordance():
-            return (
-                f"Mean two-coder {_level(spec)} alpha {_coded(spec)}, each against {spec.reference} (Krippendorff 2011)"
-            )
-        case schema.CohenKappa():
-            return f"Cohen's kappa {_coded(spec)}, averaged over pairs if there are several (Cohen 1960; Light 1971)"
-        case schema.FleissKappa():
-            return f"Fleiss' kappa {_coded(spec)} (Fleiss 1971)"
-        case schema.MixedModel():
-            tests = "Satterthwaite tests (Kuznetsova et al. 2017)" if spec.test == "satterthwaite" else "Wald z tests"
-            fit = "REML" if spec.reml else "maximum likelihood"
-            base = "".join(f", each {name} against {level}" for name, level in spec.reference.items())
-            return f"Linear mixed model {spec.formula}{base}, fitted by {fit} (Bates et al. 2015), with {tests}"
-        case schema.PythonEstimate():
-            return f"Computed by the study's own function {spec.python}"
-        case schema.CommandEstimate():
-            return f"Computed by the study's own program, {' '.join(spec.command)}"
-        case schema.Difference():
-            fixed = spec.hold_fixed and _side(spec.sides[spec.hold_fixed])
-            held = f", with {fixed} held fixed, so that its uncertainty is left out" if fixed else ""
-            return f"Difference of {_side(spec.of)} minus {_side(spec.minus)}{held}"
-
-
-def _names(columns: tuple[str, ...]) -> str:
-    return " × ".join(columns)
-
-
-def _level(spec: schema.AlphaEstimate) -> str:
-    return spec.level or "nominal"
-
-
-def _coded(spec: schema.AgreementEstimate) -> str:
-    return f"of {spec.value}, as given by {spec.coder} to each {_names(spec.unit)}"
-
-
-def _side(side: schema.Side) -> str:
-    picks = [*([side.term] if side.term else []), *(f"{name} = {level}" for name, level in side.by.items())]
-    return f"{side.estimate} ({', '.join(picks)})" if picks else side.estimate

@@ -8,18 +8,18 @@ from typing import TypeAlias
 import numpy as np
 
 from panelrun.analysis.estimators.base import Row, Scalar
-from panelrun.analysis.estimators.clusters import cluster_columns
 from panelrun.analysis.estimators.columns import is_level, label_text
 from panelrun.analysis.estimators.intervals import infer
 from panelrun.analysis.estimators.statistic import Scale, Statistic, subtract, undefined
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import AgreementEstimate, Difference, PairedDifference, Resampled, Side
+from panelrun.study.estimate_base import Difference, Side, WithInterval
+from panelrun.study.estimate_schema import AgreementEstimate, PairedDifference
 
 ByGroup: TypeAlias = Sequence[tuple[dict[str, Scalar], list[Statistic]]]
 
 
 def difference(
-    spec: Difference, sources: Mapping[str, Resampled], statistics: Mapping[str, ByGroup], seed: int
+    spec: Difference, sources: Mapping[str, WithInterval], statistics: Mapping[str, ByGroup], seed: int
 ) -> list[Row]:
     """Clusters are matched by their labels, so what the two sides share cancels."""
     if not spec.hold_fixed:
@@ -42,7 +42,7 @@ def difference(
     return rows
 
 
-def _check_clusters(spec: Difference, of: Resampled, minus: Resampled) -> None:
+def _check_clusters(spec: Difference, of: WithInterval, minus: WithInterval) -> None:
     """Sides with no labels to match are resampled apart, which is too narrow if one rises where the other falls."""
     first, second = _matched_on(of), _matched_on(minus)
     if first != second or (len(first) > 1 and of.combine_clusters != minus.combine_clusters):
@@ -62,10 +62,10 @@ def _check_clusters(spec: Difference, of: Resampled, minus: Resampled) -> None:
         )
 
 
-def _matched_on(spec: Resampled) -> tuple[str, ...]:
+def _matched_on(spec: WithInterval) -> tuple[str, ...]:
     if isinstance(spec, AgreementEstimate):
         return spec.clusters or spec.unit
-    return cluster_columns(spec) or (spec.pair if isinstance(spec, PairedDifference) else ())
+    return spec.resampled_columns or (spec.pair if isinstance(spec, PairedDifference) else ())
 
 
 def _matches(by: Mapping[str, Scalar], wanted: Mapping[str, Scalar]) -> bool:

@@ -8,7 +8,7 @@ from panelrun.analysis.estimators.jackknife import Jackknife, Side
 from panelrun.analysis.estimators.proportions import wilson
 from panelrun.analysis.estimators.statistic import Statistic
 from panelrun.analysis.estimators.student import t_95, t_from_interval, t_test
-from panelrun.study.estimate_schema import Bootstrap
+from panelrun.study.estimate_base import Bootstrap
 
 FEW = 3
 _ROUNDING = 1e-12

@@ -9,7 +9,7 @@ from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.clusters import Clusters, is_nested
 from panelrun.analysis.estimators.columns import Floats, Groups, Ints, Mask, grouped, label_text, renumber, sums
 from panelrun.analysis.estimators.statistic import Statistic, moments, undefined
-from panelrun.study.estimate_schema import Pooled
+from panelrun.study.estimate_base import Pooled
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Strata:
 
     @classmethod
     def of(cls, spec: Pooled, columns: Columns, compared: Collection[str] = ()) -> "Strata":
-        names = strata_columns(spec, compared)
+        names = spec.strata_besides(compared)
         rows = len(next(iter(columns.values())))
         groups = grouped(columns, names, role="level to weight by") if names else Groups(np.zeros(rows, np.intp), 1)
         return cls(groups.codes, groups.count, names, groups, np.arange(groups.count))
@@ -60,11 +60,6 @@ class Strata:
         present = self._present(cell, cells)
         kinds = np.unique(present, axis=0) if not present.all() else present[:1]
         return present if (kinds.sum(axis=0) == 1).all() else np.ones_like(present)
-
-
-def strata_columns(spec: Pooled, compared: Collection[str] = ()) -> tuple[str, ...]:
-    """A column whose levels are compared is not also averaged over."""
-    return tuple(name for name in spec.strata if name not in compared)
 
 
 def mean_of(

@@ -8,7 +8,7 @@ from panelrun.analysis.results import EstimateFinding, Findings, FlatRow, Labels
 from panelrun.analysis.tables.values import label_key
 from panelrun.comparison.rereading import Line, Rereading
 from panelrun.comparison.results import ComparedRow, Figure
-from panelrun.study.estimate_schema import Difference, Estimate, depends_on
+from panelrun.study.estimate_base import Difference, Estimate, TableEstimate, depends_on
 from panelrun.study.model import Study
 
 Found = tuple[ComparedRow, Figure]  # a row with neither side filled in, and one run's figure for it
@@ -106,7 +106,7 @@ def stages_read(analysis: Analysis, name: str) -> tuple[set[str], set[str]]:
     tables = [
         table
         for each in estimates
-        if not isinstance(each, Difference)
+        if isinstance(each, TableEstimate)
         for table in (each.table, *catalog.database.syntax.expression(each.where or "true").tables)
     ]
     sources = [spec.gates[gate].source for each in estimates for gate in each.gates]

@@ -21,6 +21,7 @@ from panelrun.study import estimate_schema as schema
 from panelrun.study.changes import changed_defaults, refusal
 from panelrun.study.defaults import resolved_defaults
 from panelrun.study.design import named_tables
+from panelrun.study.estimate_base import Difference, Estimate, TableEstimate
 from panelrun.study.format1 import released_defaults, with_released_estimates
 from panelrun.study.model import Study
 
@@ -132,9 +133,7 @@ def _withholding(now: EstimateFinding, then: EstimateFinding) -> Iterator[str]:
         yield f"Gate {gate} now excludes its failed groups here too."
 
 
-def _figures(
-    spec: schema.Estimate, found: Resolved | None, now: EstimateFinding, then: EstimateFinding
-) -> Iterator[str]:
+def _figures(spec: Estimate, found: Resolved | None, now: EstimateFinding, then: EstimateFinding) -> Iterator[str]:
     if not any(map(has_figure, now.rows)) and any(map(has_figure, then.rows)):
         yield f"It now has no figure: {re.sub(_PATH_OF_AN_ESTIMATE, '', now.rows[0]['reason'] or '')}."
         return
@@ -154,9 +153,9 @@ def _figures(
         yield from _defaults(spec, found, now, changed)
 
 
-def _defaults(spec: schema.Estimate, found: Resolved | None, now: EstimateFinding, changed: set[str]) -> Iterator[str]:
+def _defaults(spec: Estimate, found: Resolved | None, now: EstimateFinding, changed: set[str]) -> Iterator[str]:
     released = released_defaults(spec)
-    if found and isinstance(spec, schema.TableEstimate):
+    if found and isinstance(spec, TableEstimate):
         added = [column for column in found.spec.clusters if column not in spec.clusters]
         if added and any(row.get("clusters") != row["n"] or spec.clusters for row in now.rows):
             yield f"Repeats of an item are now clustered, on {listing(added)}; they were taken as independent."
@@ -168,7 +167,7 @@ def _defaults(spec: schema.Estimate, found: Resolved | None, now: EstimateFindin
             yield f"Each {listing(strata)} now weighs the same, however many replies it lost."
     if "complete_clusters" in released and "estimate" in changed:
         yield f"A cluster that lacks a cell for one {listing(getattr(spec, 'strata', ()))} is no longer dropped whole."
-    if isinstance(spec, schema.Difference) and "estimate" in changed:
+    if isinstance(spec, Difference) and "estimate" in changed:
         yield "It follows from the estimates that it subtracts."
     used = {row.get("interval") for row in now.rows}
     method = next((words for name, words in _NEW_INTERVALS.items() if name in used), None)

@@ -15,7 +15,7 @@ from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.errors import InputError, suggest
-from panelrun.study.estimate_schema import depends_on
+from panelrun.study.estimate_base import depends_on
 from panelrun.study.model import Stage, Study
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import Table

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from panelrun.analysis.estimators.references import REFERENCES
+from panelrun.analysis.estimators.descriptions import REFERENCES
 from panelrun.analysis.results import STOPPED_EARLY, Results
 from panelrun.counts import plural
 from panelrun.money import format_usd

@@ -80,6 +80,8 @@ class Simulator:
         return f"http://{self.host}:{self.port}"
 
     def base_url(self, api: Api = "openai-chat") -> str:
+        if api not in _BASE_PATHS:
+            raise InputError(f"the simulator does not speak the {api} API; `panelrun rehearse` needs no simulator")
         return self.url + _BASE_PATHS[api]
 
     def in_place_of(self, routes: Mapping[str, Route]) -> dict[str, Route]:

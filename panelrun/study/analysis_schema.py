@@ -1,20 +1,37 @@
-"""The study file's gates and decisions, and the names by which they refer to stages, tables and estimates."""
+"""The study file's estimates, gates and decisions, and the registry of estimators."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Literal, Self, Union
 
 from pydantic import Field, model_validator
 
-from panelrun.errors import suggest
-from panelrun.study.base import KeyPath, Share, Spec
-from panelrun.study.estimate_schema import ColumnNames, Estimate, Level, check_differences
+from panelrun.study.base import Share, Spec, Text
+from panelrun.study.estimate_base import ColumnNames, Estimate, Level
 
+# Each module is imported when a study is loaded, so it leaves NumPy to its functions.
+_REGISTRY = (
+    "panelrun.study.estimate_schema:Mean",
+    "panelrun.study.estimate_schema:Proportion",
+    "panelrun.study.estimate_schema:Contrast",
+    "panelrun.study.estimate_schema:PairedDifference",
+    "panelrun.study.estimate_schema:KrippendorffAlpha",
+    "panelrun.study.estimate_schema:PairwiseAlpha",
+    "panelrun.study.estimate_schema:Concordance",
+    "panelrun.study.estimate_schema:CohenKappa",
+    "panelrun.study.estimate_schema:FleissKappa",
+    "panelrun.study.estimate_schema:KruskalWallis",
+    "panelrun.study.estimate_schema:MannWhitney",
+    "panelrun.study.estimate_schema:MixedModel",
+    "panelrun.study.estimate_schema:PythonEstimate",
+    "panelrun.study.estimate_schema:CommandEstimate",
+    "panelrun.study.estimate_base:Difference",
+)
+ESTIMATORS: tuple[type[Estimate], ...] = tuple(map(resolve_name, _REGISTRY))
 if TYPE_CHECKING:
-    from panelrun.study.schema import StudySpec
+    WrittenEstimate = Estimate
+else:
+    WrittenEstimate = Annotated[Union[ESTIMATORS], Field(discriminator="method")]  # noqa: UP007 (made from a tuple)
 
-__all__ = ["DecisionRule", "Estimate", "Gate", "check_references"]
-
-Text = Annotated[str, Field(min_length=1)]
 TIDY_COLUMNS = ("term", "estimate", "se", "low", "high", "statistic", "p", "n", "reason")
 ROW_COLUMNS = (*TIDY_COLUMNS, "withheld", "gate_verdict")  # what every row in results.json has
 GATE_COLUMNS = ("passed", "gate_verdict", "n", "ok", "share")  # what a gate's own table has, beside its `by`
@@ -74,50 +91,3 @@ class DecisionRule(Spec):
         if self.estimate is None and (self.term is not None or self.row or self.rows):
             raise ValueError("`term`, `row` and `rows` need an `estimate` and a `when`")
         return self
-
-
-def check_references(spec: "StudySpec") -> Iterator[tuple[KeyPath, str]]:
-    """Every name in the gates, estimates and decisions that points at nothing, with its place."""
-    yield from _check_table_names(spec)
-    yield from check_differences(spec.estimates)
-    tables = [*spec.stages, *spec.tables, *spec.gates]
-    for name, gate in spec.gates.items():
-        if gate.stage is not None and gate.stage not in spec.stages:
-            yield ("gates", name, "stage"), f"no stage {gate.stage!r}; {suggest(gate.stage, spec.stages)}"
-        if gate.table is not None and gate.table not in tables:
-            yield ("gates", name, "table"), f"no table {gate.table!r}; {suggest(gate.table, tables)}"
-    for name, estimate in spec.estimates.items():
-        table = getattr(estimate, "table", None)
-        if table is not None and table not in tables:
-            yield ("estimates", name, "table"), f"no table {table!r}; {suggest(table, tables)}"
-        if taken := [column for column in estimate.by if column.lower() in ROW_COLUMNS]:
-            yield ("estimates", name, "by"), f"results have their own column {taken[0]!r}; rename yours in a table"
-        for gate_name in estimate.gates:
-            if gate_name not in spec.gates:
-                yield ("estimates", name, "gates"), f"no gate {gate_name!r}; {suggest(gate_name, spec.gates)}"
-            elif table is None and spec.gates[gate_name].otherwise == "exclude":
-                yield ("estimates", name, "gates"), f"{gate_name!r} excludes rows; name it on the two sides instead"
-    for name, rules in spec.decisions.items():
-        if not rules or rules[-1].when is not None:
-            yield ("decisions", name), "end with a rule that has only a `verdict`, for when no other holds"
-        for index, rule in enumerate(rules):
-            if rule.estimate is None and index < len(rules) - 1:
-                yield ("decisions", name, index), "a rule with no `when` always holds, so it must come last"
-            if rule.estimate is not None and rule.estimate not in spec.estimates:
-                message = f"no estimate {rule.estimate!r}; {suggest(rule.estimate, spec.estimates)}"
-                yield ("decisions", name, index, "estimate"), message
-            elif rule.estimate is not None:
-                spelt = {column.lower(): column for column in spec.estimates[rule.estimate].by}
-                for column in rule.row:
-                    if (in_by := spelt.get(column.lower(), column)) != column:
-                        yield ("decisions", name, index, "row"), f"write {in_by!r}, as in its estimate's `by`"
-
-
-def _check_table_names(spec: "StudySpec") -> Iterator[tuple[KeyPath, str]]:
-    """Stages, tables and gates are all SQL tables, whose names ignore letter case."""
-    owners: dict[str, str] = {}
-    for section, names in (("stages", spec.stages), ("tables", spec.tables), ("gates", spec.gates)):
-        for name in names:
-            if name.lower() in owners:
-                yield (section, name), f"SQL cannot tell it from {owners[name.lower()]}; rename one of them"
-            owners[name.lower()] = f"{section}.{name}"

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from panelrun.study.estimate_schema import Estimate, Mean, PairedDifference
+from panelrun.study.estimate_base import Estimate
+from panelrun.study.estimate_schema import Mean, PairedDifference
 from panelrun.study.stage import Stage
 
 

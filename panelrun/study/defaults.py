@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from panelrun.study.base import FileSource
 from panelrun.study.design import Difference
-from panelrun.study.estimate_schema import Bootstrap, WithInterval
+from panelrun.study.estimate_base import Bootstrap, WithInterval
 from panelrun.study.model import Study
 from panelrun.study.model_schema import ModelSpec
 from panelrun.study.schema import StudySpec

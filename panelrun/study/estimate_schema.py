@@ -1,69 +1,38 @@
-"""The `estimates:` block of a study file: one class per `method`."""
+"""The built-in estimators: each one's keys in the study file, and its sentence for Methods."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from itertools import combinations
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from panelrun.errors import suggest
-from panelrun.study.base import Count, Flag, Hook, KeyPath, NamedFile, NonNegative, Number, Positive, Spec, shorthand
+from panelrun.study.base import Count, Flag, Hook, NamedFile, NonNegative, Number, Positive, Spec
+from panelrun.study.estimate_base import (
+    Average,
+    Bootstrap,
+    ColumnNames,
+    Interval,
+    KnownLevels,
+    Level,
+    MeasurementLevel,
+    NamedLevels,
+    Pooled,
+    SomeColumnNames,
+    TableEstimate,
+    TwoLevels,
+    ValueRange,
+    WithInterval,
+    crossed,
+)
 
-MAX_DRAWS = 200_000
 MAX_LEVELS_IN_PAIRS = 20  # 190 pairs
+_PACKAGE = "panelrun.analysis.estimators"  # named and not imported, since loading a study must not wait for NumPy
 _T = TypeVar("_T")
-_FIRST_TERM = {
-    "mean": "mean",
-    "proportion": "proportion",
-    "contrast": "contrast",
-    "paired_difference": "difference",
-    "krippendorff_alpha": "alpha",
-    "pairwise_alpha": "mean",
-    "concordance": "mean",
-    "cohen_kappa": "kappa",
-    "fleiss_kappa": "kappa",
-}
-
-
-def _as_list(written: Any) -> Any:
-    return [written] if isinstance(written, str) else written
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(names)) < len(names):
-        raise ValueError("name each column once")
-    return names
-
-
-def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] >= bounds[1]:
-        raise ValueError("write the lowest possible value first, then the highest, as in [0, 1]")
-    return bounds
-
-
-def _two_levels(levels: "tuple[Level, Level]") -> "tuple[Level, Level]":
-    if levels[0] == levels[1]:
-        raise ValueError("name two different levels")
-    return levels
-
-
-Level = bool | int | float | str  # one value of a column
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
-ColumnNames = Annotated[Names, AfterValidator(_distinct)]
-SomeColumnNames = Annotated[ColumnNames, Field(min_length=1)]
-TwoLevels = Annotated[tuple[Level, Level], AfterValidator(_two_levels)]
-ValueRange = Annotated[tuple[Number, Number], AfterValidator(_ascending)]
-Interval = Literal["jackknife", "expanded", "percentile"]
-MeasurementLevel = Literal["nominal", "ordinal", "interval", "ratio"]
-
-
-class Bootstrap(Spec):
-    """The draws of a bootstrap interval. `cluster` and `interval` may be written here or on the estimate."""
-
-    cluster: ColumnNames = ()
-    draws: Annotated[int, Field(strict=True, ge=100, le=MAX_DRAWS)] = 10_000
-    interval: Interval | None = None
-    seed: Annotated[int, Field(strict=True, ge=0)] | None = None  # the study's, unless set
+_OF_EVERY_FIT = ("Intercept", "residual variance", "REML criterion", "deviance", "log-likelihood", "model")
+_PART = re.compile(r"(?P<variable>[^:\[]+)(?:\[(?P<against>T\.)?(?P<level>.*?)\](?=:|$))?")
+_SPELLING = "write `x` for a covariate, `factor[T.level]`, `test(factor)`, `var(group)` or `Intercept`"
 
 
 class MeanBootstrap(Bootstrap):
@@ -72,77 +41,36 @@ class MeanBootstrap(Bootstrap):
     interval: Literal[Interval, "studentised"] | None = None  # type: ignore[assignment]
 
 
-class AnyEstimate(Spec):
-    by: ColumnNames = ()
-    gates: Names = ()
-    correct: Literal["holm", "bh"] | None = None
-    label: str | None = None
+class Mean(Average):
+    computed_by = f"{_PACKAGE}.means:mean"
+    term = "mean"
 
-
-class TableEstimate(AnyEstimate):
-    table: str
-    where: str | None = None
-    cluster: ColumnNames = ()  # the design's, unless set
-    combine_clusters: Flag = False  # each combination of several cluster columns is one cluster, even if they cross
-    independent: Flag = False  # takes rows that share an item to be independent
-    unusable: Literal["missing", "counted"] = "missing"  # `counted` lets its table give non-answers a value
-    _may_be_share: bool = True
-
-    @property
-    def may_be_share(self) -> bool:
-        """False if the design allows values outside 0 to 1, so that ratings which all came out as 1 are no share."""
-        return self._may_be_share
-
-    def knowing(self, *, may_be_share: bool) -> Self:
-        known = self.model_copy()
-        known._may_be_share = may_be_share
-        return known
-
-    @property
-    def clusters(self) -> tuple[str, ...]:
-        """As named by `cluster` or by `bootstrap.cluster`."""
-        bootstrap: Bootstrap | None = getattr(self, "bootstrap", None)
-        return self.cluster or (bootstrap.cluster if bootstrap else ())
-
-
-class Pooled(TableEstimate):
-    """An estimate in which several models' values may meet."""
-
-    equal_over: str | ColumnNames | None = None  # the models, unless set; `[]` weighs each row alike
-    shared_levels: Flag = False  # a comparison leaves out the levels of `equal_over` that only some of its cells have
-
-    @property
-    def strata(self) -> tuple[str, ...]:
-        """The columns whose combinations weigh equally."""
-        return (self.equal_over,) if isinstance(self.equal_over, str) else self.equal_over or ()
-
-
-class WithInterval(TableEstimate):
-    """An estimate whose interval comes from resampling its clusters."""
-
-    interval: Interval = "jackknife"
-    bootstrap: Bootstrap | None = None
-
-    @property
-    def interval_method(self) -> str:
-        """As named by `interval` or by `bootstrap.interval`."""
-        return (self.bootstrap and self.bootstrap.interval) or self.interval
-
-    @model_validator(mode="after")
-    def _says_each_thing_once(self) -> Self:
-        for key in ("cluster", "interval"):
-            if key in self.model_fields_set and getattr(self, key) and getattr(self.bootstrap, key, None):
-                raise ValueError(f"write `{key}` or `bootstrap.{key}`, not both")
-        return self
-
-
-class Mean(Pooled, WithInterval):
     method: Literal["mean"]
     value: str
     interval: Literal[Interval, "studentised", "t"] = "jackknife"  # type: ignore[assignment]
     bootstrap: MeanBootstrap | None = None
     against: Number | None = None  # the value that `p` and `sign_flip` compare the mean with
     range: ValueRange | None = None
+
+    @property
+    def is_tested(self) -> bool:
+        return self.against is not None
+
+    def describe(self) -> str:
+        against = "" if self.against is None else f", tested against {self.against:g}"
+        return f"Mean of {self.value} over the rows that have one (Cochran 1977){self.describe_weights()}{against}"
+
+
+class Proportion(Average):
+    computed_by = f"{_PACKAGE}.means:proportion"
+    term = "proportion"
+
+    method: Literal["proportion"]
+    value: str
+    interval: Literal[Interval, "wilson"] = "jackknife"  # type: ignore[assignment]
+
+    def describe(self) -> str:
+        return f"Proportion of {self.value}{self.describe_weights()}"
 
 
 class Cell(Spec):
@@ -156,7 +84,11 @@ class PlannedPrecision(Spec):
     clusters: Count | None = None  # all that the table has, unless set
 
 
-class Contrast(Pooled, WithInterval):
+class Contrast(Average):
+    computed_by = f"{_PACKAGE}.contrasts:contrast"
+    term = "contrast"
+    is_within_clusters = True
+
     method: Literal["contrast"]
     value: str
     cells: Annotated[tuple[Cell, ...], Field(min_length=1)]
@@ -175,8 +107,42 @@ class Contrast(Pooled, WithInterval):
                 raise ValueError(f"the cell {cell.when} has weight 0; leave it out")
         return self
 
+    @property
+    def is_tested(self) -> bool:
+        return True
 
-class PairedDifference(Pooled, WithInterval):
+    @property
+    def compared_columns(self) -> list[str]:
+        return list(self.cells[0].when)
+
+    @property
+    def compared_cells(self) -> list[dict[str, Level]]:
+        return [cell.when for cell in self.cells]
+
+    def named_levels(self) -> NamedLevels:
+        return ((("cells", at), *pair) for at, cell in enumerate(self.cells) for pair in cell.when.items())
+
+    def describe(self) -> str:
+        equal = self.describe_weights(() if self.complete_clusters else self.compared_columns)
+        where = " at every level" if self.complete_clusters else " at that level"
+        cells = ", ".join(f"{'/'.join(map(str, cell.when.values()))} {cell.weight:+g}" for cell in self.cells)
+        return (
+            f"Contrast of mean {self.value} by {'/'.join(self.compared_columns)} (weights: {cells}) within each "
+            f"{crossed(self.clusters) or 'item'}{equal}, averaged over those that have every cell"
+            f"{where if equal else ''} (Rosenthal and Rosnow 1985)"
+        )
+
+    def procedures(self) -> list[str]:
+        return super().procedures() + ["Minimum detectable effect at 80% power (Bloom 1995)"] * bool(self.mde)
+
+
+class PairedDifference(Average):
+    computed_by = f"{_PACKAGE}.contrasts:paired_difference"
+    term = "difference"
+    column_keys = ("value", "group", "pair")
+    observations = "pairs"
+    is_within_clusters = True
+
     method: Literal["paired_difference"]
     value: str
     pair: ColumnNames = ()  # the clusters, unless set
@@ -184,6 +150,45 @@ class PairedDifference(Pooled, WithInterval):
     levels: TwoLevels | None = None  # the first minus the second; every two levels, unless set
     interval: Literal[Interval, "t"] = "jackknife"  # type: ignore[assignment]
     range: ValueRange | None = None
+
+    @property
+    def is_tested(self) -> bool:
+        return True
+
+    @property
+    def names_terms_after_levels(self) -> bool:
+        return self.levels is None
+
+    @property
+    def resampled_columns(self) -> tuple[str, ...]:
+        """Pairs that share a task or a model are not independent, so by default each pair column is a cluster."""
+        if len(self.pair) > 1 and not (self.clusters or self.independent):
+            return tuple(name for name in self.pair if name != "sample")
+        return self.clusters
+
+    def describe(self) -> str:
+        every = f"for every two levels of {self.group} (past {MAX_LEVELS_IN_PAIRS}, against the first)"
+        between = f"{self.group} {self.levels[0]} minus {self.levels[1]}" if self.levels else every
+        within = crossed(self.pair or self.clusters) or "item"
+        return f"Mean difference in {self.value}, {between}, within {within}{self.describe_weights([self.group])}"
+
+    def term_problem(self, term: str, levels: KnownLevels) -> str | None:
+        if self.levels:
+            return None
+        known = levels(self.group)
+        # Numbers sort as numbers in one table and as text in another.
+        if not known or any(not level[:1].isalpha() for level in known):
+            return None if " - " in term else "name two levels, as in `a - b`"
+        terms = [f"{first} - {second}" for first, second in level_pairs(sorted(known))]
+        return None if term in terms else suggest(term, terms)
+
+    def side_problem(self, name: str, term: str | None) -> str | None:
+        if self.levels:
+            return super().side_problem(name, term)
+        if " - " in (term or ""):
+            return None
+        pick_one = f"{name!r} has a row for every two levels; pick one, as in `term: a - b`"
+        return super().side_problem(name, term) or pick_one
 
 
 def level_pairs(levels: Sequence[_T]) -> list[tuple[_T, _T]]:
@@ -193,56 +198,143 @@ def level_pairs(levels: Sequence[_T]) -> list[tuple[_T, _T]]:
     return list(combinations(levels, 2))
 
 
-class Proportion(Pooled, WithInterval):
-    method: Literal["proportion"]
-    value: str
-    interval: Literal[Interval, "wilson"] = "jackknife"  # type: ignore[assignment]
+class RankTest(Pooled):
+    column_keys = ("value", "group")
+    clustered_test: ClassVar[str]
+
+    def procedures(self) -> list[str]:
+        if not (self.clusters or self.strata_besides(self.compared_columns)):
+            return ["The rank test takes the observations to be independent"]
+        jackknife = f"with a jackknife over {self.describe_resampled()}"
+        return [f"Where rows share a cluster or weigh unequally, p comes from {self.clustered_test}, {jackknife}"]
 
 
-class KruskalWallis(Pooled):
+class KruskalWallis(RankTest):
+    computed_by = f"{_PACKAGE}.rank_tests:kruskal_wallis"
+    clustered_test = "an F test of the groups' mean ranks (after Brunner et al. 1997)"
+
     method: Literal["kruskal_wallis"]
     value: str
     group: str
 
+    def describe(self) -> str:
+        weights = self.describe_weights([self.group])
+        return f"Tie-corrected rank test of {self.value} across {self.group} (Kruskal and Wallis 1952){weights}"
 
-class MannWhitney(Pooled):
+
+class MannWhitney(RankTest):
+    computed_by = f"{_PACKAGE}.rank_tests:mann_whitney"
+    clustered_test = "a test of each group's mean place in the other (after Brunner and Munzel 2000)"
+
     method: Literal["mann_whitney"]
     value: str
     group: str
     levels: TwoLevels | None = None  # needed when the column has more than two
 
+    def describe(self) -> str:
+        levels = " and ".join(map(str, self.levels)) if self.levels else "two levels"
+        return (
+            f"Two-sided rank test of {self.value} between {levels} of {self.group} (Mann and Whitney 1947)"
+            f"{self.describe_weights([self.group])}; the estimate is the chance that a value in the first is the larger"
+        )
+
 
 class AgreementEstimate(WithInterval):
+    column_keys = ("value", "unit", "coder", "attribute", "reference")
+    observations = "units"
+
     unit: SomeColumnNames
     coder: str
     value: str
     interval: Literal[Interval, "none"] = "jackknife"  # type: ignore[assignment]
 
+    @property
+    def codings(self) -> str:
+        return f"of {self.value}, as given by {self.coder} to each {crossed(self.unit)}"
+
 
 class AlphaEstimate(AgreementEstimate):
     level: MeasurementLevel | None = None  # nominal, unless the values are numbers that may be ordered
 
+    @property
+    def level_used(self) -> MeasurementLevel:
+        """`check_level` refuses the values for which the default would matter."""
+        return self.level or "nominal"
+
 
 class KrippendorffAlpha(AlphaEstimate):
+    computed_by = f"{_PACKAGE}.agreement:krippendorff_alpha"
+    term = "alpha"
+
     method: Literal["krippendorff_alpha"]
 
+    def describe(self) -> str:
+        return f"Krippendorff's {self.level_used} alpha {self.codings} (Krippendorff 2011)"
 
-class PairwiseAlpha(AlphaEstimate):
+
+class TwoCoderAlphas(AlphaEstimate):
+    """Its terms are its means, and then a row `A & B` for each pair."""
+
+    term = "mean"
+
+    @property
+    def means(self) -> list[str]:
+        return ["mean", "within", "between"] if getattr(self, "attribute", None) else ["mean"]
+
+    @property
+    def names_terms_after_levels(self) -> bool:
+        return True
+
+    def term_problem(self, term: str, levels: KnownLevels) -> str | None:
+        return None if " & " in term or term in self.means else suggest(term, [*self.means, "A & B"])
+
+    def side_problem(self, name: str, term: str | None) -> str | None:
+        if term is None or " & " in term or term in self.means:
+            return None
+        return f"{name!r} has no term {term!r}; {suggest(term, self.means)}"
+
+
+class PairwiseAlpha(TwoCoderAlphas):
+    computed_by = f"{_PACKAGE}.agreement:pairwise_alpha"
+
     method: Literal["pairwise_alpha"]
     attribute: str | None = None  # a column that describes the coder, such as its family
 
+    def describe(self) -> str:
+        means = f"overall and within and between {self.attribute}" if self.attribute else "over pairs"
+        return f"Two-coder {self.level_used} alphas {self.codings}, with plain means {means} (Krippendorff 2011)"
 
-class Concordance(AlphaEstimate):
+
+class Concordance(TwoCoderAlphas):
+    computed_by = f"{_PACKAGE}.agreement:concordance"
+
     method: Literal["concordance"]
     reference: str  # the column that holds each unit's reference label
 
+    def describe(self) -> str:
+        return (
+            f"Mean two-coder {self.level_used} alpha {self.codings}, each against {self.reference} (Krippendorff 2011)"
+        )
+
 
 class CohenKappa(AgreementEstimate):
+    computed_by = f"{_PACKAGE}.agreement:cohen_kappa"
+    term = "kappa"
+
     method: Literal["cohen_kappa"]
+
+    def describe(self) -> str:
+        return f"Cohen's kappa {self.codings}, averaged over pairs if there are several (Cohen 1960; Light 1971)"
 
 
 class FleissKappa(AgreementEstimate):
+    computed_by = f"{_PACKAGE}.agreement:fleiss_kappa"
+    term = "kappa"
+
     method: Literal["fleiss_kappa"]
+
+    def describe(self) -> str:
+        return f"Fleiss' kappa {self.codings} (Fleiss 1971)"
 
 
 class Unclustered(TableEstimate):
@@ -256,6 +348,10 @@ class Unclustered(TableEstimate):
 
 
 class MixedModel(Unclustered):
+    computed_by = f"{_PACKAGE}.mixed.estimate:mixed_model"
+    column_keys = ("reference",)
+    corrected_over = "effects, and over its tests of terms,"
+
     method: Literal["mixed_model"]
     formula: str
     reml: Flag = True
@@ -264,99 +360,63 @@ class MixedModel(Unclustered):
     scale_over: Literal["all_rows", "complete_rows"] = "all_rows"  # whose mean and sd `center` and `scale` use
     constant_effects: Flag = False  # the study assumes that an effect is the same in every level of a random term
 
+    @property
+    def names_terms_after_levels(self) -> bool:
+        return True
+
+    def named_levels(self) -> NamedLevels:
+        return ((("reference",), *pair) for pair in self.reference.items())
+
+    def describe(self) -> str:
+        tests = "Satterthwaite tests (Kuznetsova et al. 2017)" if self.test == "satterthwaite" else "Wald z tests"
+        fit = "REML" if self.reml else "maximum likelihood"
+        base = "".join(f", each {name} against {level}" for name, level in self.reference.items())
+        return f"Linear mixed model {self.formula}{base}, fitted by {fit} (Bates et al. 2015), with {tests}"
+
+    def term_problem(self, term: str, levels: KnownLevels) -> str | None:
+        if term in _OF_EVERY_FIT:
+            return None
+        right_side = re.sub(r"[`\s]", "", self.formula.partition("~")[2])
+        whole = re.fullmatch(r"(?:test|var)\((.+)\)", term)
+        for part in _PART.finditer(whole[1] if whole else term):
+            variable = part["variable"]
+            if not re.search(rf"(?<![\w.]){re.escape(variable.replace(' ', ''))}(?![\w.(])", right_side):
+                return f"its formula has no {variable!r}; {_SPELLING}"
+            known = None if whole else levels(variable)
+            # Numbers and booleans may be covariates, and are spelt in several ways.
+            if not known or any(not level[:1].isalpha() or level in ("true", "false") for level in known):
+                continue
+            reference, level = str(self.reference.get(variable, min(known))), part["level"]
+            may_lack_reference = ":" in term or re.search(r"(^|\+)0(\+|$)|-1", right_side)
+            if level in known and (level != reference if part["against"] else may_lack_reference):
+                continue
+            choices = [f"{variable}[T.{other}]" for other in sorted(known - {reference})[:12]] + [f"test({variable})"]
+            return f"{variable} is a factor whose reference level is {reference!r}; choose from {', '.join(choices)}"
+        return None
+
 
 class PythonEstimate(Unclustered):
+    computed_by = f"{_PACKAGE}.outside:python_estimate"
+    column_keys = ("columns",)
+
     method: Literal["python"]
     python: Hook
     columns: SomeColumnNames | None = None  # all, unless set
     nulls: Literal["nan", "masked"] = "nan"  # `masked` keeps a column's type, with any value under the mask
 
+    def describe(self) -> str:
+        return f"Computed by the study's own function {self.python}"
+
 
 class CommandEstimate(Unclustered):
+    computed_by = f"{_PACKAGE}.outside:command_estimate"
+    column_keys = ("columns",)
+
     method: Literal["command"]
     command: Annotated[tuple[Annotated[str, Field(pattern=r"^[^\x00]*$")], ...], Field(min_length=1)]
     files: tuple[NamedFile, ...] = ()
     columns: SomeColumnNames | None = None
     timeout: Annotated[Positive, Field(le=86_400)] = 300
 
-
-class Side(Spec):
-    """One row of another estimate."""
-
-    estimate: str
-    term: str | None = None  # its first row, unless set
-    by: dict[str, Level] = {}  # noqa: RUF012
-
-
-WrittenSide = Annotated[Side, shorthand(str, lambda name: {"estimate": name}, str | Side)]
-
-
-class Difference(AnyEstimate):
-    method: Literal["difference"]
-    of: WrittenSide
-    minus: WrittenSide
-    hold_fixed: Literal["of", "minus"] | None = None
-    interval: Interval = "jackknife"
-
-    @property
-    def sides(self) -> dict[str, Side]:
-        return {"of": self.of, "minus": self.minus}
-
-
-Resampled = (
-    Mean
-    | Proportion
-    | Contrast
-    | PairedDifference
-    | KrippendorffAlpha
-    | PairwiseAlpha
-    | Concordance
-    | CohenKappa
-    | FleissKappa
-)
-FromTable = Resampled | KruskalWallis | MannWhitney | MixedModel | PythonEstimate | CommandEstimate
-Estimate = Annotated[FromTable | Difference, Field(discriminator="method")]
-
-
-def depends_on(estimate: Estimate) -> list[str]:
-    """The estimates that this one is computed from. Their gates apply to it too."""
-    if not isinstance(estimate, Difference):
-        return []
-    return list(dict.fromkeys(side.estimate for side in estimate.sides.values()))
-
-
-def check_differences(estimates: Mapping[str, Estimate]) -> Iterator[tuple[KeyPath, str]]:
-    """Where and why a difference cannot be taken from the estimates that it names."""
-    for name, difference in estimates.items():
-        if isinstance(difference, Difference):
-            for key, message in _faults(difference, estimates):
-                yield ("estimates", name, key), message
-
-
-def _terms(source: Resampled) -> tuple[str, ...]:
-    """The terms that are known before there are data."""
-    if isinstance(source, PairwiseAlpha) and source.attribute:
-        return "mean", "within", "between"
-    return (_FIRST_TERM[source.method],)
-
-
-def _may_name_a_pair(source: Resampled, term: str) -> bool:
-    if isinstance(source, PairedDifference):
-        return source.levels is None and " - " in term
-    return isinstance(source, PairwiseAlpha | Concordance) and " & " in term
-
-
-def _faults(difference: Difference, estimates: Mapping[str, Estimate]) -> Iterator[tuple[str, str]]:
-    for key, side in difference.sides.items():
-        source = estimates.get(side.estimate)
-        if source is None:
-            yield key, f"no estimate {side.estimate!r}; {suggest(side.estimate, estimates)}"
-        elif not isinstance(source, Resampled):
-            yield key, f"{side.estimate!r} is a {source.method}, which cannot be a side of a difference"
-        elif sorted(source.by) != sorted([*side.by, *difference.by]):
-            have = ", ".join(source.by) or "no column"
-            yield key, f"{side.estimate!r} is split by {have}; name each such column once, in `{key}.by` or in `by`"
-        elif side.term is not None and side.term not in _terms(source) and not _may_name_a_pair(source, side.term):
-            yield key, f"{side.estimate!r} has no term {side.term!r}; {suggest(side.term, _terms(source))}"
-        elif isinstance(source, PairedDifference) and source.levels is None and " - " not in (side.term or ""):
-            yield key, f"{side.estimate!r} has a row for every two levels; pick one, as in `term: a - b`"
+    def describe(self) -> str:
+        return f"Computed by the study's own program, {' '.join(self.command)}"

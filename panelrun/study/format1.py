@@ -4,6 +4,7 @@ from typing import Any
 
 from panelrun.study import estimate_schema as schema
 from panelrun.study.base import FileSource
+from panelrun.study.estimate_base import Difference, Estimate, Pooled, TableEstimate, WithInterval
 from panelrun.study.schema import StudySpec
 
 
@@ -33,15 +34,15 @@ def as_released_file(source: FileSource) -> FileSource:
     return source.model_copy(update={"force_numbers": True, "missing": source.missing or []})
 
 
-def released_defaults(estimate: schema.Estimate) -> dict[str, Any]:
+def released_defaults(estimate: Estimate) -> dict[str, Any]:
     """The options that format 1 assumed for an estimate, as a study file would write them. None is already written."""
     assumed: dict[str, Any] = {}
-    if isinstance(estimate, schema.TableEstimate):
+    if isinstance(estimate, TableEstimate):
         # No cluster was added to those that were named, and a table could give a non-answer any value.
         assumed |= {"independent": True, "unusable": "counted"}
         if len(estimate.clusters) > 1:
             assumed["combine_clusters"] = True
-    if isinstance(estimate, schema.Pooled):
+    if isinstance(estimate, Pooled):
         assumed["equal_over"] = []
     if interval := _interval(estimate):
         assumed["interval"] = interval
@@ -59,7 +60,7 @@ def released_defaults(estimate: schema.Estimate) -> dict[str, Any]:
     return {key: value for key, value in assumed.items() if key not in written}
 
 
-def as_released(estimate: schema.Estimate) -> schema.Estimate:
+def as_released(estimate: Estimate) -> Estimate:
     """The estimate with those options, which gives the figures that format 1 gave."""
     options = {
         key: tuple(value) if isinstance(value, list) else value for key, value in released_defaults(estimate).items()
@@ -67,12 +68,12 @@ def as_released(estimate: schema.Estimate) -> schema.Estimate:
     return estimate.model_copy(update=options)
 
 
-def _interval(estimate: schema.Estimate) -> str | None:
-    if isinstance(estimate, schema.Difference):
+def _interval(estimate: Estimate) -> str | None:
+    if isinstance(estimate, Difference):
         return "expanded"
     if isinstance(estimate, schema.Proportion):
         return "wilson"
-    if not isinstance(estimate, schema.WithInterval):
+    if not isinstance(estimate, WithInterval):
         return None
     if estimate.bootstrap is None:
         if isinstance(estimate, schema.Contrast):  # format 1 had no contrast without a `bootstrap`

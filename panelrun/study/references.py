@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from panelrun.errors import suggest
 from panelrun.providers.presets import PRESETS
 from panelrun.study import limits
-from panelrun.study.analysis_schema import check_references
+from panelrun.study.analysis_schema import ROW_COLUMNS
 from panelrun.study.base import KeyPath
 from panelrun.study.columns import RESERVED_COLUMNS
+from panelrun.study.estimate_base import check_differences
 from panelrun.study.schema import StudySpec
 
 Problems = Iterator[tuple[KeyPath, str]]
@@ -31,7 +32,7 @@ def problems(spec: StudySpec) -> Problems:
             yield from _overrides(spec, name)
             if spec.budget is None:
                 yield ("budget",), "a study that sends calls needs a cap, as in `budget: {max_usd: 5}`"
-    yield from check_references(spec)
+    yield from _analysis(spec)
     if spec.simulate is not None:
         yield from spec.simulate.problems()
 
@@ -151,3 +152,50 @@ def _overrides(spec: StudySpec, name: str) -> Problems:
             yield from _unknown((*place, "when", key), key, values, known[key])
         if override.prompt and "user" in override.prompt.model_fields_set and override.prompt.user is None:
             yield (*place, "prompt", "user"), "every call needs a user message"
+
+
+def _analysis(spec: StudySpec) -> Problems:
+    """Every name in the gates, estimates and decisions that points at nothing, with its place."""
+    yield from _table_names(spec)
+    yield from check_differences(spec.estimates)
+    tables = [*spec.stages, *spec.tables, *spec.gates]
+    for name, gate in spec.gates.items():
+        if gate.stage is not None and gate.stage not in spec.stages:
+            yield ("gates", name, "stage"), f"no stage {gate.stage!r}; {suggest(gate.stage, spec.stages)}"
+        if gate.table is not None and gate.table not in tables:
+            yield ("gates", name, "table"), f"no table {gate.table!r}; {suggest(gate.table, tables)}"
+    for name, estimate in spec.estimates.items():
+        table = getattr(estimate, "table", None)
+        if table is not None and table not in tables:
+            yield ("estimates", name, "table"), f"no table {table!r}; {suggest(table, tables)}"
+        if taken := [column for column in estimate.by if column.lower() in ROW_COLUMNS]:
+            yield ("estimates", name, "by"), f"results have their own column {taken[0]!r}; rename yours in a table"
+        for gate_name in estimate.gates:
+            if gate_name not in spec.gates:
+                yield ("estimates", name, "gates"), f"no gate {gate_name!r}; {suggest(gate_name, spec.gates)}"
+            elif table is None and spec.gates[gate_name].otherwise == "exclude":
+                yield ("estimates", name, "gates"), f"{gate_name!r} excludes rows; name it on the two sides instead"
+    for name, rules in spec.decisions.items():
+        if not rules or rules[-1].when is not None:
+            yield ("decisions", name), "end with a rule that has only a `verdict`, for when no other holds"
+        for index, rule in enumerate(rules):
+            if rule.estimate is None and index < len(rules) - 1:
+                yield ("decisions", name, index), "a rule with no `when` always holds, so it must come last"
+            if rule.estimate is not None and rule.estimate not in spec.estimates:
+                message = f"no estimate {rule.estimate!r}; {suggest(rule.estimate, spec.estimates)}"
+                yield ("decisions", name, index, "estimate"), message
+            elif rule.estimate is not None:
+                spelt = {column.lower(): column for column in spec.estimates[rule.estimate].by}
+                for column in rule.row:
+                    if (in_by := spelt.get(column.lower(), column)) != column:
+                        yield ("decisions", name, index, "row"), f"write {in_by!r}, as in its estimate's `by`"
+
+
+def _table_names(spec: StudySpec) -> Problems:
+    """Stages, tables and gates are all SQL tables, whose names ignore letter case."""
+    owners: dict[str, str] = {}
+    for section, names in (("stages", spec.stages), ("tables", spec.tables), ("gates", spec.gates)):
+        for name in names:
+            if name.lower() in owners:
+                yield (section, name), f"SQL cannot tell it from {owners[name.lower()]}; rename one of them"
+            owners[name.lower()] = f"{section}.{name}"

@@ -7,7 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from panelrun.study import limits
-from panelrun.study.analysis_schema import DecisionRule, Estimate, Gate
+from panelrun.study.analysis_schema import DecisionRule, Gate, WrittenEstimate
 from panelrun.study.base import SORTED, Count, FileSource, Hook, Identifier, NonNegative, Spec, Text
 from panelrun.study.document import Document
 from panelrun.study.model_schema import EndpointSpec, ModelSpec, Seed, SettingsSpec
@@ -53,7 +53,7 @@ class StudySpec(Spec):
     checks: dict[Text, Text] = Field(default_factory=dict)
     tables: dict[Identifier, TableSpec] = Field(default_factory=dict)
     gates: dict[Text, Gate] = Field(default_factory=dict)
-    estimates: dict[Text, Estimate] = Field(default_factory=dict)
+    estimates: dict[Text, WrittenEstimate] = Field(default_factory=dict)
     decisions: dict[Text, Annotated[list[DecisionRule], Field(min_length=1)]] = Field(default_factory=dict)
     simulate: Simulation | None = None
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from panelrun.analysis.estimators.registry import estimate_all
+from panelrun.analysis.estimators.compute import estimate_all
 from panelrun.comparison.results import ComparedRow, Figure
 from panelrun.comparison.shifts import judge
 from panelrun.study.estimate_schema import Mean, Proportion

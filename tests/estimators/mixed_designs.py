@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from panelrun.analysis.estimators.registry import estimate_all
+from panelrun.analysis.estimators.compute import estimate_all
 from panelrun.study.estimate_schema import MixedModel
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from pydantic import TypeAdapter
 
-from panelrun.analysis.estimators.registry import estimate_all
-from panelrun.study.estimate_schema import Estimate
+from panelrun.analysis.estimators.compute import estimate_all
+from panelrun.study.analysis_schema import WrittenEstimate
 
-ESTIMATE = TypeAdapter(Estimate)
+ESTIMATE = TypeAdapter(WrittenEstimate)
 
 
 def as_columns(table):

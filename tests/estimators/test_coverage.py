@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from panelrun.analysis.design.study_design import StudyDesign
-from panelrun.analysis.estimators.registry import estimate_all
+from panelrun.analysis.estimators.compute import estimate_all
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.tables.catalog import Catalog
 from tests.analysis.studies import collect

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from panelrun.analysis.estimators.registry import depends_on
 from panelrun.errors import InputError
+from panelrun.study.estimate_base import depends_on
 from tests.estimators.tables import ESTIMATE, row, run_all
 
 GENERATOR = np.random.default_rng(0)

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from panelrun.analysis.estimators.descriptions import describe_procedures, describe_target
-from panelrun.analysis.estimators.references import REFERENCES
-from panelrun.analysis.estimators.registry import columns_needed
+from panelrun.analysis.estimators.compute import columns_needed
+from panelrun.analysis.estimators.descriptions import REFERENCES, describe_procedures, describe_target
 from panelrun.errors import InputError
 from tests.estimators.tables import CODED, ESTIMATE, as_columns, codings, row, run_all
 

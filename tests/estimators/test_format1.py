@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from panelrun.analysis.estimators.registry import estimate_all
+from panelrun.analysis.estimators.compute import estimate_all
 from panelrun.study.format1 import as_released, released_defaults
 from tests.estimators.tables import ESTIMATE
 

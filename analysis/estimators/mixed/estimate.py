@@ -1,22 +1,13 @@
 """Linear mixed models with random intercepts. Importing this module does not load SciPy."""
 
-from typing import TYPE_CHECKING
-
 from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.mixed.formula import parse_formula
-
-if TYPE_CHECKING:
-    from panelrun.study.estimate_schema import MixedModel
+from panelrun.study.estimate_schema import MixedModel
 
 _EXTRAS = ("kind", "df", "denominator_df", "levels", "singular")
 
 
-def formula_columns(formula: str) -> list[str]:
-    """The columns that a formula reads. Raises InputError for a formula that we cannot fit."""
-    return parse_formula(formula).columns
-
-
-def mixed_model(spec: "MixedModel", columns: Columns) -> list[Row]:
+def mixed_model(spec: MixedModel, columns: Columns) -> list[Row]:
     from panelrun.analysis.estimators.mixed.variables import UnfittableError, complete_rows, read_groups, read_variables
 
     formula = parse_formula(spec.formula)

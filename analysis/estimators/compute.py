@@ -4,39 +4,32 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from panelrun.analysis.estimators import agreement, contrasts, means, outside, rank_tests
 from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.codings import check_level
 from panelrun.analysis.estimators.columns import split
+from panelrun.analysis.estimators.contrasts import rows_compared
 from panelrun.analysis.estimators.corrections import adjust, mark_unadjusted
 from panelrun.analysis.estimators.differences import ByGroup, difference
 from panelrun.analysis.estimators.intervals import infer
+from panelrun.analysis.estimators.mixed.formula import parse_formula
 from panelrun.analysis.estimators.scales import ValueScale
-from panelrun.analysis.estimators.statistic import Statistic
 from panelrun.errors import InputError, suggest
 from panelrun.study import estimate_schema as schema
-from panelrun.study.estimate_schema import Estimate, depends_on
+from panelrun.study.estimate_base import (
+    Average,
+    Difference,
+    Estimate,
+    TableEstimate,
+    WithInterval,
+    check_differences,
+    depends_on,
+)
 
-__all__ = ["columns_needed", "depends_on", "estimate_all"]
-
-_MEANS: dict[str, Callable[[Any, Columns, ValueScale], list[Statistic]]] = {
-    "mean": means.mean,
-    "proportion": means.proportion,
-    "contrast": contrasts.contrast,
-    "paired_difference": contrasts.paired_difference,
-}
-_AGREEMENTS: dict[str, Callable[[Any, Columns], list[Statistic]]] = {
-    "krippendorff_alpha": agreement.krippendorff_alpha,
-    "pairwise_alpha": agreement.pairwise_alpha,
-    "concordance": agreement.concordance,
-    "cohen_kappa": agreement.cohen_kappa,
-    "fleiss_kappa": agreement.fleiss_kappa,
-}
-_COLUMN_KEYS = ("value", "group", "pair", "unit", "coder", "attribute", "reference", "equal_over", "columns")
 _FIGURES = ("estimate", "se", "low", "high", "statistic", "p")
 
 
@@ -52,20 +45,13 @@ def estimate_all(
 
     There is at least one row for each, with all of the method's extras, even from an empty table.
     """
-    for path, message in schema.check_differences(estimates):
+    for path, message in check_differences(estimates):
         raise InputError(f"{'.'.join(map(str, path))}: {message}")
-    estimators: dict[str, Callable[[Any, Columns], list[Row]]] = {
-        "kruskal_wallis": rank_tests.kruskal_wallis,
-        "mann_whitney": rank_tests.mann_whitney,
-        "mixed_model": _mixed_model,
-        "python": partial(outside.python_estimate, hook=hook),
-        "command": partial(outside.command_estimate, files=files or {}),
-    }
     subtracted = {name for estimate in estimates.values() for name in depends_on(estimate)}
     statistics: dict[str, ByGroup] = {}
     rows: dict[str, list[Row]] = {}
     for name, spec in estimates.items():
-        if isinstance(spec, schema.Difference):
+        if not isinstance(spec, TableEstimate):
             continue
         needed = columns_needed(spec)
         columns = read(name, needed)
@@ -74,8 +60,9 @@ def estimate_all(
                 if column not in columns:
                     raise InputError(f"no column {column!r}; {suggest(column, columns)}")
             columns = columns if needed is None else {column: columns[column] for column in needed}
-            if isinstance(spec, schema.Resampled):
-                found = _statistics(spec, columns)
+            compute = _computation(spec, columns, hook, files or {})
+            found = [(by, compute(spec, group)) for by, group in split(columns, spec.by)]
+            if isinstance(spec, WithInterval):
                 grouped_rows = [
                     (by, [infer(each, spec.interval_method, spec.bootstrap, seed) for each in terms])
                     for by, terms in found
@@ -83,14 +70,14 @@ def estimate_all(
                 if name in subtracted:
                     statistics[name] = found
             else:
-                grouped_rows = [(by, estimators[spec.method](spec, group)) for by, group in split(columns, spec.by)]
+                grouped_rows = found
         for by, own in grouped_rows:
             for row in own:
                 row.by = {**by, **row.by}
         rows[name] = [row for _, own in grouped_rows for row in own]
-    sources = {name: spec for name, spec in estimates.items() if isinstance(spec, schema.Resampled)}
+    sources = {name: spec for name, spec in estimates.items() if isinstance(spec, WithInterval)}
     for name, spec in estimates.items():
-        if isinstance(spec, schema.Difference):
+        if isinstance(spec, Difference):
             with _estimating(name):
                 rows[name] = difference(spec, sources, statistics, seed)
     return {name: _finished(rows[name], spec) for name, spec in estimates.items()}
@@ -99,39 +86,34 @@ def estimate_all(
 def columns_needed(estimate: Estimate) -> list[str] | None:
     """The columns of its table that an estimate reads; None for all of them. A difference has no table."""
     names = list(estimate.by)
-    if isinstance(estimate, schema.Difference):
+    if not isinstance(estimate, TableEstimate):
         return []
     if isinstance(estimate, schema.PythonEstimate | schema.CommandEstimate) and estimate.columns is None:
         return None
     if isinstance(estimate, schema.MixedModel):
-        from panelrun.analysis.estimators.mixed.estimate import formula_columns
-
-        names += formula_columns(estimate.formula)
-    for key in _COLUMN_KEYS:
+        names += parse_formula(estimate.formula).columns
+    for key in (*estimate.column_keys, "equal_over"):
         named = vars(estimate).get(key) or ()
         names += [named] if isinstance(named, str) else named
-    if isinstance(estimate, schema.Contrast):
-        names += estimate.cells[0].when
-    if isinstance(estimate, schema.Pooled | schema.AgreementEstimate):
-        names += estimate.clusters
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys([*names, *estimate.compared_columns, *estimate.clusters]))
 
 
-def _mixed_model(spec: schema.MixedModel, columns: Columns) -> list[Row]:
-    from panelrun.analysis.estimators.mixed.estimate import mixed_model
-
-    return mixed_model(spec, columns)
-
-
-def _statistics(spec: schema.Resampled, columns: Columns) -> ByGroup:
-    """What kind of values a column holds is settled once, on all of its rows, and not in each `by` group."""
-    if isinstance(spec, schema.AgreementEstimate):
-        if isinstance(spec, schema.AlphaEstimate):
+def _computation(
+    spec: TableEstimate, columns: Columns, hook: Callable[[str], Callable[..., Any]], files: Mapping[str, bytes]
+) -> Callable[[Any, Columns], list[Any]]:
+    """The estimator's function. What kind of values a column holds is settled here, on all `by` groups at once."""
+    compute: Callable[..., list[Any]] = resolve_name(spec.computed_by)
+    match spec:
+        case Average():
+            rows, declared = rows_compared(spec, columns), getattr(spec, "range", None)
+            return partial(compute, scale=ValueScale.of(rows, spec.value, declared, may_be_share=spec.may_be_share))
+        case schema.AlphaEstimate():
             check_level(spec, columns)
-        return [(by, _AGREEMENTS[spec.method](spec, group)) for by, group in split(columns, spec.by)]
-    rows = contrasts.rows_compared(spec, columns)
-    scale = ValueScale.of(rows, spec.value, getattr(spec, "range", None), may_be_share=spec.may_be_share)
-    return [(by, _MEANS[spec.method](spec, group, scale)) for by, group in split(columns, spec.by)]
+        case schema.PythonEstimate():
+            return partial(compute, hook=hook)
+        case schema.CommandEstimate():
+            return partial(compute, files=files)
+    return compute
 
 
 @contextmanager

@@ -1,0 +1,283 @@
+"""What all estimators share. An estimator's base class decides which of the design's defaults it gets."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from panelrun.errors import suggest
+from panelrun.study.base import Flag, KeyPath, Number, Spec, shorthand
+
+MAX_DRAWS = 200_000
+
+
+def _as_list(written: Any) -> Any:
+    return [written] if isinstance(written, str) else written
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError("name each column once")
+    return names
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("write the lowest possible value first, then the highest, as in [0, 1]")
+    return bounds
+
+
+def _two_levels(levels: "tuple[Level, Level]") -> "tuple[Level, Level]":
+    if levels[0] == levels[1]:
+        raise ValueError("name two different levels")
+    return levels
+
+
+Level = bool | int | float | str  # one value of a column
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+ColumnNames = Annotated[Names, AfterValidator(_distinct)]
+SomeColumnNames = Annotated[ColumnNames, Field(min_length=1)]
+TwoLevels = Annotated[tuple[Level, Level], AfterValidator(_two_levels)]
+ValueRange = Annotated[tuple[Number, Number], AfterValidator(_ascending)]
+Interval = Literal["jackknife", "expanded", "percentile"]
+MeasurementLevel = Literal["nominal", "ordinal", "interval", "ratio"]
+KnownLevels = Callable[[str], set[str] | None]  # every value that a column can have, if the design tells
+NamedLevels = Iterator[tuple[KeyPath, str, Level]]  # a place within the estimate, a column, and a level of it
+
+
+class Bootstrap(Spec):
+    """The draws of a bootstrap interval. `cluster` and `interval` may be written here or on the estimate."""
+
+    cluster: ColumnNames = ()
+    draws: Annotated[int, Field(strict=True, ge=100, le=MAX_DRAWS)] = 10_000
+    interval: Interval | None = None
+    seed: Annotated[int, Field(strict=True, ge=0)] | None = None  # the study's, unless set
+
+
+class Estimate(Spec):
+    """One entry of `estimates:`. Each estimator is a subclass with a literal `method`, listed in analysis_schema.py."""
+
+    cites: ClassVar[Mapping[str, str]] = {}  # by name and year, the works that only its own sentences cite
+    corrected_over: ClassVar[str] = "rows"
+    if TYPE_CHECKING:  # as a field here, it would come first in the JSON Schema and in messages
+        method: str
+
+    by: ColumnNames = ()
+    gates: Names = ()
+    correct: Literal["holm", "bh"] | None = None
+    label: str | None = None
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What is estimated, as a sentence for Methods with no full stop."""
+
+    def procedures(self) -> list[str]:
+        """More such sentences, on anything but its interval and its correction."""
+        return []
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether its interval comes with a p-value."""
+        return False
+
+    @property
+    def names_terms_after_levels(self) -> bool:
+        """Then it may have several terms, and only the data say which."""
+        return False
+
+    def term_problem(self, term: str, levels: KnownLevels) -> str | None:
+        """Why it cannot have a term that is named after levels, as far as is known before there are data."""
+        return None
+
+    def named_levels(self) -> NamedLevels:
+        yield from ()
+
+
+class TableEstimate(Estimate):
+    """An estimate from a table. The design gives it clusters, missing answers and floors."""
+
+    # `module:function`. It gets the estimate and one `by` group's columns, and returns a list of `Row`.
+    computed_by: ClassVar[str]
+    column_keys: ClassVar[tuple[str, ...]] = ("value",)  # those of its keys that name columns
+    observations: ClassVar[str] = "observations"  # what is resampled where there are no clusters
+
+    table: str
+    where: str | None = None
+    cluster: ColumnNames = ()  # the design's, unless set
+    combine_clusters: Flag = False  # each combination of several cluster columns is one cluster, even if they cross
+    independent: Flag = False  # takes rows that share an item to be independent
+    unusable: Literal["missing", "counted"] = "missing"  # `counted` lets its table give non-answers a value
+    _may_be_share: bool = True
+
+    @property
+    def may_be_share(self) -> bool:
+        """False if the design allows values outside 0 to 1, so that ratings which all came out as 1 are no share."""
+        return self._may_be_share
+
+    def knowing(self, *, may_be_share: bool) -> Self:
+        known = self.model_copy()
+        known._may_be_share = may_be_share
+        return known
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """As named by `cluster` or by `bootstrap.cluster`."""
+        bootstrap: Bootstrap | None = getattr(self, "bootstrap", None)
+        return self.cluster or (bootstrap.cluster if bootstrap else ())
+
+    @property
+    def resampled_columns(self) -> tuple[str, ...]:
+        return self.clusters
+
+    @property
+    def compared_columns(self) -> list[str]:
+        """The columns whose levels it sets against each other."""
+        return [group] if (group := getattr(self, "group", None)) else []
+
+    @property
+    def compared_cells(self) -> list[dict[str, Level]]:
+        """The levels that it compares, if it names them."""
+        return [dict.fromkeys(self.compared_columns, level) for level in getattr(self, "levels", None) or ()]
+
+    def named_levels(self) -> NamedLevels:
+        return ((("levels",), *pair) for cell in self.compared_cells for pair in cell.items())
+
+    def describe_resampled(self) -> str:
+        names = self.resampled_columns
+        if len(names) > 1 and not self.combine_clusters:
+            each_way = "each way where they cross (Cameron et al. 2011; Owen 2007)"
+            return f"whole clusters of {' and of '.join(names)}, {each_way}"
+        if names:
+            return f"whole clusters ({crossed(names)})"
+        return f"single {self.observations}, taken to be independent"
+
+
+class Pooled(TableEstimate):
+    """An estimate in which several models' values may meet. The design weighs the models equally."""
+
+    equal_over: str | ColumnNames | None = None  # the models, unless set; `[]` weighs each row alike
+    shared_levels: Flag = False  # a comparison leaves out the levels of `equal_over` that only some of its cells have
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        """The columns whose combinations weigh equally."""
+        return (self.equal_over,) if isinstance(self.equal_over, str) else self.equal_over or ()
+
+    def strata_besides(self, compared: Collection[str]) -> tuple[str, ...]:
+        """A column whose levels are compared is not also averaged over."""
+        return tuple(name for name in self.strata if name not in compared)
+
+    def describe_weights(self, compared: Collection[str] = ()) -> str:
+        names = self.strata_besides(compared)
+        shared = " that the compared levels share" * self.shared_levels
+        return f", each {crossed(names)}{shared} weighted equally" if names else ""
+
+
+class WithInterval(TableEstimate):
+    """An estimate whose interval comes from resampling its clusters. Its function returns a list of `Statistic`."""
+
+    term: ClassVar[str]  # of its first row
+    if TYPE_CHECKING:
+        value: str  # each subclass has this key
+
+    interval: Interval = "jackknife"
+    bootstrap: Bootstrap | None = None
+
+    @property
+    def interval_method(self) -> str:
+        """As named by `interval` or by `bootstrap.interval`."""
+        return (self.bootstrap and self.bootstrap.interval) or self.interval
+
+    @model_validator(mode="after")
+    def _says_each_thing_once(self) -> Self:
+        for key in ("cluster", "interval"):
+            if key in self.model_fields_set and getattr(self, key) and getattr(self.bootstrap, key, None):
+                raise ValueError(f"write `{key}` or `bootstrap.{key}`, not both")
+        return self
+
+    def side_problem(self, name: str, term: str | None) -> str | None:
+        """Why this term cannot be a side of a difference."""
+        return (
+            None if term in (None, self.term) else f"{name!r} has no term {term!r}; {suggest(term or '', [self.term])}"
+        )
+
+
+class Average(Pooled, WithInterval):
+    """A mean of the column `value`, or a contrast of such means. Its function also gets that column's `scale`."""
+
+    is_within_clusters: ClassVar[bool] = False  # it compares levels within each cluster, so each must have them all
+
+    def procedures(self) -> list[str]:
+        if not (ends := getattr(self, "range", None)):
+            return []
+        return [f"Worst-case bounds with missing answers set to {ends[0]:g} or {ends[1]:g} (Manski 1989)"]
+
+
+class Side(Spec):
+    """One row of another estimate."""
+
+    estimate: str
+    term: str | None = None  # its first row, unless set
+    by: dict[str, Level] = {}  # noqa: RUF012
+
+    def describe(self) -> str:
+        picks = [*([self.term] if self.term else []), *(f"{name} = {level}" for name, level in self.by.items())]
+        return f"{self.estimate} ({', '.join(picks)})" if picks else self.estimate
+
+
+WrittenSide = Annotated[Side, shorthand(str, lambda name: {"estimate": name}, str | Side)]
+
+
+class Difference(Estimate):
+    method: Literal["difference"]
+    of: WrittenSide
+    minus: WrittenSide
+    hold_fixed: Literal["of", "minus"] | None = None
+    interval: Interval = "jackknife"
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        return {"of": self.of, "minus": self.minus}
+
+    @property
+    def is_tested(self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        fixed = self.hold_fixed and self.sides[self.hold_fixed].describe()
+        held = f", with {fixed} held fixed, so that its uncertainty is left out" if fixed else ""
+        return f"Difference of {self.of.describe()} minus {self.minus.describe()}{held}"
+
+
+def crossed(columns: tuple[str, ...]) -> str:
+    return " × ".join(columns)
+
+
+def depends_on(estimate: Estimate) -> list[str]:
+    """The estimates that this one is computed from. Their gates apply to it too."""
+    if not isinstance(estimate, Difference):
+        return []
+    return list(dict.fromkeys(side.estimate for side in estimate.sides.values()))
+
+
+def check_differences(estimates: Mapping[str, Estimate]) -> Iterator[tuple[KeyPath, str]]:
+    """Where and why a difference cannot be taken from the estimates that it names."""
+    for name, difference in estimates.items():
+        if isinstance(difference, Difference):
+            for key, message in _faults(difference, estimates):
+                yield ("estimates", name, key), message
+
+
+def _faults(difference: Difference, estimates: Mapping[str, Estimate]) -> Iterator[tuple[str, str]]:
+    for key, side in difference.sides.items():
+        source = estimates.get(side.estimate)
+        if source is None:
+            yield key, f"no estimate {side.estimate!r}; {suggest(side.estimate, estimates)}"
+        elif not isinstance(source, WithInterval):
+            yield key, f"{side.estimate!r} is a {source.method}, which cannot be a side of a difference"
+        elif sorted(source.by) != sorted([*side.by, *difference.by]):
+            have = ", ".join(source.by) or "no column"
+            yield key, f"{side.estimate!r} is split by {have}; name each such column once, in `{key}.by` or in `by`"
+        elif problem := source.side_problem(side.estimate, side.term):
+            yield key, problem
