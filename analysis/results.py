@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Struct
 
+from panelrun.study.lock import KnownRun
+
 if TYPE_CHECKING:
     from panelrun.study.model import Study
 
@@ -160,11 +162,13 @@ class Amendment(Struct):
     reason: str
     changes: list[Change] = []
     note: str | None = None  # such as how much had been collected or seen by then
-    timing: str | None = None  # when this run took it up: before data, during collection or after results
+    timing: str | None = None  # by the furthest run known: no run known, before data, during collection, after results
     trigger: str | None = None
     change: str | None = None
     verification: str | None = None
     automatic: bool = False  # a cap changed with --max-usd
+    taken_up: str | None = None  # how far this run had come when it took it up
+    post_hoc: bool = False  # it is no part of the primary analysis
 
     @property
     def account(self) -> list[tuple[str, str]]:
@@ -181,6 +185,9 @@ class Registration(Struct):
     deviations: list[str] = []
     superseded: int = 0  # answered calls that a later design no longer asks; they stay stored and charged
     notes: list[str] = []
+    primary_lock_hash: str | None = None  # `lock_hash` is the latest, which may be post hoc
+    known_runs: list[KnownRun] | None = None  # the study's others; None if the run kept no such list
+    run_number: int | None = None  # among the known runs of this registration
 
 
 class Event(Struct):

@@ -6,8 +6,8 @@ from .api.init import init as init
 from .api.plan import plan as plan
 from .api.probe import probe as probe
 from .api.probe import read_probe as read_probe
-from .api.registering import amend as amend
-from .api.registering import register as register
+from .api.register import amend as amend
+from .api.register import register as register
 from .api.rehearse import rehearse as rehearse
 from .api.run import run as run
 from .api.schema import schema as schema

@@ -19,7 +19,7 @@ def analyze(run: str | Path, *, partial: bool = False, trust: bool = False, stud
         )
     if study is not None:
         from panelrun.planning.plan import check_study
-        from panelrun.registration.revising import revise
+        from panelrun.registration.opening import revise
 
         with opened.stored.store.lock():
             revise(Run.open(run, trust=trust), Path(study), lambda each: check_study(each).defaults, partial=partial)

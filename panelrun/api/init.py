@@ -28,14 +28,16 @@ def init(
         return Path(folder) / "study.yaml"
     if example is not None:
         raise InputError("give --example or --from-run, not both")
+    from panelrun.registration.known_runs import record_run
     from panelrun.registration.restoring import restore_study
     from panelrun.runs.run import Run
 
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
         source = Path(scratch) / "restored"
-        restored = restore_study(Run.open(from_run, trust=trust).primary, source)
+        restored = restore_study((run := Run.open(from_run, trust=trust)).primary, source)
         _copy(source, sorted(os.listdir(source)), Path(folder))
-        return Path(folder) / restored
+    record_run(Path(folder) / restored, run.stored)
+    return Path(folder) / restored
 
 
 def _is_example_file(path: Path) -> bool:

@@ -5,8 +5,7 @@ from pathlib import Path
 import msgspec
 
 from panelrun.planning.plan import Plan, check_study
-from panelrun.registration.entries import load_with_lock
-from panelrun.registration.standing import standing
+from panelrun.registration.binding import load_with_lock, standing
 
 
 def plan(study: str | Path) -> Plan:

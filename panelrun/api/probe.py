@@ -9,7 +9,7 @@ from panelrun.planning.plan import CallPlan, call_plan
 from panelrun.probe.manifest import MANIFEST_FILE, new_manifest, probe_calls, stored_manifest
 from panelrun.probe.rounds import ProbeReport, default_place, report, send_rounds, stored_report, whole_rounds
 from panelrun.providers.wire import UnsupportedSettingError
-from panelrun.registration.entries import load_with_lock
+from panelrun.registration.binding import load_with_lock
 from panelrun.runs.attempt_log import AttemptLog, blaming_storage
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.sender import get_ready, require_room, sending

@@ -9,7 +9,6 @@ import msgspec
 from panelrun.errors import InputError
 from panelrun.money import to_nano
 from panelrun.planning.plan import (
-    SMOKE_SHELF,
     CallPlan,
     CheckedStudy,
     Plan,
@@ -19,14 +18,24 @@ from panelrun.planning.plan import (
     smoke_evidence,
 )
 from panelrun.readings import Reading
-from panelrun.registration.entries import load_with_lock
-from panelrun.runs.attempt_log import AttemptLog, Manifest, Spend, blaming_storage, live_routes, new_place
+from panelrun.registration.binding import load_with_lock
+from panelrun.registration.known_runs import StudyHistory
+from panelrun.runs.attempt_log import (
+    SMOKE_FILE,
+    SMOKE_SHELF,
+    AttemptLog,
+    Manifest,
+    Spend,
+    blaming_storage,
+    live_routes,
+    new_place,
+)
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.sender import get_ready, require_room, sending
 from panelrun.scheduler.services import Services
 from panelrun.simulator.process import simulator_for
 from panelrun.smoke.picks import Gap
-from panelrun.smoke.replay import MANIFEST_FILE, SmokeReplay
+from panelrun.smoke.replay import SmokeReplay
 from panelrun.smoke.trials import SmokeTrial, send_smoke
 from panelrun.storage.run import write_document
 from panelrun.storage.store import open_store
@@ -69,6 +78,7 @@ def smoke(
         options.cap(loaded),
     )
     with Services(store.location, routes, options, simulator_for(path, options)) as services, ExitStack() as stack:
+        stack.callback(StudyHistory(path).add_smokes, loaded.spec.name)  # however it ends
         checked = check_study(loaded)
         if not (forecasts := checked.plan.forecasts):
             raise InputError(f"{path}: this study sends no calls, so there is nothing to try")
@@ -79,7 +89,7 @@ def smoke(
         get_ready(services, manifest)
         with blaming_storage(store, before_sending=True):
             lock = stack.enter_context(store.lock())
-            write_document(store, MANIFEST_FILE, manifest)
+            write_document(store, SMOKE_FILE, manifest)
             log = AttemptLog(store, manifest)
         if on_start:
             on_start(call_plan(log, *_at_most(checked, calls), cap))

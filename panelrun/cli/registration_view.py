@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from panelrun.registration.facts import describe_known_run
-from panelrun.registration.standing import Standing
+from panelrun.registration.binding import Standing
+from panelrun.study.lock import timing_phrase
 
 if TYPE_CHECKING:
-    from panelrun.api.registering import Locked
+    from panelrun.registration.locking import Locked
 
 MOST_CHANGES = 20
 
 
 def locked_lines(locked: "Locked") -> Iterator[str]:
-    what = f"Amendment {locked.amendment} of {locked.name}, made {locked.timing}" if locked.amendment else None
-    yield f"{what or f'Registered {locked.name}'}: lock {locked.lock_hash}"
+    amended = f"Amendment {locked.amendment} of {locked.name}, made {timing_phrase(locked.timing)}"
+    yield f"{amended if locked.amendment else f'Registered {locked.name}'}: lock {locked.lock_hash}"
     yield from _listed(locked.changes)
     yield from _lineage(locked.extends, locked.deviations)
     for run in locked.known_runs:
-        yield f"Known: {describe_known_run(run)}"
+        yield f"Known: {run}"
     if locked.timing == "after results":
         yield "In a run that has results, the registered analysis stays primary, and this one is shown as post hoc."
-    yield from ("", f"Wrote {locked.lock_file}", f"Wrote {locked.document}")
+    yield from ("", f"Wrote {locked.lock_file}", f"Wrote {locked.document}", f"Wrote {locked.history}")
     yield "Commit them and the study before you run. Only an outside timestamp, such as a pushed commit, proves when."
 
 

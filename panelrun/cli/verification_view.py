@@ -27,6 +27,7 @@ def verification_lines(found: Verification) -> Iterator[str]:
         reports = "drawn again" if found.reports_redrawn else "drawn by another version; unchanged since"
         rows += [["results", f"results.json and {plural(found.tables, 'table')} computed again"], ["reports", reports]]
     yield from columns([[f"  {what}", how] for what, how in rows], left=2)
+    yield from ("", *found.history)
     if not found.finished:
         yield "\nNot checked: any partial figures, and whether the latest records are all there. That needs a seal."
         return

@@ -16,14 +16,14 @@ from panelrun.comparison.results import (
 from panelrun.comparison.rows import paired_estimate
 from panelrun.comparison.shifts import METHOD, judge
 from panelrun.errors import InputError
-from panelrun.study.design import describe_differences
+from panelrun.study.changes import change_lines, changes_between
 from panelrun.study.model import Study
 
 
 def compare_rereadings(
     first: Study, old: Rereading, new: Rereading, runs: tuple[ComparedRun, ComparedRun]
 ) -> Comparison:
-    differences = describe_differences(first, new.own)
+    differences = change_lines(changes_between(first, new.own))
     panels, not_compared = _panels(first, old, new)
     if not panels:
         reasons = [f"  {place}: {why}" for place, why in not_compared.items()] or ["  the first study has no stages"]

@@ -14,16 +14,14 @@ from panelrun.planning.forecast import ModelForecast, add_up, forecast
 from panelrun.planning.rendering import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
-from panelrun.registration.standing import Standing
-from panelrun.runs.attempt_log import AttemptLog
+from panelrun.registration.binding import Standing
+from panelrun.runs.attempt_log import SMOKE_SHELF, AttemptLog
 from panelrun.scheduler.options import DEFAULT_CONCURRENCY
 from panelrun.smoke.measures import SmokeEvidence
 from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
 from panelrun.study.model import Study, routes_of
 from panelrun.trials.trials import StageTrials, number_trials
-
-SMOKE_SHELF = "smoke"  # a folder beside the study file
 
 
 class KeyUse(msgspec.Struct, frozen=True):

@@ -3,17 +3,42 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
+
 from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.runs.history import history_of
 from panelrun.runs.progress import offline_ledger, read_checkpoint
 from panelrun.runs.run import frozen_prices
 from panelrun.storage.run import StoredRun
-from panelrun.study.changes import change_lines, changes_since, refusal
+from panelrun.study.changes import change_lines, changes_since, deviations, refusal
 from panelrun.study.defaults import Defaults
-from panelrun.study.load import load_study
-from panelrun.study.lock import StudyLock, lock_path, read_lock
+from panelrun.study.design import resolved_design
+from panelrun.study.load import load_study, open_study
+from panelrun.study.lock import Parent, StudyLock, lock_path, read_lock
 from panelrun.study.model import Study
+from panelrun.study.routes import Prices
+
+
+class Standing(msgspec.Struct, kw_only=True):
+    """How a study stands to its lock, for `plan`."""
+
+    lock_hash: str | None  # None if the study is not registered
+    lock_format: int | None  # of its latest entry
+    changes: list[str]  # since the lock; `run` refuses a study that has any
+    extends: str | None
+    deviations: list[str]
+
+
+def standing(study: Study, path: Path, lock: StudyLock | None, defaults: Defaults) -> Standing:
+    parent = parent_of(study, path, lock)
+    return Standing(
+        lock_hash=lock.head.hash if lock else None,
+        lock_format=lock.head.format if lock else None,
+        changes=change_lines(changes_since(lock.head, study, defaults)) if lock else [],
+        extends=parent.name if parent else None,
+        deviations=change_lines(deviations(parent, resolved_design(study))),
+    )
 
 
 def binding_lock(study_path: Path, run: StoredRun | None) -> StudyLock | None:
@@ -37,7 +62,7 @@ def refuse_departure(study: Study, study_path: Path, lock: StudyLock | None, def
         raise InputError(
             refusal(
                 f"the study differs from its registration in {lock_path(study_path)}",
-                change_lines(changes),
+                changes,
                 "Undo the change, or log it with `panelrun amend`.",
             )
         )
@@ -72,3 +97,39 @@ def load_bound_study(path: Path, run: StoredRun | None, *, simulated: bool) -> t
     study = load_study(path, prices=prices, simulated=simulated, migrated=migrated)
     refuse_departure(study, path, lock)
     return study, lock
+
+
+def parent_of(study: Study, path: Path, earlier: StudyLock | None) -> Parent | None:
+    """Once bound, a study stays bound to its parent as it then stood, whatever becomes of the parent's files."""
+    if (extends := study.spec.extends) is None:
+        return None
+    if earlier and earlier.head.design.get("extends") == extends:
+        return earlier.head.parent
+    if "\0" in extends or (parent := path.parent / extends).resolve() == path.resolve():
+        raise study.fail(("extends",), "name the file of another study")
+    if (lock := read_lock(parent)) is None:
+        raise study.fail(("extends",), f"{extends} is not registered (there is no {lock_path(parent)}); register it")
+    return Parent(lock.head.design["name"], lock.head.hash, lock.head.design)
+
+
+def load_with_lock(path: Path, *, simulated: bool = True, amending: bool = False) -> tuple[Study, StudyLock | None]:
+    """A study that may have been edited since its lock, at those of the frozen prices that still apply. Under a
+    format-1 lock it is migrated, unless it has changed: an amendment takes today's defaults."""
+    if (lock := read_lock(path)) is None:
+        return load_study(path, simulated=simulated), None
+    study = load_study(path, prices=lock.prices, simulated=simulated, migrated=lock.head.format == 1 and not amending)
+    if (prices := _prices_that_stand(lock, study)) != lock.prices or (
+        study.migrated and changes_since(lock.head, study)
+    ):
+        study = open_study(study.source, study.files, name=str(path), prices=prices, simulated=simulated)
+    return study, lock
+
+
+def _prices_that_stand(lock: StudyLock, study: Study) -> Prices:
+    """A frozen price belongs to a provider's model, not to the study's name for it."""
+    old, new = lock.head.design["models"], resolved_design(study)["models"]
+    return {
+        name: price
+        for name, price in lock.prices.items()
+        if name in new and all(old[name].get(key) == new[name].get(key) for key in ("id", "preset"))
+    }

@@ -13,7 +13,7 @@ from panelrun.analysis.results import Basis, CorrectedEstimate, CorrectedVerdict
 from panelrun.counts import plural
 from panelrun.errors import InputError
 from panelrun.readings import Reading
-from panelrun.registration.checks.published import first_mismatch
+from panelrun.registration.result_checks import first_mismatch
 from panelrun.report.text import listing
 from panelrun.runs.published import corrected_study
 from panelrun.storage.run import StoredRun
@@ -67,7 +67,7 @@ def refuse_other_defaults(run: StoredRun, study: Study) -> None:
             raise InputError(
                 refusal(
                     f"this panelrun has other defaults than {run.store.location}/designs/{run.design.number}",
-                    [*map(str, changes)],
+                    changes,
                     f"Use the panelrun that it was made with; the run began with {run.manifest.panelrun_version}.",
                 )
             )

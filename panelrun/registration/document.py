@@ -8,7 +8,6 @@ from ruamel.yaml import YAML
 
 from panelrun.counts import plural
 from panelrun.money import format_usd
-from panelrun.registration.facts import describe_known_run
 from panelrun.report.blocks import Block, Document, ItemList, Paragraph, Preformatted, Section, Span
 from panelrun.report.markdown import to_markdown
 from panelrun.report.text import moment
@@ -55,12 +54,12 @@ def _amendment(number: int, entry: LockEntry, previous: LockEntry) -> Section:
         *_lineage(entry),
         Section("The defaults from then on", _defaults(entry) if _defaults(entry) != _defaults(previous) else []),
     ]
-    return Section(f"Amendment {number}: {entry.timing}", blocks)
+    return Section(f"Amendment {number}: {entry.made}", blocks)
 
 
 def _known_runs(entry: LockEntry) -> list[str]:
-    known = [f"Known then: {describe_known_run(run)}." for run in entry.known_runs]
-    return known or ["No run of this study file was known then."]
+    known = [f"Known then: {run}." for run in entry.known_runs]
+    return known or ["No run, smoke or other lock of this study was known then."]
 
 
 def _prices(entry: LockEntry) -> Iterator[str]:

@@ -1,29 +1,45 @@
-"""Starting a run in storage, or checking that a study may continue the one that is there."""
+"""Starting a run, continuing it, or putting it under a changed study."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from panelrun.errors import InputError
 from panelrun.money import format_usd, to_nano, to_usd
-from panelrun.registration.binding import binding_lock, refuse_departure, refuse_stranding_batches
-from panelrun.registration.known_runs import remember_run
-from panelrun.runs.git import commit_holding
-from panelrun.runs.history import History, history_of, primary_design, record_cap, record_lock, timing_in
+from panelrun.registration.binding import binding_lock, load_bound_study, refuse_departure, refuse_stranding_batches
+from panelrun.registration.known_runs import copy_history, record_run
+from panelrun.runs.history import (
+    ANALYSIS_CHANGED,
+    CAP_CHANGED,
+    History,
+    history_of,
+    primary_design,
+    record_cap,
+    record_lock,
+    timing_in,
+)
 from panelrun.runs.inventory import INVENTORY_FILE, refuse_edited_record
 from panelrun.runs.published import keep_published
-from panelrun.runs.run import Run
+from panelrun.runs.recovery import new_collection, recover
+from panelrun.runs.run import Run, frozen_prices
+from panelrun.runs.trust import remember_code
 from panelrun.scheduler.collecting import OpenedRun
+from panelrun.scheduler.floors.watch import FloorWatch, has_calls_to_send
 from panelrun.scheduler.options import RunOptions
-from panelrun.storage.run import Manifest, StoredRun, timestamp
+from panelrun.scheduler.reporter import Reporter
+from panelrun.storage.run import Manifest, StoredRun, timestamp, write_document
+from panelrun.storage.seal import SEAL_FILE, seal_segments
 from panelrun.storage.store import Store
-from panelrun.study.changes import changed_defaults, refusal
+from panelrun.study.changes import MOST_LINES, change_lines, changed_defaults, changes_between, refusal
 from panelrun.study.defaults import Defaults, resolved_defaults
-from panelrun.study.design import collection_part, describe_differences, design_hash, resolved_design
-from panelrun.study.lock import StudyLock, lock_path
+from panelrun.study.design import collection_part, design_hash, resolved_design
+from panelrun.study.load import load_study
+from panelrun.study.lock import Change, StudyLock, lock_path
 from panelrun.study.model import Study, routes_of
 
 
@@ -56,7 +72,6 @@ def open_run(checked: Candidate, study_path: Path, store: Store, options: RunOpt
             asks_for_more = options.keep_going or options.retry_failed
             stays_finished = checked.study.migrated and is_same_study and not asks_for_more
             is_amended = _continue(run, checked, study_path, study_lock, options)
-        remember_run(study_path, run)
         yield OpenedRun(run, lock, is_amended, stays_finished)
 
 
@@ -83,12 +98,12 @@ def is_current(run: StoredRun, checked: Candidate, study_lock: StudyLock | None)
     return is_as_written and not changed_defaults(run.design.defaults, checked.defaults)
 
 
-def changes_to(run: StoredRun, checked: Candidate) -> list[str]:
+def changes_to(run: StoredRun, checked: Candidate) -> list[Change]:
     """From the study that the run is under, in what is written or else in what is not."""
-    written = describe_differences(Run(run).study_as_data, checked.study)
-    if any(not change.startswith("budget") for change in written):
+    written = changes_between(Run(run).study_as_data, checked.study)
+    if not all(change.is_of_the_cap for change in written):
         return written
-    return [*written, *map(str, changed_defaults(run.design.defaults, checked.defaults))]
+    return [*written, *changed_defaults(run.design.defaults, checked.defaults)]
 
 
 def adopt(run: StoredRun, checked: Candidate, study_path: Path, study_lock: StudyLock | None) -> bool:
@@ -98,7 +113,7 @@ def adopt(run: StoredRun, checked: Candidate, study_path: Path, study_lock: Stud
     earlier = run.design
     _add_design(run, checked, study_lock if history else None)
     if history and study_lock:
-        record_lock(run, history, study_lock, commit_holding(study_lock, lock_path(study_path)))
+        record_lock(run, history, study_lock, lock_path(study_path))
     if old.get("budget") != new.get("budget") and checked.cap_usd is not None:
         run.manifest.cap = to_nano(checked.cap_usd)  # the later decision wins, even over an earlier --max-usd
     # Other defaults may parse a reply or admit a model differently.
@@ -134,10 +149,12 @@ def _create(
     run = StoredRun(store, manifest)
     _add_design(run, checked, study_lock)
     if study_lock:
-        record_lock(run, History(), study_lock, commit_holding(study_lock, lock_path(study_path)))
+        record_lock(run, History(), study_lock, lock_path(study_path))
     if cap_usd != (checked.cap_usd or 0):
         record_cap(run, checked.cap_usd or 0, cap_usd)
-        run.log_event("cap_changed", f"the study's cap was replaced by {format_usd(cap_usd)} from the start")
+        detail = f"the study's cap was replaced by {format_usd(cap_usd)} from the start"
+        run.log_event(CAP_CHANGED, detail, cap=manifest.cap)
+    copy_history(study_path, run, study_lock)
     run.save()
     return run
 
@@ -157,6 +174,12 @@ def _continue(
         from panelrun.registration.corrections import refuse_other_defaults
 
         refuse_other_defaults(run.as_under(primary), Run(run).primary.study)  # now, rather than after more calls
+    # A finished run that is only analysed again keeps its copy of the history, and so its fingerprint.
+    goes_on = is_changed or options.retry_failed or options.keep_going or not run.seal()
+    if goes_on:
+        copy_history(study_path, run, study_lock)
+    else:
+        record_run(study_path, run)
     keep_published(run)
     run.store.delete(INVENTORY_FILE)
     cap_before = run.manifest.cap
@@ -168,8 +191,8 @@ def _continue(
     if (cap := run.manifest.cap) != cap_before:
         before, after = format_usd(to_usd(cap_before)), format_usd(to_usd(cap))
         verb = "raised" if cap > cap_before else "lowered"
-        run.log_event("cap_changed", f"the cap was {verb} from {before} to {after}")
-    if is_changed and not is_amended:
+        run.log_event(CAP_CHANGED, f"the cap was {verb} from {before} to {after}", cap=cap)
+    if (is_changed or goes_on) and not is_amended:
         run.save()
     return is_amended
 
@@ -184,7 +207,7 @@ def _refuse_other_mode(run: StoredRun, options: RunOptions) -> None:
 
 def _refuse_mixing(run: StoredRun, checked: Candidate) -> None:
     """An exploratory run goes on under another cap, but no other change."""
-    if changes := [change for change in changes_to(run, checked) if not change.startswith("budget")]:
+    if changes := [change for change in changes_to(run, checked) if not change.is_of_the_cap]:
         raise InputError(
             refusal(
                 f"the study differs from the one that {run.store.location} was started with",
@@ -193,3 +216,67 @@ def _refuse_mixing(run: StoredRun, checked: Candidate) -> None:
                 "parser or analysis.",
             )
         )
+
+
+def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *, partial: bool) -> None:
+    """The caller holds the run's lock. `check` checks a study as `plan` does, and gives its defaults."""
+    run = opened.stored
+    opened.check_seal()
+    study, study_lock = load_bound_study(study_path, run, simulated=True)
+    written = changes_between(opened.study_as_data, study)
+    _refuse_more_than_analysis(run, study_path, written)
+    if written and study.migrated and history_of(run) is None:  # a new analysis takes today's defaults
+        study = load_study(study_path, prices=frozen_prices(run.design), simulated=True)
+    checked = Candidate(study, check(study))
+    refuse_departure(study, study_path, study_lock, checked.defaults)
+    if is_current(run, checked, study_lock):
+        return
+    lines = change_lines(changes_to(run, checked))
+    if history_of(run):
+        opened.primary.require_trust()
+    remember_code(study)
+    seal, has_calls = run.seal(), _leaves_calls_to_send(opened, study)
+    if has_calls and not partial:
+        raise InputError(
+            f"{study_path} needs calls that {opened.location} has not made, as when a parser feeds a later stage; "
+            "add --partial to take it up all the same, and then finish with `panelrun run`"
+        )
+    copy_history(study_path, run, study_lock)
+    keep_published(run)
+    run.store.delete(INVENTORY_FILE)
+    if history_of(run) is None:
+        more = f"; and {len(lines) - MOST_LINES} more" * (len(lines) > MOST_LINES)
+        run.log_event(ANALYSIS_CHANGED, "; ".join(lines[:MOST_LINES]) + more)
+    if adopt(run, checked, study_path, study_lock) or (seal and has_calls):
+        _read_afresh(run, study, is_finished=bool(seal) and not has_calls)
+        if seal and not has_calls:
+            write_document(run.store, SEAL_FILE, msgspec.structs.replace(seal, segments=seal_segments(run.store)))
+    else:
+        run.save()
+
+
+def _refuse_more_than_analysis(run: StoredRun, study_path: Path, changes: list[Change]) -> None:
+    if others := [change for change in changes if change.may_send_calls]:
+        advice = "Use `panelrun run`." if history_of(run) else "Undo that, or start a new run."
+        raise InputError(refusal(f"{study_path} changes more than the run's parsers and analysis", others, advice))
+
+
+def _leaves_calls_to_send(run: Run, study: Study) -> bool:
+    """Tried aside, so that a refusal leaves the run as it was."""
+    collection = run.new_collection(study)
+    has_calls = has_calls_to_send(collection)
+    with run.replies(is_look=False) as replies:
+        replies.rosters.clear()
+        replies.replay_aside(collection)
+    return has_calls()
+
+
+def _read_afresh(run: StoredRun, study: Study, *, is_finished: bool) -> None:
+    collection = new_collection(run, study)
+    floors = FloorWatch(collection, stop=True, pause=False)
+    records = recover(run, lambda: collection, reread=True)
+    records.ledger.abandon()
+    floors.review()
+    reporter = Reporter(run, records, floors, None)
+    reasons = [] if is_finished else ["it has calls to send"]
+    reporter.checkpoint(reporter.progress("stopped" if reasons else "finished", reasons))

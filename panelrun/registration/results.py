@@ -1,16 +1,31 @@
-"""From a run's readings to its results: the registered analysis and, beside it, any that came after results."""
+"""A run's results: the registered analysis, any that came after results, and what they say of the registration."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from panelrun.analysis.results import Event, Findings, Results, Roster, RunFacts, Spend, build_results, encode_results
-from panelrun.money import to_usd
+from panelrun.analysis.results import (
+    Amendment,
+    Change,
+    Event,
+    Findings,
+    Registration,
+    Results,
+    Roster,
+    RunFacts,
+    Spend,
+    build_results,
+    encode_results,
+)
+from panelrun.counts import plural
+from panelrun.money import format_usd, to_usd
 from panelrun.providers.wire import Reply
 from panelrun.readings import Reading
 from panelrun.registration.corrections import Analysed, analyse_design
-from panelrun.registration.facts import registration_facts
+from panelrun.registration.known_runs import known_to
 from panelrun.report.content import render_html, render_markdown
+from panelrun.report.methods import history_sentences
+from panelrun.runs.history import Adoption, CapChange, History, history_of, primary_design, stored_lock
 from panelrun.runs.inventory import write_inventory
 from panelrun.runs.ledger import Books, Ledger
 from panelrun.runs.published import keep_published, read_published
@@ -19,6 +34,8 @@ from panelrun.runs.run import Run
 from panelrun.scheduler.floors.watch import has_calls_to_send
 from panelrun.storage.journal import Counted, read_journal
 from panelrun.storage.run import MARKDOWN_FILE, REPORT_FILE, RESULTS_FILE, TABLES, Design, StoredRun
+from panelrun.study.changes import change_lines, deviations
+from panelrun.study.lock import TIMINGS, LockEntry, StudyLock, timing_phrase
 from panelrun.trials.collection import Collection
 
 REGISTERED_PREFIX = "registered."  # of the tables behind the primary result, when the run has moved on from them
@@ -131,3 +148,89 @@ def _superseded_calls(run: StoredRun) -> int:
     journal = read_journal(run.store, run.manifest.edition)
     answered.difference_update(hash(entry.reading.call_id) for entry in journal if isinstance(entry, Counted))
     return len(answered)
+
+
+def registration_facts(run: StoredRun) -> Registration:
+    """From the run alone, so that its results can be computed again anywhere."""
+    facts = _under_lock(run, history) if (history := history_of(run)) else Registration()
+    if (known := known_to(run)) is not None:
+        peers = [each.id for each in known if each.registered]
+        facts.run_number = peers.index(run.manifest.id) + 1 if run.manifest.id in peers else None
+        facts.known_runs = [each for each in known if each.id != run.manifest.id]
+    facts.notes[:0] = history_sentences(facts)
+    return facts
+
+
+def _under_lock(run: StoredRun, history: History) -> Registration:
+    lock, latest, primary = stored_lock(run, run.design), history.adoptions[-1], primary_design(run).number
+    amendments, taken = [], 1
+    positions = {entry.hash: position for position, entry in enumerate(lock.entries)}
+    for number, adoption in enumerate(history.adoptions, 1):
+        entries = lock.entries[taken : (taken := positions[adoption.lock_hash] + 1)]
+        amendments += [_amendment(entry, adoption if number > 1 else None, number > primary) for entry in entries]
+        amendments += [_automatic(change) for change in history.cap_changes if change.design == number]
+    return Registration(
+        status="REGISTERED",
+        lock_hash=lock.head.hash,
+        primary_lock_hash=history.adoptions[primary - 1].lock_hash,
+        registered_at=lock.entries[0].at,
+        commit=latest.commit,
+        amendments=amendments,
+        deviations=change_lines(deviations(lock.head.parent, lock.head.design)),
+        notes=list(_notes(lock, history, history.adoptions[primary - 1])),
+    )
+
+
+def _notes(lock: StudyLock, history: History, primary: Adoption) -> Iterator[str]:
+    first, latest = history.adoptions[0], history.adoptions[-1]
+    if primary is not latest:
+        yield (
+            f"The primary analysis is that of lock {primary.lock_hash[:12]}. Lock {latest.lock_hash[:12]} came after "
+            "this run's answers had been seen, so its analysis is post hoc."
+        )
+    if parent := lock.head.parent:
+        yield f"It extends {parent.name} (lock {parent.lock_hash[:12]}); deviations are from that registration."
+    if earlier := lock.entries[0].known_runs:
+        yield f"Known at registration: {'; '.join(map(str, earlier))}."
+    if first is not latest:
+        held = f"commit {first.commit}" if first.commit else first.why_no_commit
+        yield f"The run began under lock {first.lock_hash[:12]} ({held})."
+    if latest.commit is None:
+        yield f"No commit is recorded: {latest.why_no_commit}."
+    yield "These times are the researcher's own. Only an outside timestamp, such as a pushed commit, proves when."
+
+
+def _amendment(entry: LockEntry, adoption: Adoption | None, post_hoc: bool) -> Amendment:
+    """With no `adoption`, the run began under it."""
+    assert entry.account
+    account, note = entry.account, [f"made {timing_phrase(entry.made)}"]
+    if adoption is None:
+        note.append("this run began under it")
+    elif adoption.timing != entry.made:
+        note.append(f"this run took it up {adoption.timing}")
+    if smoked := sum(each.calls for each in entry.known_runs):
+        note.append(f"{plural(smoked, 'smoke call')} had been made")
+    return Amendment(
+        at=entry.at,
+        reason=account.rationale,
+        changes=[Change(each.name, each.old, "; ".join(each.where) or each.new) for each in entry.changes],
+        note="; ".join(note),
+        timing=max(entry.made, adoption.timing if adoption else entry.made, key=TIMINGS.index),
+        taken_up=adoption.timing if adoption else "before data",
+        post_hoc=post_hoc,
+        trigger=account.trigger,
+        change=account.change,
+        verification=account.verification,
+    )
+
+
+def _automatic(change: CapChange) -> Amendment:
+    return Amendment(
+        at=change.at,
+        reason=f"--max-usd changed this run's cap from {format_usd(change.old_usd)} to {format_usd(change.new_usd)}",
+        changes=[Change("budget.max_usd", change.old_usd, change.new_usd)],
+        note=f"automatic, made {change.timing}",
+        timing=change.timing,
+        taken_up=change.timing,
+        automatic=True,
+    )

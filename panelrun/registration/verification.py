@@ -1,4 +1,4 @@
-"""Checking a run against its lock and its own raw bytes."""
+"""Checking a run against its lock and its own raw bytes. Each check raises DamagedRunError at the first mismatch."""
 
 import tempfile
 from collections.abc import Iterator
@@ -9,16 +9,22 @@ import msgspec
 
 from panelrun.analysis.results import Correction
 from panelrun.errors import DamagedRunError, InputError
-from panelrun.money import to_usd
+from panelrun.money import to_nano, to_usd
+from panelrun.providers.wire import Route
 from panelrun.readings import Reading
-from panelrun.registration.checks.designs import check_design, check_terms
-from panelrun.registration.checks.outputs import check_results, check_tables
-from panelrun.registration.checks.published import check_published
-from panelrun.registration.checks.records import Reread, check_records, journal_readings
-from panelrun.registration.checks.segments import check_open_segments, check_segments
 from panelrun.registration.corrections import REGISTERED_TABLES
-from panelrun.registration.results import compute_results
-from panelrun.runs.history import history_of, stored_lock
+from panelrun.registration.known_runs import known_since
+from panelrun.registration.record_checks import (
+    Reread,
+    check_open_segments,
+    check_records,
+    check_segments,
+    journal_readings,
+)
+from panelrun.registration.result_checks import check_published, check_results, check_tables
+from panelrun.registration.results import compute_results, registration_facts
+from panelrun.report.methods import history_sentences
+from panelrun.runs.history import CAP_CHANGED, History, history_of, stored_lock, stored_lock_name
 from panelrun.runs.inventory import (
     INVENTORY_FILE,
     Inventory,
@@ -32,10 +38,24 @@ from panelrun.runs.progress import CHECKPOINT_FILE, read_checkpoint
 from panelrun.runs.published import read_published
 from panelrun.runs.run import Run
 from panelrun.storage.journal import journal_folder, read_journal
-from panelrun.storage.run import MANIFEST_FILE, RESULTS_FILE, TABLES, StoredRun, read_document
+from panelrun.storage.run import (
+    MANIFEST_FILE,
+    MARKER_FILE,
+    RESULTS_FILE,
+    TABLES,
+    Design,
+    Marker,
+    StoredRun,
+    read_document,
+)
 from panelrun.storage.seal import SEAL_FILE, Seal
 from panelrun.storage.store import open_store, read_if_present
-from panelrun.study.model import routes_of
+from panelrun.study.changes import amended, change_lines, changes_since
+from panelrun.study.design import design_hash, resolved_design
+from panelrun.study.lock import StudyLock, entry_name
+from panelrun.study.model import Study, routes_of
+
+_LOCKED_IN_A_ROUTE = ("model_id", "api", "dialect", "base_url", "price", "max_billed_output", "batch")
 
 
 class Verification(msgspec.Struct, kw_only=True):
@@ -49,6 +69,7 @@ class Verification(msgspec.Struct, kw_only=True):
     lock_hash: str | None  # None for an exploratory run
     amendments: int
     commit: str | None
+    history: list[str]  # the study's other runs, smokes and locks, in sentences
     designs: int
     requests: int
     readings: int
@@ -94,6 +115,7 @@ def verify_run(opened: Run) -> Verification:
         lock_hash=history.adoptions[-1].lock_hash if history else None,
         amendments=len(stored_lock(run, run.design).entries) - 1 + len(history.cap_changes) if history else 0,
         commit=history.adoptions[-1].commit if history else None,
+        history=list(_history(run)),
         designs=len(designs),
         requests=reread.requests,
         readings=reread.decisions,
@@ -104,6 +126,12 @@ def verify_run(opened: Run) -> Verification:
         _check_outputs(opened, reread, verification, same_wording=inventory.wording == wording())
         check_derived(run, inventory)
     return verification
+
+
+def _history(run: StoredRun) -> Iterator[str]:
+    yield from history_sentences(registration_facts(run))
+    if since := list(known_since(run)):
+        yield f"Known since, from the study's history beside the run: {'; '.join(since)}."
 
 
 def _ending(run: StoredRun) -> tuple[Seal | None, Inventory | None]:
@@ -132,8 +160,8 @@ def _check_designs(designs: list[Run]) -> None:
             routes = routes_of(run.study_as_data)
         except InputError as error:
             raise DamagedRunError(str(error)) from None
-        check_design(run.stored, run.design, run.study_as_data, routes)
-    check_terms(designs[-1].stored, designs[-1].study_as_data)
+        _check_design(run.stored, run.design, run.study_as_data, routes)
+    _check_terms(designs[-1].stored, designs[-1].study_as_data)
 
 
 def _check_outputs(opened: Run, reread: Reread, found: Verification, *, same_wording: bool) -> None:
@@ -156,3 +184,53 @@ def _check_outputs(opened: Run, reread: Reread, found: Verification, *, same_wor
             found.tables, found.reports_redrawn = check_tables(run.store, tables, Path(scratch)), same_wording
     found.correction, found.post_hoc_correction = results.correction, results.post_hoc_correction
     found.is_corrected_in_run = is_analysed_again and results.correction is not None
+
+
+def _check_design(run: StoredRun, design: Design, study: Study, routes: dict[str, Route]) -> None:
+    if history := history_of(run):
+        _check_lock(run, history, design, study)
+    if design_hash(resolved_design(study)) != design.hash:
+        raise DamagedRunError(f"designs/{design.number}: the study here is not the one that {MANIFEST_FILE} hashes")
+    if routes.keys() != design.routes.keys():
+        raise DamagedRunError(f"{MANIFEST_FILE}: design {design.number} lists other models than its study does")
+    for model, route in routes.items():
+        for field in _LOCKED_IN_A_ROUTE:
+            if getattr(route, field) != getattr(design.routes[model], field):
+                raise DamagedRunError(f"{MANIFEST_FILE}: the {field} of {model} is not that of design {design.number}")
+
+
+def _check_terms(run: StoredRun, study: Study) -> None:
+    """The cap, and whether the run is simulated."""
+    manifest, history = run.manifest, history_of(run)
+    logged = [event.cap for event in run.events() if event.kind == CAP_CHANGED]
+    caps = [study.spec.budget.max_usd if study.spec.budget else 0]
+    caps += [change.new_usd for change in history.cap_changes[-1:]] if history else []
+    is_logged = not history and logged and logged[-1] in (manifest.cap, None)  # format 1 logged no figure
+    if run.design.routes and manifest.cap not in map(to_nano, caps) and not is_logged:
+        raise DamagedRunError(f"{MANIFEST_FILE}: its cap is neither the study's nor one that was logged")
+    marker = read_document(run.store, MARKER_FILE, Marker)
+    if marker and marker.simulated != manifest.simulated:
+        raise DamagedRunError(f"{MANIFEST_FILE}: it differs from {MARKER_FILE} on whether the run is simulated")
+
+
+def _check_lock(run: StoredRun, history: History, design: Design, study: Study) -> None:
+    lock, name = stored_lock(run, design), stored_lock_name(design)
+    if lock.head.hash != history.adoptions[design.number - 1].lock_hash:
+        raise DamagedRunError(f"{name}: this is not the lock that {MANIFEST_FILE} names")
+    if not all(lock.continues(earlier.lock_hash) for earlier in history.adoptions[: design.number]):
+        raise DamagedRunError(f"{name}: it does not continue the locks that the run was under before")
+    _check_listed_changes(lock, name)
+    if (design.format, design.defaults) != (lock.head.format, lock.head.defaults):
+        raise DamagedRunError(f"{MANIFEST_FILE}: the defaults of design {design.number} are not those that were locked")
+    if changes := change_lines(changes_since(lock.head, study)):
+        raise DamagedRunError(f"designs/{design.number}: the study here differs from its lock: {changes[0]}")
+    for model, (price, _) in lock.prices.items():
+        if model in design.routes and design.routes[model].price != price:
+            raise DamagedRunError(f"{MANIFEST_FILE}: the price of {model} is not the one that was locked")
+
+
+def _check_listed_changes(lock: StudyLock, name: str) -> None:
+    for position, (before, entry) in enumerate(zip(lock.entries, lock.entries[1:], strict=False), 1):
+        listed = [msgspec.structs.replace(change, where=[]) for change in entry.changes]
+        if entry.account is None or listed != amended(before, entry):
+            raise DamagedRunError(f"{name}: {entry_name(position)} does not say what it changed")

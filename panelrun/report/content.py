@@ -82,6 +82,8 @@ def _alerts(results: Results) -> Iterator[str]:
     for count, noun in ((len(registration.deviations), "deviation"), (len(registration.amendments), "amendment")):
         if count:
             yield f"The registration has {plural(count, noun)}."
+    if others := sum(each.kind in ("run", "simulated run") for each in registration.known_runs or ()):
+        yield f"The study has {plural(others, 'other known run')}, named under Registration."
     if registration.superseded:
         calls = plural(registration.superseded, "answered call")
         yield f"A change of design superseded {calls}: stored and charged, but left out of the changed design's tables."

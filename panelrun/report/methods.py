@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from itertools import chain
 
 from panelrun.analysis.estimators.descriptions import REFERENCES
-from panelrun.analysis.results import STOPPED_EARLY, Results
+from panelrun.analysis.results import STOPPED_EARLY, Registration, Results
 from panelrun.counts import plural
 from panelrun.money import format_usd
 from panelrun.report.text import listing, share
+from panelrun.runs.history import ANALYSIS_CHANGED, PARTIAL_LOOK
+from panelrun.study.lock import timing_phrase
 
 
 def methods_paragraphs(results: Results) -> list[str]:
@@ -16,8 +18,10 @@ def methods_paragraphs(results: Results) -> list[str]:
         chain(_registration(results), _correction(results), _collection(results)),
         _gates(results),
         _estimates(results),
+        _procedures(results),
+        _post_hoc(results),
     )
-    return [text for part in (*parts, _procedures(results)) if (text := " ".join(part))]
+    return [text for part in parts if (text := " ".join(part))]
 
 
 def references(results: Results) -> list[str]:
@@ -34,12 +38,53 @@ def _registration(results: Results) -> Iterator[str]:
         yield "Collection had not finished."
     if registration.status == "EXPLORATORY":
         yield "The study was exploratory: its design and analysis were not registered in advance."
+    else:
+        amendments = [each for each in registration.amendments if not each.post_hoc]
+        counts = f"{plural(len(amendments), 'amendment')} and {plural(len(registration.deviations), 'deviation')}"
+        lock = registration.primary_lock_hash or registration.lock_hash
+        since = f", with {counts}" * bool(amendments or registration.deviations)
+        yield f"The design and analysis were registered{f' (lock {lock[:12]})' if lock else ''}{since}."
+        for number, each in enumerate(registration.amendments, 1):
+            if each.timing and not each.automatic:
+                yield f"Amendment {number} was made {timing_phrase(each.timing)}{', and is post hoc' * each.post_hoc}."
+    yield from history_sentences(registration)
+    if looks := sum(event.kind == PARTIAL_LOOK for event in results.events):
+        yield f"Its answers were looked at before collection had finished ({plural(looks, 'logged look')})."
+    if changes := sum(event.kind == ANALYSIS_CHANGED for event in results.events):
+        yield f"Its parsers or analysis were changed after it began ({plural(changes, 'logged change')})."
+
+
+def history_sentences(registration: Registration) -> Iterator[str]:
+    """A run's place among its study's runs, smokes and locks. The report, Methods and `verify` all give these."""
+    if (others := registration.known_runs) is None:
+        yield "This run kept no list of its study's other runs."
         return
-    lock = f" (lock {registration.lock_hash[:12]})" if registration.lock_hash else ""
-    amendments, deviations = len(registration.amendments), len(registration.deviations)
-    changes = f"{plural(amendments, 'amendment')} and {plural(deviations, 'deviation')}"
-    since = changes if amendments + deviations else "no later change"
-    yield f"The design and analysis were registered{lock}, with {since}."
+    if number := registration.run_number:
+        runs = 1 + sum(each.registered for each in others)
+        yield f"Run {number} of {runs} under this lock, of those known when it was last started."
+    if others:
+        yield f"Also known of this study: {'; '.join(map(str, others))}."
+    else:
+        yield "No other run, smoke or lock of this study was known."
+
+
+def _post_hoc(results: Results) -> Iterator[str]:
+    late = [each for each in results.registration.amendments if each.post_hoc]
+    if not late:
+        return
+    paths = listing(dict.fromkeys(change.path for each in late for change in each.changes), 30)
+    lock = (results.registration.lock_hash or "")[:12]
+    yield f"A post hoc analysis (lock {lock}) followed a change after results{paths and f' to {paths}'}."
+    if (findings := results.post_hoc) is None:
+        yield "Its findings are those of the registered analysis."
+        return
+    for name, estimate in findings.estimates.items():
+        primary = results.estimates.get(name)
+        if primary is None or (primary.description, primary.procedures) != (estimate.description, estimate.procedures):
+            yield f"Post hoc, for {name}: {' '.join([estimate.description, *estimate.procedures])}"
+    for name, decision in findings.decisions.items():
+        registered = f"; as registered, it is {results.decisions[name].verdict}" if name in results.decisions else ""
+        yield f"Post hoc, the verdict on {name} is {decision.verdict}{registered}."
 
 
 def _correction(results: Results) -> Iterator[str]:

@@ -18,6 +18,9 @@ from panelrun.storage.run import Design, StoredRun, timestamp
 from panelrun.storage.run import Manifest as RunManifest
 from panelrun.storage.store import Store
 
+SMOKE_SHELF = "smoke"  # a folder beside the study file
+SMOKE_FILE = "smoke.json"
+
 
 class Manifest(msgspec.Struct, kw_only=True):
     """Written once, before the first call. Its routes freeze the prices that the attempts are billed at."""

@@ -1,20 +1,29 @@
-"""A run's own record of its registration: when it took up each lock, and what it had seen by then."""
+"""A run's own record of its registration: when it took up each lock, in which commit, and what it had seen by then."""
 
-from typing import Any
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
 from panelrun.errors import DamagedRunError, InputError
-from panelrun.runs.git import Commit
 from panelrun.storage.attempts import RAW
 from panelrun.storage.run import MANIFEST_FILE, Design, StoredRun, timestamp
 from panelrun.storage.store import read_if_present
 from panelrun.study.lock import StudyLock, Timing, decode_lock, encode_lock
 
 PARTIAL_LOOK = "partial_look"
+ANALYSIS_CHANGED = "analysis_changed"
+CAP_CHANGED = "cap_changed"
+GIT_PATIENCE_S = 20
 
 
 class Adoption(msgspec.Struct, kw_only=True):
+    """A run's taking up of a lock, and how far the run had come."""
+
     lock_hash: str
     timing: Timing
     commit: str | None
@@ -32,6 +41,8 @@ class CapChange(msgspec.Struct, kw_only=True):
 
 
 class History(msgspec.Struct):
+    """What `run.json` holds of a run's registration."""
+
     adoptions: list[Adoption] = []  # one for each of the run's designs
     cap_changes: list[CapChange] = []
 
@@ -54,9 +65,10 @@ def timing_in(run: StoredRun) -> Timing:
     return "during collection" if run.store.children(RAW) else "before data"
 
 
-def record_lock(run: StoredRun, history: History, lock: StudyLock, commit: Commit) -> None:
+def record_lock(run: StoredRun, history: History, lock: StudyLock, path: Path) -> None:
     """For the design just added. It takes effect with the run's next `save`."""
     run.store.write(stored_lock_name(run.design), encode_lock(lock))
+    commit = _commit_holding(lock, path)
     adoption = Adoption(
         lock_hash=lock.head.hash, timing=timing_in(run), commit=commit.id, why_no_commit=commit.why_none
     )
@@ -95,3 +107,41 @@ def stored_lock(run: StoredRun, design: Design) -> StudyLock:
 
 def _plain(history: History) -> dict[str, Any]:
     return dict(msgspec.to_builtins(history))
+
+
+class Commit(NamedTuple):
+    id: str | None
+    why_none: str | None = None
+
+
+def _commit_holding(lock: StudyLock, path: Path) -> Commit:
+    """That shows what was locked; only pushing it shows when."""
+    if shutil.which("git") is None:
+        return Commit(None, "git was not installed")
+    folder = path.absolute().parent
+    try:
+        if not _git(folder, "rev-parse", "--git-dir"):
+            return Commit(None, "the study was not in a git repository")
+        if commit := _git(folder, "--literal-pathspecs", "rev-list", "-1", "HEAD", "--", path.name).decode().strip():
+            with suppress(InputError):  # compared as a lock, since git may have changed its line ends
+                if decode_lock(_git(folder, "cat-file", "blob", f"{commit}:./{path.name}"), path.name) == lock:
+                    return Commit(commit)
+    except (OSError, subprocess.TimeoutExpired):
+        return Commit(None, "git did not answer")
+    return Commit(None, "the lock had not been committed")
+
+
+def tracked_files(folder: Path, name: str) -> list[Path]:
+    """The files of that name, anywhere in the repository that holds `folder`."""
+    try:
+        listed = _git(folder, "ls-files", "-z", "--", f":(top,glob)**/{name}")
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return [(folder / os.fsdecode(each)).resolve() for each in listed.split(b"\0") if each]
+
+
+def _git(folder: Path, *arguments: str) -> bytes:
+    """Empty if git refuses. A copied repository's own settings may name a file monitor, which is a program."""
+    command = ["git", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=GIT_PATIENCE_S, check=False)
+    return b"" if done.returncode else done.stdout

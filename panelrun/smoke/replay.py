@@ -10,7 +10,7 @@ from panelrun.broker.jobs import Call
 from panelrun.errors import DamagedRunError
 from panelrun.providers.wire import Fault, Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
-from panelrun.runs.attempt_log import AttemptLog, Manifest, places_on
+from panelrun.runs.attempt_log import SMOKE_FILE, AttemptLog, Manifest, places_on
 from panelrun.runs.ledger import Landed
 from panelrun.smoke.measures import Measure, SmokeEvidence
 from panelrun.smoke.picks import Pick, locate
@@ -21,7 +21,6 @@ from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials
 
-MANIFEST_FILE = "smoke.json"
 PICKS = "picks"
 MOST_SMOKES_READ = 12  # the newest
 
@@ -119,10 +118,10 @@ def read_evidence(
 ) -> SmokeEvidence:
     """What the real smokes on a shelf say of the study. A damaged one is named and left out: it must stop no run."""
     evidence, read = SmokeEvidence(), 0
-    for place in places_on(shelf, MANIFEST_FILE):
+    for place in places_on(shelf, SMOKE_FILE):
         store = open_store(place)
         try:
-            manifest = read_document(store, MANIFEST_FILE, Manifest)
+            manifest = read_document(store, SMOKE_FILE, Manifest)
             if manifest is None or manifest.simulated or manifest.name != study.spec.name:
                 continue
             log = AttemptLog(store, manifest)

@@ -37,12 +37,13 @@ class Design(msgspec.Struct, kw_only=True):
     defaults: dict[str, dict[str, dict[str, Any]]] = {}  # as its lock holds them; none in format 1
 
 
-class Event(msgspec.Struct):
+class Event(msgspec.Struct, omit_defaults=True):
     """Something that a reader of the results should know was done, such as a raised cap or an early look."""
 
     at: str
     kind: str
     detail: str
+    cap: int | None = None  # the new one, in nano-dollars, where it was changed
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -57,6 +58,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     designs: list[Design]
     edition: int = 1  # of the journal
     registration: dict[str, Any] | None = None
+    known_runs: list[dict[str, Any]] | None = None  # the study's history, when the run last collected or changed
     first_results_at: str | None = None  # it outlives the seal, when a run is opened again
 
 
@@ -103,10 +105,10 @@ class StoredRun:
     def save(self) -> None:
         write_document(self.store, MANIFEST_FILE, self.manifest)
 
-    def log_event(self, kind: str, detail: str) -> None:
+    def log_event(self, kind: str, detail: str, *, cap: int | None = None) -> None:
         # A file each, since a look at a partial run is logged while its scheduler may be writing.
         name = f"{EVENTS}/{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{kind}.json"
-        write_document(self.store, name, Event(timestamp(), kind, detail))
+        write_document(self.store, name, Event(timestamp(), kind, detail, cap))
 
     def events(self) -> list[Event]:
         return [event for name in self.store.sizes(EVENTS) if (event := read_document(self.store, name, Event))]

@@ -1,4 +1,4 @@
-"""How a study differs from a locked design, and a locked design from the one that it extends."""
+"""How two designs differ. Policy reads each `Change`; `change_lines` words them for people."""
 
 import hashlib
 import re
@@ -26,35 +26,44 @@ def table_checksums(study: Study) -> dict[str, TableChecksums]:
 
 def changes_since(entry: LockEntry, study: Study, defaults: Defaults | None = None) -> list[Change]:
     """Without a checked study's `defaults`, it compares those that are known with none of the study's code run."""
-    written = differences(entry.design, resolved_design(study))
+    written = _written(entry.design, resolved_design(study))
     unwritten = changed_defaults(entry.defaults, defaults or resolved_defaults(study), written)
     return located([*written, *unwritten], entry, study)
 
 
-def located(found: Sequence[Difference], entry: LockEntry, study: Study) -> list[Change]:
+def changes_between(old: Study, new: Study) -> list[Change]:
+    """In what is written. With both studies at hand, a changed table is told cell by cell."""
+    before, after = named_tables(old), named_tables(new)
+    changes = _written(resolved_design(old), resolved_design(new))
+    for change in changes:
+        if change.path in before and change.path in after:
+            change.where = list(_changed_cells(before[change.path], after[change.path]))
+    return changes
+
+
+def located(changes: list[Change], entry: LockEntry, study: Study) -> list[Change]:
     """With the rows and columns of each table that has changed since the entry."""
     tables = named_tables(study)
-    return [
-        Change(path, old, new, list(_places(entry.tables[path], tables[path])))
-        if path in tables and path in entry.tables
-        else Change(path, old, new)
-        for path, old, new in found
-    ]
+    for change in changes:
+        if change.path in tables and change.path in entry.tables and not change.by_default:
+            change.where = list(_places(entry.tables[change.path], tables[change.path]))
+    return changes
 
 
-def amended(before: LockEntry, after: LockEntry) -> list[Difference]:
+def amended(before: LockEntry, after: LockEntry) -> list[Change]:
     """What an amendment must list."""
-    written = differences(before.design, after.design)
+    written = _written(before.design, after.design)
     if before.format != after.format:
-        return [*written, Difference("defaults", *(f"those of lock format {e.format}" for e in (before, after)))]
+        old, new = (f"those of lock format {entry.format}" for entry in (before, after))
+        return [*written, Change("defaults", old, new)]
     return [*written, *changed_defaults(before.defaults, after.defaults, written)]
 
 
-def changed_defaults(old: Defaults, new: Defaults, written: Sequence[Difference] = ()) -> list[Difference]:
+def changed_defaults(old: Defaults, new: Defaults, written: Sequence[Change] = ()) -> list[Change]:
     """Apart from those in a part of the study whose `written` change is listed already."""
-    listed = tuple(f"{difference.path}." for difference in written)
+    listed = tuple(f"{change.path}." for change in written)
     return [
-        Difference(f"{path} (by default)", before, after)
+        Change(path, before, after, by_default=True)
         for path, before, after in default_differences(old, new)
         if not f"{path}.".startswith(listed)
     ]
@@ -76,14 +85,19 @@ def change_lines(changes: Sequence[Change]) -> list[str]:
         line
         for change in changes
         for line in [f"{change.path}: {place}" for place in change.where]
-        or [str(Difference(change.path, change.old, change.new))]
+        or [str(Difference(change.name, change.old, change.new))]
     ]
 
 
-def refusal(headline: str, lines: Sequence[str], advice: str) -> str:
+def refusal(headline: str, changes: Sequence[Change], advice: str) -> str:
+    lines = change_lines(changes)
     shown = [f"  {line}" for line in lines[:MOST_LINES]]
     shown += [f"  and {len(lines) - MOST_LINES} more"] * (len(lines) > MOST_LINES)
     return "\n".join([f"{headline}:", *shown, advice])
+
+
+def _written(old: Design, new: Design) -> list[Change]:
+    return [Change(*difference) for difference in differences(old, new)]
 
 
 def _is_same_file(old: object, new: object) -> bool:
@@ -130,3 +144,24 @@ def _row(table: Table, row: int, size: int) -> str:
     if size > 1:
         return f"{table.place(row)} or one of the next {size - 1}"
     return table.place(row) + (f" (item {table.columns['id'][row]!r})" if "id" in table.columns else "")
+
+
+def _changed_cells(old: Table, new: Table) -> Iterator[str]:
+    for column in sorted(old.columns.keys() ^ new.columns.keys()):
+        yield f"{new.name}: the column {column!r} was {'added' if column in new.columns else 'removed'}"
+    if len(old) != len(new):
+        yield f"{new.name}: {len(old):,} rows became {len(new):,}"
+    shared = [column for column in new.columns if column in old.columns]
+    shown = 0
+    for row in range(min(len(old), len(new))):
+        before, after = old.row(row), new.row(row)
+        if "id" in shared and before["id"] != after["id"]:  # rows have moved, so those below do not line up
+            yield f"{new.place(row)}: item {after['id']!r} stands where {before['id']!r} stood"
+            return
+        item = f" (item {after['id']!r})" if "id" in shared else ""
+        for column in shared:
+            if before[column] != after[column]:
+                if (shown := shown + 1) > MOST_PLACES:
+                    yield f"{new.name}: further cells differ"
+                    return
+                yield str(Difference(f"{new.place(row)}{item}, column {column!r}", before[column], after[column]))

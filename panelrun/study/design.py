@@ -19,7 +19,6 @@ from panelrun.study.table import Table
 Design = dict[str, Any]
 
 _NOT_AS_WRITTEN = ("endpoints", "models", "stages", "simulate")
-_ROWS_SHOWN = 5
 
 
 class Difference(NamedTuple):
@@ -73,19 +72,6 @@ def collection_part(design: Design) -> Design:
 
 def differences(old: Design, new: Design) -> list[Difference]:
     return list(_differences(old, new, ""))
-
-
-def describe_differences(old: Study, new: Study) -> list[str]:
-    """One line for each difference; a changed table is described down to its row and column."""
-    old_tables, new_tables = named_tables(old), named_tables(new)
-    lines = []
-    for difference in differences(resolved_design(old), resolved_design(new)):
-        path = difference.path
-        found = (
-            list(_changed_cells(old_tables[path], new_tables[path])) if path in old_tables.keys() & new_tables else []
-        )
-        lines += [f"{path}: {change}" for change in found] or [str(difference)]
-    return lines
 
 
 def _sha256(data: bytes) -> str:
@@ -178,24 +164,3 @@ def named_tables(study: Study) -> dict[str, Table]:
         elif stage.items is not None:
             tables[f"stages.{name}.items"] = stage.items
     return tables
-
-
-def _changed_cells(old: Table, new: Table) -> Iterator[str]:
-    for column in sorted(old.columns.keys() ^ new.columns.keys()):
-        yield f"{new.name}: the column {column!r} was {'added' if column in new.columns else 'removed'}"
-    if len(old) != len(new):
-        yield f"{new.name}: {len(old):,} rows became {len(new):,}"
-    shared = [column for column in new.columns if column in old.columns]
-    shown = 0
-    for row in range(min(len(old), len(new))):
-        before, after = old.row(row), new.row(row)
-        if "id" in shared and before["id"] != after["id"]:  # rows have moved, so those below do not line up
-            yield f"{new.place(row)}: item {after['id']!r} stands where {before['id']!r} stood"
-            return
-        item = f" (item {after['id']!r})" if "id" in shared else ""
-        for column in shared:
-            if before[column] != after[column]:
-                if (shown := shown + 1) > _ROWS_SHOWN:
-                    yield f"{new.name}: further cells differ"
-                    return
-                yield str(Difference(f"{new.place(row)}{item}, column {column!r}", before[column], after[column]))

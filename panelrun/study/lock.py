@@ -3,10 +3,11 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
+from panelrun.counts import plural
 from panelrun.errors import InputError
 from panelrun.providers.wire import Price
 from panelrun.study.defaults import Defaults
@@ -14,8 +15,11 @@ from panelrun.study.routes import Prices
 
 LOCK_FORMAT = 2
 
-Timing = Literal["before data", "during collection", "after results"]
-TIMINGS: tuple[Timing, ...] = ("before data", "during collection", "after results")
+Timing = Literal["no run known", "before data", "during collection", "after results"]
+TIMINGS: tuple[Timing, ...] = get_args(Timing)
+Kind = Literal["run", "simulated run", "smoke", "lock"]
+_SENDING_NOTHING = ("title", "description", "prediction", "checks", "tables", "gates", "estimates", "decisions")
+_RUN_STATES = {"before data": "had no data", "during collection": "was collecting", "after results": "had results"}
 
 
 class _Part(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -23,10 +27,27 @@ class _Part(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
 
 
 class Change(_Part):
-    path: str
+    """One difference between two designs."""
+
+    path: str  # the keys that lead to it, as in stages.ask.samples
     old: Any = None
     new: Any = None
     where: list[str] = msgspec.field(default_factory=list)  # the rows and columns of a changed table
+    by_default: bool = False  # nothing was written there; panelrun resolves it differently
+
+    @property
+    def name(self) -> str:
+        return self.path + " (by default)" * self.by_default
+
+    @property
+    def is_of_the_cap(self) -> bool:
+        return self.path.split(".")[0] == "budget"
+
+    @property
+    def may_send_calls(self) -> bool:
+        """Unless it is to a parser, the analysis or the study's prose."""
+        section, *keys = self.path.split(".")
+        return not (section in _SENDING_NOTHING or (section == "stages" and keys[1:2] in (["parse"], ["scores"])))
 
 
 class TableChecksums(_Part):
@@ -39,11 +60,28 @@ class TableChecksums(_Part):
 
 
 class KnownRun(_Part):
-    id: str
+    """A run, smoke or other lock of a study, as it stood when a lock or a run took note of it."""
+
+    id: str  # of a lock, its hash
     created_at: str
     registered: bool  # under this very registration
     timing: Timing
     missing: bool = False  # it could not be read, so its results are taken as seen
+    kind: Kind = "run"
+    lock_hash: str | None = None  # that a run began under
+    calls: int = 0  # of a smoke
+
+    def __str__(self) -> str:
+        day = self.created_at[:10]
+        if self.kind == "lock":
+            return f"another lock, {self.id[:12]}, of {day}"
+        if self.kind == "smoke":
+            return f"a smoke of {plural(self.calls, 'real call')} on {day}"
+        name = f"{self.kind} {self.id}" + " of imported replies" * (self.kind == "simulated run")
+        if not self.registered:
+            name = f"{name} under lock {self.lock_hash[:12]}" if self.lock_hash else f"unregistered {name}"
+        state = "could not be found, so its results are taken as seen" if self.missing else _RUN_STATES[self.timing]
+        return f"{name} of {day}, which {state}"
 
 
 class Parent(_Part):
@@ -64,6 +102,8 @@ class Account(_Part):
 
 
 class LockEntry(_Part, kw_only=True):
+    """The registration, or one amendment: the whole design, and what was known when it was made."""
+
     format: int = 1  # one chain may hold entries of several
     hash: str = ""
     previous: str | None = None
@@ -80,8 +120,15 @@ class LockEntry(_Part, kw_only=True):
     parent: Parent | None = None
     tables: dict[str, TableChecksums] = msgspec.field(default_factory=dict)
 
+    @property
+    def made(self) -> Timing:
+        """Its timing, claiming no more than was known: format 1 wrote "before data" where it knew of no run."""
+        return self.timing if any(run.registered for run in self.known_runs) else "no run known"
+
 
 class StudyLock(_Part):
+    """A study's lock file."""
+
     format: int
     entries: list[LockEntry]
 
@@ -106,6 +153,10 @@ class StudyLock(_Part):
 def entry_hash(entry: LockEntry) -> str:
     content = msgspec.to_builtins(msgspec.structs.replace(entry, hash=""))
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def timing_phrase(timing: str) -> str:
+    return f"with {timing}" if timing == "no run known" else timing
 
 
 def entry_name(position: int) -> str:

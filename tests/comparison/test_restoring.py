@@ -45,7 +45,7 @@ def test_a_strangers_run_gives_back_its_study_and_lock_once_its_code_is_trusted(
     printed = lab.panelrun("init", target, "--from-run", lab.out, "--trust")
     restored = target / "study_" / "study_" / "study.yaml"
     assert f"Wrote {restored}" in printed
-    assert files_under(lab.folder / "outer") == {
+    assert {name for name in files_under(lab.folder / "outer") if "/study.history/" not in name} == {
         f"inner/again/{name}"
         for name in (
             "items.csv",
@@ -53,6 +53,7 @@ def test_a_strangers_run_gives_back_its_study_and_lock_once_its_code_is_trusted(
             "study_/study/hooks.py",
             "study_/study_/study.yaml",
             "study_/study_/study.lock.json",
+            "study_/study_/.study.runs.jsonl",
         )
     }
     again = panelrun.run(restored, lab.folder / "new")

@@ -160,20 +160,20 @@ def test_a_logged_look_counts_as_results_and_an_unfinished_design_has_no_primary
 
 
 @pytest.mark.slow
-def test_a_run_that_the_lock_did_not_know_still_keeps_its_primary(lab):
+def test_a_run_that_the_lock_did_not_know_still_keeps_its_primary(lab, tmp_path_factory):
     study = lab.study(lab.simulator(), stage={"samples": 2}, **COUNT)
     panelrun.register(study)
     finish(lab, study)
-    moved = shutil.move(lab.out, lab.folder / "moved")
-    assert [run.missing for run in amend(study, "title", "One").known_runs] == [True]
+    moved = shutil.move(lab.out, tmp_path_factory.mktemp("elsewhere"))
     (lab.folder / ".study.runs.jsonl").unlink()
-    assert amend(study, "estimates.level.where", "value > 1").timing == "before data"
+    shutil.rmtree(lab.folder / "study.history")
+    assert amend(study, "estimates.level.where", "value > 1").timing == "no run known"
     edit(study, "title", "Two")
     assert panelrun.amend(study, **WHY, runs=[moved]).timing == "after results"
 
     results = panelrun.analyze(moved, study=study)
     assert (level(results), level(results.post_hoc)) == ((1.5, 20), (2, 10))
-    assert results.registration.amendments[1].note == "made before data; this run took it up after results"
+    assert results.registration.amendments[0].note == "made with no run known; this run took it up after results"
 
 
 @pytest.mark.slow

@@ -140,11 +140,11 @@ def test_the_document_states_the_plan_and_each_amendment_as_text(lab, study):
     edit(study, "stages.ask.samples", 5)
     amended = panelrun.amend(study, **{**WHY, "trigger": "See [this](http://example.org)\n# Heading"})
     document = (lab.folder / "study.preregistration.md").read_text()
-    assert amended.timing == "before data"
+    assert amended.timing == "no run known"
     for text in (locked.lock_hash, amended.lock_hash, r"It \<b\>rises", "estimate > 1", "outside timestamp"):
         assert text in document
     assert "Stage ask will put " in document
-    assert "## Amendment 1: before data" in document
+    assert "## Amendment 1: no run known" in document
     assert "stages.ask.samples: was 2, now 5" in document
     assert "\n# Heading" not in document
     assert r"\[this\]" in document
@@ -180,7 +180,7 @@ def test_a_registered_run_needs_its_own_chain(lab, simulator, study):
     assert "does not continue lock" in refusal(lab, study)
     file.unlink()
     assert "is a registered run, but there is no" in refusal(lab, study)
-    assert [run.timing for run in panelrun.register(study).known_runs] == ["after results"]
+    assert [run.timing for run in panelrun.register(study).known_runs if run.kind == "run"] == ["after results"]
     assert "does not continue lock" in refusal(lab, study)
     assert simulator.ledger().requests == 16
 
@@ -189,12 +189,12 @@ def test_a_later_lock_does_not_make_a_run_registered(lab, study):
     pilot = panelrun.run(study, lab.out).results
     panelrun.register(study)
     assert panelrun.run(study, lab.out).results.registration.status == "EXPLORATORY"
-    assert amend(study, "stages.ask.samples", 1).timing == "before data"
+    assert amend(study, "stages.ask.samples", 1).timing == "no run known"
     assert "differs from the one that" in refusal(lab, study)
 
     registration = panelrun.run(study, lab.folder / "main").results.registration
     assert registration.status == "REGISTERED"
-    assert f"At registration, unregistered run {pilot.run_id}" in (lab.folder / "main/report.html").read_text()
+    assert f"Known at registration: unregistered run {pilot.run_id}" in (lab.folder / "main/report.html").read_text()
 
 
 def test_a_looked_up_price_is_frozen_until_the_model_changes(lab, study, monkeypatch):
@@ -265,7 +265,7 @@ def test_a_study_that_extends_another_lists_its_deviations(lab, study):
         "settings.max_tokens: was 32, now 64",
         "settings.temperature: was 1.0, now not set",
     ]
-    assert parent.lock_hash[:12] in registration.notes[0]
+    assert parent.lock_hash[:12] in " ".join(registration.notes)
 
 
 def test_a_long_table_keeps_the_lock_small_and_still_names_the_place(lab, simulator):

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from panelrun.study.design import collection_part, describe_differences, design_hash, differences, resolved_design
+from panelrun.study.changes import change_lines, changes_between
+from panelrun.study.design import collection_part, design_hash, differences, resolved_design
 from tests.study.studies import ITEMS, STUDY, changed, study
 
 FULL = changed(
@@ -100,13 +101,13 @@ def test_saving_files_again_is_no_change():
 
 
 def test_a_changed_item_is_named_by_id_and_column():
-    lines = describe_differences(study(), study(files={"items.csv": ITEMS.replace("Second", "second")}))
+    lines = change_lines(changes_between(study(), study(files={"items.csv": ITEMS.replace("Second", "second")})))
     assert lines == ["""stages.ask.items: items.csv, row 3 (item 'b'), column 'text': was "Second", now "second\""""]
 
 
 def test_a_change_deep_in_a_long_prompt_is_shown():
     old, new = (study(changed("Be brief.", "word " * 100 + end)) for end in ("yes", "no"))
-    (line,) = describe_differences(old, new)
+    (line,) = change_lines(changes_between(old, new))
     assert 'word yes", now' in line
     assert line.endswith('word no"')
 
