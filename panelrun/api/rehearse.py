@@ -9,10 +9,9 @@ from pathlib import Path
 from panelrun.errors import InputError, suggest
 from panelrun.planning.plan import check_study
 from panelrun.readings import Reading
-from panelrun.rehearsal.job import Job, Outcome, play_all
 from panelrun.rehearsal.pilot import Observed, observe
-from panelrun.rehearsal.results import Rehearsal
-from panelrun.rehearsal.tally import tally
+from panelrun.rehearsal.processes import Job, simulate_all
+from panelrun.rehearsal.results import Outcome, Rehearsal, tally
 from panelrun.rehearsal.variation import designs, plan_changes
 from panelrun.runs.run import Run
 from panelrun.simulator.script import Script
@@ -63,8 +62,8 @@ def rehearse(
         runs=runs,
         seed=spec.seed if seed is None else seed,
     )
-    with closing(play_all(job, processes or _cores())) as played:
-        outcomes = _announced(played, len(sizes) * runs, on_progress)
+    with closing(simulate_all(job, processes or _cores())) as simulated_runs:
+        outcomes = _announced(simulated_runs, len(sizes) * runs, on_progress)
         found = [tally(spec, assumed, size, islice(outcomes, runs)) for size in sizes]
     compared = [(each, each.decisions[decision]) for each in found if decision and each.varied]
     enough = [each for each, rates in compared if not rates.false_positive and rates.detects.share >= power]

@@ -1,23 +1,37 @@
-"""From two runs that have been read alike to their comparison."""
+"""From two runs that were read alike to their comparison: each difference, its interval, and if it shows a change."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
+from panelrun.analysis.estimators.base import Row
+from panelrun.analysis.estimators.corrections import adjust
+from panelrun.analysis.estimators.student import t_95, t_from_interval
 from panelrun.analysis.pipeline import Analysis
 from panelrun.analysis.tables.sql import SqlError
-from panelrun.comparison.figures import Figures, stages_read, with_pooled_estimates
+from panelrun.comparison.estimates import Figures, paired_estimate, stages_read, with_pooled_estimates
 from panelrun.comparison.rereading import SERVING, Rereading
 from panelrun.comparison.results import (
+    ComparedRow,
     ComparedRun,
     Comparison,
+    Figure,
     Panel,
     ServingChange,
     Verdicts,
 )
-from panelrun.comparison.rows import paired_estimate
-from panelrun.comparison.shifts import METHOD, judge
 from panelrun.errors import InputError
 from panelrun.study.changes import change_lines, changes_between
 from panelrun.study.model import Study
+
+LEVEL = 0.05
+METHOD = (
+    "Both runs' raw replies were read by the first run's parser and analysis. A difference is new minus old. Its 95% "
+    "interval combines the two runs' own intervals as independent (MOVER; for Wilson's intervals, Newcombe's "
+    "method). A row has changed only if its p, read off that interval, is under 0.05 after Holm's correction over "
+    "all rows that have one. No change shown does not mean that there is none. Where either run has no interval or "
+    "standard error, the difference is as measured, and nothing is claimed. A pooled row uses, on both sides, only the "
+    "models that answered in both runs."
+)
 
 
 def compare_rereadings(
@@ -41,7 +55,7 @@ def compare_rereadings(
                 not_compared[f"estimates.{name}"] = found
             else:
                 estimates[name] = found
-    judge([row for estimate in estimates.values() for row in estimate.rows])
+    fill_differences([row for estimate in estimates.values() for row in estimate.rows])
     return Comparison(
         old=runs[0],
         new=runs[1],
@@ -93,3 +107,44 @@ def _serving_changes(old: Rereading, new: Rereading) -> Iterator[ServingChange]:
             before, after = (sorted(side.servings.get((model, field), ())) for side in (old, new))
             if before != after:
                 yield ServingChange(model, what, before, after)
+
+
+def fill_differences(rows: Sequence[ComparedRow]) -> None:
+    """Fills in each row's difference and conclusion."""
+    for row in rows:
+        _subtract(row)
+    tests = [Row(row.term, p=row.p) for row in rows]
+    adjust(tests, "holm")
+    for row, test in zip(rows, tests, strict=True):
+        if isinstance(adjusted := test.extra["p_adjusted"], float):
+            row.p_adjusted, row.conclusion = adjusted, "changed" if adjusted < LEVEL else "no change shown"
+
+
+def _subtract(row: ComparedRow) -> None:
+    old, new = row.old, row.new
+    if any(side and side.withheld for side in (old, new)):
+        row.conclusion = "withheld"
+    if old is None or new is None or old.value is None or new.value is None:
+        return
+    row.difference = new.value - old.value
+    if row.conclusion == "withheld":
+        return
+    row.conclusion = "as measured"
+    before, after = _arms(old), _arms(new)
+    if before and after:
+        row.low = row.difference - math.hypot(after[0], before[1])
+        row.high = row.difference + math.hypot(after[1], before[0])
+        # The smaller of the two is safe whatever the ratio of the variances.
+        df = min(old.df or math.inf, new.df or math.inf)
+        _, row.p = t_from_interval(row.difference, 0.0, row.low, row.high, df) if row.difference else (0.0, 1.0)
+
+
+def _arms(figure: Figure) -> tuple[float, float] | None:
+    """How far its 95% interval reaches down and up."""
+    value, low, high = figure.value, figure.low, figure.high
+    if value is not None and low is not None and high is not None:
+        return (value - low, high - value) if low <= value <= high and low < high else None
+    if figure.se is not None and figure.se > 0 and (figure.df is None or figure.df > 0):
+        arm = figure.se * t_95(figure.df or math.inf)
+        return arm, arm
+    return None

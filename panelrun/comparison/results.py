@@ -81,6 +81,8 @@ class Verdicts(Struct):
 
 
 class Comparison(Struct, kw_only=True):
+    """Two runs side by side."""
+
     format: int = 1
     old: ComparedRun
     new: ComparedRun

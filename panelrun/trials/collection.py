@@ -40,8 +40,9 @@ class StageState:
         self.held: NDArray[np.bool_] | None = None  # by crossing: send none of these
 
     def trial(self, number: int) -> Trial:
-        row = self.trials.row_of(number)
-        return self.trials.trial(number, self.origins[row] if self.trials.parent else Origin(row, row, row))
+        if self.trials.parent:
+            return self.trials.trial(number, self.origins[self.trials.row_of(number)])
+        return self.trials.first_trial(number)
 
     def is_held(self, number: int) -> bool:
         return self.held is not None and bool(self.held[self.trial(number).crossing])
@@ -201,7 +202,7 @@ class Collection:
         if call:
             reading.call_id, reading.seed = call.id, call.seed
         if state.trials.stage.step and (call or trial.number in state.dialogues):
-            reading.transcript = self.calls.messages(state.trials, trial, state.trials.items.row(trial.origin.item_row))
+            reading.transcript = self.calls.messages(state.trials, trial, state.trials.item(trial.origin.item_row))
             if dialogue := state.dialogues.get(trial.number):
                 reading.transcript += dialogue[0]
                 continue_from(reading, dialogue[1])
@@ -214,7 +215,7 @@ class Collection:
         reading = self._blank(state, trial, None)
         reading.model, reading.sample, reading.text = imported.model, imported.sample, imported.text
         # Not by its row, or adding a reply to the file would buy again every call that follows the rest.
-        cells = sorted(state.trials.items.row(trial.number).items())  # the order of columns is not locked
+        cells = sorted(state.trials.item(trial.number).items())  # the order of columns is not locked
         identity = state.name, cells, imported.model, replies.occurrences[trial.number]
         reading.call_id = digest(repr(identity).encode())
         reading.imported = True
@@ -232,13 +233,13 @@ class Collection:
         if missing := non_answer(reply):
             reading.status, reading.reason = missing
             return
-        item = state.trials.items.row(trial.origin.item_row)
+        item = state.trials.item(trial.origin.item_row)
         result = None
         if stage.step and reading.transcript:
             factors = {**trial.origin.factors, **stage.conditions[trial.condition]}
             result = stage.step(Dialogue(item, factors, tuple(reading.transcript)))
         if not isinstance(result, str):
-            take_parsed(reading, stage.parse(reply.text, item) if result is None else result)
+            take_parsed(reading, state.trials.parse(reply.text, item) if result is None else result)
         elif reading.turns < stage.spec.max_turns:
             counted.next_message, reading.transcript = result, None  # only the last turn's entry keeps one
         else:

@@ -3,7 +3,7 @@
 import random
 import zlib
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panelrun.study.model import Stage, Study
+from panelrun.study.parsers.result import Parsed
 
 Numbers = TypeVar("Numbers", int, NDArray[np.int64])
 
@@ -104,6 +105,17 @@ class StageTrials:
         crossing = origin.crossing * self._conditions * len(self.models) + cell
         return Trial(number, origin, condition, self.models[model], sample + 1, crossing)
 
+    def first_trial(self, number: int) -> Trial:
+        """A trial of a stage with no parent, which its number alone decides."""
+        row = self.row_of(number)
+        return self.trial(number, Origin(row, row, row))
+
+    def item(self, row: int) -> Mapping[str, str]:
+        return self.items.row(row)
+
+    def parse(self, text: str, item: Mapping[str, str]) -> Parsed:
+        return self.stage.parse(text, item)
+
     @cached_property
     def samples_by_crossing(self) -> NDArray[np.int64]:
         """How many trials each crossing has if every ancestor is ok, shaped (origins, conditions, models)."""
@@ -152,8 +164,8 @@ class StageTrials:
         return np.fromiter(map(self.stage.samples, range(len(self.items))), np.int64)
 
 
-def number_trials(study: Study) -> dict[str, StageTrials]:
+def number_trials(study: Study, kind: type[StageTrials] = StageTrials) -> dict[str, StageTrials]:
     numbered: dict[str, StageTrials] = {}
     for name, stage in study.stages.items():
-        numbered[name] = StageTrials(study, stage, numbered[stage.parent] if stage.parent else None)
+        numbered[name] = kind(study, stage, numbered[stage.parent] if stage.parent else None)
     return numbered

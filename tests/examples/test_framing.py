@@ -9,7 +9,7 @@ from panelrun.analysis.results import BELOW_FLOOR
 from panelrun.money import to_usd
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Usage
-from panelrun.rehearsal.player import Play, Player
+from panelrun.rehearsal.simulation import SimulatedRun, Simulation
 from panelrun.study.load import load_study
 from panelrun.study.model import routes_of
 from tests.lab import REPO
@@ -91,7 +91,7 @@ def test_with_prose_before_most_answers_the_primary_is_withheld_and_still_shown(
 
 def test_with_43_percent_usable_it_pauses_under_a_tenth_of_the_cost_and_is_certain_under_45_percent(lab):
     study = load_study(STUDY, simulated=True)
-    whole_run = Play(Player(study, routes_of(study), "unparseable"), study.spec.seed)
+    whole_run = SimulatedRun(Simulation(study, routes_of(study), "unparseable"), study.spec.seed)
     assert len(list(whole_run.readings())) == 1904
     full_usd = to_usd(whole_run.spent)
     command = "run", STUDY, "--out", lab.out, "--simulate", "--scenario", "unparseable"

@@ -10,7 +10,7 @@ from scipy import stats
 import panelrun
 from panelrun.analysis.pipeline import analyse
 from panelrun.readings import Reading
-from panelrun.rehearsal.player import Play, Player
+from panelrun.rehearsal.simulation import SimulatedRun, Simulation
 from panelrun.study.load import load_study
 from panelrun.study.model import routes_of
 from panelrun.trials.trials import Origin, number_trials
@@ -122,7 +122,7 @@ def test_nothing_is_concluded_from_a_preamble_with_under_100_scored_solutions(la
     lopsided = f"{{truncated: [{{when: {{preamble: {preamble}}}, rate: 0.4}}]}}"
     path.write_text(path.read_text().replace("{truncated: 0.02, empty: 0.01}", lopsided))
     study = load_study(path, simulated=True)
-    findings = analyse(study, Play(Player(study, routes_of(study), None), study.spec.seed).readings())
+    findings = analyse(study, SimulatedRun(Simulation(study, routes_of(study), None), study.spec.seed).readings())
 
     assert [name for name, gate in findings.gates.items() if not gate.passed] == ["conclusion_floor"]
     assert [decision.verdict for decision in findings.decisions.values()] == [verdict] * 2

@@ -1,8 +1,8 @@
-"""Small studies whose behaviour is known, and a way to play one in this process."""
+"""Small studies whose behaviour is known, and a way to simulate one in this process."""
 
 import json
 
-from panelrun.rehearsal.player import Player
+from panelrun.rehearsal.simulation import Simulation
 from panelrun.study.load import load_study
 from panelrun.study.model import routes_of
 
@@ -27,6 +27,6 @@ def write(folder, items=100, *, models=("a",), stages=None, **rest):
     return folder / "study.yaml"
 
 
-def player(path, scenario=None, pilot=()):
+def simulation(path, scenario=None, pilot=()):
     study = load_study(path, simulated=True)
-    return Player(study, routes_of(study), scenario, pilot)
+    return Simulation(study, routes_of(study), scenario, pilot)

@@ -10,11 +10,11 @@ from panelrun.analysis.pipeline import analyse
 from panelrun.money import to_usd
 from panelrun.readings import Reading
 from panelrun.rehearsal.pilot import observe
-from panelrun.rehearsal.player import Play
+from panelrun.rehearsal.simulation import SimulatedRun
 from panelrun.rehearsal.variation import plan_changes, varied
 from panelrun.study.load import load_study
 from tests.lab import REPO
-from tests.rehearsal.studies import ASK, player, write
+from tests.rehearsal.studies import ASK, simulation, write
 
 FRAMING = REPO / "examples" / "framing" / "study.yaml"
 T_TEST = {
@@ -45,7 +45,7 @@ def agrees(rate, chance):
     return abs(rate.share - chance) < 3.3 * (chance * (1 - chance) / rate.runs) ** 0.5
 
 
-def test_a_played_run_finds_and_costs_what_a_simulated_run_does(lab):
+def test_a_rehearsed_run_finds_and_costs_what_a_simulated_run_does(lab):
     (lab.folder / "hooks.py").write_text(HOOKS)
     noisy = {"outcomes": {"score": {"mean": 3, "sd": 1}}, "mishaps": {"prose": 0.1, "truncated": 0.1}}
     stages = {
@@ -69,12 +69,12 @@ def test_a_played_run_finds_and_costs_what_a_simulated_run_does(lab):
         },
     )
     real = panelrun.run(path, lab.out, simulate=True).results
-    prepared = player(path)
-    play = Play(prepared, prepared.study.spec.seed)
-    played = analyse(prepared.study, play.readings())
+    prepared = simulation(path)
+    simulated = SimulatedRun(prepared, prepared.study.spec.seed)
+    rehearsed = analyse(prepared.study, simulated.readings())
     assert real.rosters["ask"].models == ("a",) and real.stages["judge"].statuses["ok"] > 10
-    assert (played.estimates, played.gates) == (real.estimates, real.gates)
-    assert to_usd(play.spent) == real.spend.billed_usd
+    assert (rehearsed.estimates, rehearsed.gates) == (real.estimates, real.gates)
+    assert to_usd(simulated.spent) == real.spend.billed_usd
 
 
 def test_a_later_call_with_no_prompt_fails_as_in_a_run_and_stays_in_its_denominator(tmp_path):
@@ -82,8 +82,8 @@ def test_a_later_call_with_no_prompt_fails_as_in_a_run_and_stays_in_its_denomina
         "ask": ASK | {"parse": {"regex": r"Yes(?: (?P<why>\w+))?"}},
         "judge": {"from": "ask", "prompt": {"user": "{{ parent.why }}"}},
     }
-    prepared = player(write(tmp_path, 5, stages=stages, simulate={"stages": {"ask": {"reply": "Yes"}}}))
-    judged = [(each.status, each.reason) for each in Play(prepared, 0).readings() if each.stage == "judge"]
+    prepared = simulation(write(tmp_path, 5, stages=stages, simulate={"stages": {"ask": {"reply": "Yes"}}}))
+    judged = [(each.status, each.reason) for each in SimulatedRun(prepared, 0).readings() if each.stage == "judge"]
     assert judged == [("failed", "no_prompt")] * 5
 
 
@@ -141,12 +141,12 @@ def test_varying_takes_whole_clusters_and_leaves_other_strata_alone():
 def test_a_pilot_gives_tokens_and_failure_rates_with_the_doubt_that_it_leaves(tmp_path, ok, failed):
     statuses = ["ok"] * ok + ["refused"] * failed + ["not_sent"] * 50
     pilot = observe(Reading("ask", 0, 0, 0, "a", 1, each, input_tokens=100, output_tokens=10) for each in statuses)
-    prepared = player(write(tmp_path, 50, **T_TEST), "shaky", pilot)
+    prepared = simulation(write(tmp_path, 50, **T_TEST), "shaky", pilot)
     shares = []
     for seed in range(200):
-        play = Play(prepared, seed)
-        shares.append(sum(reading.status == "ok" for reading in play.readings()) / 50)
-        assert to_usd(play.spent) == 50 * 120 / 1e6
+        simulated = SimulatedRun(prepared, seed)
+        shares.append(sum(reading.status == "ok" for reading in simulated.readings()) / 50)
+        assert to_usd(simulated.spent) == 50 * 120 / 1e6
     expected = stats.betabinom(50, ok + 0.5, failed + 0.5)
     assert stats.tmean(shares) == pytest.approx(expected.mean() / 50, abs=0.04)
     assert stats.tstd(shares) == pytest.approx(expected.std() / 50, rel=0.2)

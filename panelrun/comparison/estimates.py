@@ -1,26 +1,30 @@
-"""The first study's analysis, run on one run's replies: all of them, those of the shared models, and each model's."""
+"""The first study's estimates on each run's replies, and their rows in pairs: one for each model, and a pooled one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 
 from panelrun.analysis.pipeline import Analysis
 from panelrun.analysis.results import EstimateFinding, Findings, FlatRow, Labels
 from panelrun.analysis.tables.values import label_key
-from panelrun.comparison.rereading import Line, Rereading
-from panelrun.comparison.results import ComparedRow, Figure
+from panelrun.comparison.rereading import Lineage, Rereading
+from panelrun.comparison.results import ComparedEstimate, ComparedRow, Figure, Panel
 from panelrun.study.estimate_base import Difference, Estimate, TableEstimate, depends_on
 from panelrun.study.model import Study
 
 Found = tuple[ComparedRow, Figure]  # a row with neither side filled in, and one run's figure for it
 _MODEL_COLUMNS = ("model", "parent_model")
+Group = tuple[str | None, ...]  # a row's `by` values, less the model
 
 
 class Figures:
+    """The analysis of one run's replies: all of them, those of the shared models, and each model's."""
+
     def __init__(self, rereading: Rereading, shared: Mapping[str, list[str]], analysis: Analysis) -> None:
         """`shared` has the stages that are compared, each with the models that answered it in both runs."""
         self._rereading, self._shared, self._analysis = rereading, shared, analysis
         self._alone, self._pooled = cache(self._analyse_alone), cache(self._analyse_pooled)
-        self.whole = self._analyse(lambda line: line[-1][0] in shared)
+        self.whole = self._analyse(lambda lineage: lineage[-1][0] in shared)
 
     def model_rows(self, name: str, stages: list[str]) -> Iterator[Found]:
         whole, column = self.whole.estimates[name], self._column(name)
@@ -67,18 +71,20 @@ class Figures:
     def _column(self, name: str) -> str | None:
         return _model_column(self._rereading.study.spec.estimates[name])
 
-    def _is_shared(self, line: Line) -> bool:
-        return all(model in self._shared.get(stage, ()) for stage, model in line)
+    def _is_shared(self, lineage: Lineage) -> bool:
+        return all(model in self._shared.get(stage, ()) for stage, model in lineage)
 
     def _analyse_pooled(self, without: frozenset[str]) -> Findings:
-        return self._analyse(lambda line: self._is_shared(line) and without.isdisjoint(model for _, model in line))
+        return self._analyse(
+            lambda lineage: self._is_shared(lineage) and without.isdisjoint(model for _, model in lineage)
+        )
 
     def _analyse_alone(self, model: str) -> Findings:
         """A later stage's models, such as judges, are the shared ones here too."""
         roots = {(stage, model) for stage in self._shared}
-        return self._analyse(lambda line: line[0] in roots and self._is_shared(line[1:]))
+        return self._analyse(lambda lineage: lineage[0] in roots and self._is_shared(lineage[1:]))
 
-    def _analyse(self, wanted: Callable[[Line], bool]) -> Findings:
+    def _analyse(self, wanted: Callable[[Lineage], bool]) -> Findings:
         return self._analysis.analyse(self._rereading.readings(wanted), summaries=False)
 
 
@@ -145,3 +151,73 @@ def _figure(row: FlatRow, withheld: str | None) -> Figure:
         withheld=withheld,
         reason=row["reason"],
     )
+
+
+class _UnpairableError(Exception):
+    pass
+
+
+def paired_estimate(before: Figures, after: Figures, name: str, panels: dict[str, Panel]) -> ComparedEstimate | str:
+    """Or else why it cannot be compared. `panels` has the stages that it reads."""
+    try:
+        groups = _groups(before, after, name, panels)
+    except _UnpairableError as error:
+        return str(error)
+    rows = []
+    for group in groups.values():
+        terms = {term: at for at, term in enumerate(dict.fromkeys(row.term for row in group))}
+        rows += sorted(group, key=lambda row: (terms[row.term], row.model is None, row.model or ""))
+    return ComparedEstimate(before.whole.estimates[name].label, list(panels), rows)
+
+
+def _groups(before: Figures, after: Figures, name: str, panels: dict[str, Panel]) -> dict[Group, list[ComparedRow]]:
+    shared = sorted({model for panel in panels.values() for model in panel.pooled})
+
+    def pooled(without: frozenset[str]) -> list[ComparedRow]:
+        models = [model for model in shared if model not in without]
+        rows = _paired(*(side.pooled_rows(name, models, without) for side in (before, after)))
+        for row in rows:
+            row.pooled, row.left_out = models, sorted(without)
+        return rows
+
+    groups: dict[Group, list[ComparedRow]] = {_group(row): [] for row in pooled(frozenset())}
+    for row in _paired(before.model_rows(name, list(panels)), after.model_rows(name, list(panels))):
+        if _has_value(row.old) or _has_value(row.new):  # one model alone has no agreement, say
+            groups.setdefault(_group(row), []).append(row)
+
+    # A model that was excluded, or never usable, in one run would move a pooled figure merely by dropping out.
+    with_rows = {row.model for rows in groups.values() for row in rows}
+    unusable = {model for model in shared if model not in with_rows and _is_usable_once(model, panels.values())}
+    pools: defaultdict[frozenset[str], set[Group]] = defaultdict(set)
+    for group, rows in groups.items():
+        early = {row.model for row in rows if _has_value(row.old)}
+        late = {row.model for row in rows if _has_value(row.new)}
+        pools[frozenset(model for model in shared if model in unusable or model in early ^ late)].add(group)
+    for without, wanted in pools.items():
+        for row in pooled(without):
+            if _group(row) in wanted:
+                groups[_group(row)].append(row)
+    return groups
+
+
+def _paired(old: Iterable[Found], new: Iterable[Found]) -> list[ComparedRow]:
+    paired: dict[tuple[str | None, Group, str], ComparedRow] = {}
+    for side, found in (("old", old), ("new", new)):
+        for blank, figure in found:
+            row = paired.setdefault((blank.model, _group(blank), blank.term), blank)
+            if getattr(row, side):
+                raise _UnpairableError(f"two of its rows have the term {row.term!r}, so they cannot be paired")
+            setattr(row, side, figure)
+    return list(paired.values())
+
+
+def _group(row: ComparedRow) -> Group:
+    return tuple(map(label_key, row.by.values()))
+
+
+def _has_value(figure: Figure | None) -> bool:
+    return figure is not None and figure.value is not None
+
+
+def _is_usable_once(model: str, panels: Iterable[Panel]) -> bool:
+    return any(bool(each.old[model].usable) != bool(each.new[model].usable) for each in panels if model in each.pooled)

@@ -1,7 +1,6 @@
-"""One simulated run with no queue, server or storage: the script answers, and the real collection reads."""
+"""Simulated runs with no queue, server or storage: the script answers, and the real collection reads."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain
 from random import Random
@@ -17,11 +16,11 @@ from panelrun.rehearsal.pilot import Observed, PilotTrials, pilot_models
 from panelrun.simulator.exchange import count_input_tokens
 from panelrun.simulator.script import Script
 from panelrun.storage.journal import Counted
-from panelrun.study.model import Study
+from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.result import Parsed
 from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
-from panelrun.trials.collection import Collection, StageState
+from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial, number_trials
 
 PROMPTS_KEPT, TEXTS_KEPT = 50_000, 2_000
@@ -60,27 +59,34 @@ class _UnsentCalls(CallMaker):
 
     def _question(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message]) -> _Question:
         origin = trial.origin
-        item = stage.items.row(origin.item_row)
+        item = stage.item(origin.item_row)
         messages = [*self.messages(stage, trial, item), *later_messages]
         parent = origin.parent and {**origin.parent, "model": origin.models[-1], "sample": origin.samples[-1]}
         factors = {**origin.factors, **stage.stage.conditions[trial.condition]}
         return _Question(item, factors, messages, parent, count_input_tokens(messages))
 
 
-def _remember_readings(trials: StageTrials) -> None:
-    """Every run looks up the same items and parses much the same texts, which would be a third of its time."""
-    stage, items = copy.copy(trials.stage), copy.copy(trials.items)
-    vars(items)["row"] = lru_cache(PROMPTS_KEPT)(trials.items.row)
-    if stage.field_types is not None:  # a declared parser reads nothing but the text
-        vars(stage)["parse"] = partial(_parse_text, lru_cache(TEXTS_KEPT)(partial(trials.stage.parse, item={})))
-    trials.stage, trials.items = stage, items
+class _CachedTrials(StageTrials):
+    """Every run looks up the same trials and items and parses much the same texts, a third of its time if uncached."""
+
+    def __init__(self, study: Study, stage: Stage, parent: StageTrials | None) -> None:
+        super().__init__(study, stage, parent)
+        self._first_trial = lru_cache(PROMPTS_KEPT)(super().first_trial)
+        self._item = lru_cache(PROMPTS_KEPT)(super().item)
+        reads_only_text = stage.field_types is not None  # as a declared parser does
+        self._parse = lru_cache(TEXTS_KEPT)(partial(stage.parse, item={})) if reads_only_text else None
+
+    def first_trial(self, number: int) -> Trial:
+        return self._first_trial(number)
+
+    def item(self, row: int) -> Mapping[str, str]:
+        return self._item(row)
+
+    def parse(self, text: str, item: Mapping[str, str]) -> Parsed:
+        return self._parse(text) if self._parse else super().parse(text, item)
 
 
-def _parse_text(parse: Callable[[str], Parsed], text: str, _item: Mapping[str, str]) -> Parsed:
-    return parse(text)
-
-
-class Player:
+class Simulation:
     """A study and a scenario, made ready for any number of runs."""
 
     def __init__(
@@ -92,35 +98,25 @@ class Player:
     ) -> None:
         self.study, self.routes = study, routes
         self.script = Script(study, scenario)
-        self.trials = number_trials(study)
-        for trials in self.trials.values():
-            _remember_readings(trials)
-        # A first stage's trials are the same in every run.
-        self.first_trials = {
-            name: lru_cache(PROMPTS_KEPT)(StageState(trials).trial)
-            for name, trials in self.trials.items()
-            if not trials.parent
-        }
+        self.trials = number_trials(study, _CachedTrials)
         self.calls = _UnsentCalls(routes)
         self.pilot = pilot_models(pilot)
 
 
-class Play:
+class SimulatedRun:
     """One run. With the study's own seed it gets the replies that `run --simulate` does."""
 
-    def __init__(self, player: Player, seed: int) -> None:
-        self.collection = Collection(player.study, player.trials, player.calls)
+    def __init__(self, simulation: Simulation, seed: int) -> None:
+        self.collection = Collection(simulation.study, simulation.trials, simulation.calls)
         self.spent = self.calls = 0  # in nano-dollars; a dialogue has a call for each turn
-        for name, trial in player.first_trials.items():
-            vars(self.collection.stages[name])["trial"] = trial
-        self._player, self._script = player, player.script.reseeded(seed)
+        self._simulation, self._script = simulation, simulation.script.reseeded(seed)
         self._pilot: dict[tuple[str, str], PilotTrials] = {
-            place: model.trials(Random(repr((seed, place)))) for place, model in player.pilot.items()
+            place: model.trials(Random(repr((seed, place)))) for place, model in simulation.pilot.items()
         }
 
     def readings(self) -> Iterator[Reading]:
         """Sends every call that is not held, model by model and stage by stage."""
-        collection, study = self.collection, self._player.study
+        collection, study = self.collection, self._simulation.study
         admissions, admits = Admissions(collection), any(stage.admitted_by for stage in study.stages.values())
         kept: list[Reading] = []
         entries: Iterable[Counted] = collection.read_imports()
@@ -131,10 +127,10 @@ class Play:
                         kept.append(entry.reading)
                     yield entry.reading
             if not list(admissions.decide(lambda: kept)) and not any(
-                map(collection.has_calls_for, self._player.routes)
+                map(collection.has_calls_for, self._simulation.routes)
             ):
                 return
-            sent = (entry for model in self._player.routes for entry in iter(partial(self.step, model), None))
+            sent = (entry for model in self._simulation.routes for entry in iter(partial(self.step, model), None))
             entries = chain(sent, collection.fail_those_without_prompt())
 
     def step(self, model: str) -> Counted | None:
@@ -143,7 +139,7 @@ class Play:
         if (call := collection.take(model)) is None:
             return None
         self.calls += 1
-        trial, asked = self._player.calls.latest
+        trial, asked = self._simulation.calls.latest
         pilot = self._pilot.get((call.stage, model)) if self._pilot else None
         answer = self._script.answer(
             call.stage, asked.item, asked.factors, model, trial.sample, asked.messages, asked.parent, mishaps=not pilot
@@ -155,7 +151,7 @@ class Play:
             usage = Usage(0, 0)  # the first turn was billed for them all
         elif pilot and (like := pilot.draw()).tokens:
             usage = Usage(*like.tokens)
-        billed = cost(self._player.routes[model], usage)
+        billed = cost(self._simulation.routes[model], usage)
         self.spent += billed
         if like and like.status != "ok":
             return collection.give_up(call, like.status, like.reason, None)

@@ -1,0 +1,124 @@
+"""Sharing a rehearsal's runs among processes. They are started afresh, so a notebook or a script needs no guard."""
+
+import gc
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+
+import msgspec
+
+from panelrun.analysis.pipeline import Analysis
+from panelrun.analysis.results import Findings
+from panelrun.errors import InputError, PanelrunError
+from panelrun.interpreter import collecting_garbage_rarely
+from panelrun.providers.wire import Route
+from panelrun.rehearsal.pilot import Observed
+from panelrun.rehearsal.results import Outcome, RowOutcome
+from panelrun.rehearsal.simulation import SimulatedRun, Simulation
+from panelrun.rehearsal.variation import Change, varied
+from panelrun.study.load import open_study
+
+# One thread each, as there is a process for each core. A hook that walks a set then does so alike in all of them.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+
+
+class Job(msgspec.Struct, kw_only=True):
+    """All that a process needs to simulate its share of the runs."""
+
+    name: str
+    source: bytes
+    files: dict[str, bytes]
+    routes: dict[str, Route]
+    scenario: str | None
+    pilot: list[tuple[Observed, int]]
+    changes: dict[str, Change]
+    designs: list[dict[str, int]]
+    runs: int  # of each design
+    seed: int
+
+
+def simulate_all(job: Job, processes: int) -> Generator[Outcome, None, None]:
+    """Design by design and run by run, however many processes there are."""
+    total = len(job.designs) * job.runs
+    processes = min(processes, total)
+    decode = msgspec.json.Decoder(Outcome | str).decode
+    with ExitStack() as stack:
+        # Their databases' folders go in here, so that none is left behind when they are ended.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="panelrun-rehearsal-"))
+        environment = os.environ | _ENVIRONMENT | {"TMPDIR": scratch}
+        workers = []
+        for number in range(processes):
+            command = [sys.executable, "-P", "-m", __name__, str(number), str(processes)]
+            with tempfile.TemporaryFile() as stdin:
+                stdin.write(msgspec.msgpack.encode(job))
+                stdin.seek(0)
+                worker = subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, env=environment)
+            workers.append(stack.enter_context(worker))
+            stack.callback(worker.kill)
+        for position in range(total):
+            worker = workers[position % processes]
+            assert worker.stdout
+            if not (line := worker.stdout.readline()).endswith(b"\n"):
+                raise PanelrunError(f"a rehearsal's process ended early, with status {worker.wait()}")
+            if isinstance(outcome := decode(line), str):
+                raise InputError(outcome)
+            yield outcome
+
+
+def _outcomes(job: Job, first: int, every: int) -> Iterator[Outcome]:
+    """This process's share of the runs. Each design gets the same seeds, so that they compare closely."""
+    prices = {model: (route.price, route.price_source) for model, route in job.routes.items()}
+    written = open_study(job.source, job.files, name=job.name, prices=prices, simulated=True)
+    for number, design in enumerate(job.designs):
+        study = varied(written, job.changes, design)
+        simulation = Simulation(study, job.routes, job.scenario, job.pilot)
+        with Analysis(study) as analysis:
+            for run in range((first - number * job.runs) % every, job.runs, every):
+                seed = hashlib.sha256(f"{job.seed} {run}".encode()).digest()
+                simulated = SimulatedRun(simulation, int.from_bytes(seed[:7]))
+                yield _outcome(analysis.analyse(simulated.readings(), simulated=True, summaries=False), simulated)
+
+
+def _outcome(findings: Findings, simulated: SimulatedRun) -> Outcome:
+    rows = [
+        RowOutcome(
+            name,
+            row["term"],
+            {column: row.get(column) for column in found.by},
+            row["estimate"],
+            row["low"],
+            row["high"],
+            p=row.get("p_adjusted", row["p"]),
+            withheld=row["withheld"],
+        )
+        for name, found in findings.estimates.items()
+        for row in found.rows
+    ]
+    decisions = {name: (found.verdict, found.rule, found.withheld) for name, found in findings.decisions.items()}
+    failed = [name for name, gate in findings.gates.items() if not gate.passed]
+    return Outcome(decisions, rows, failed, simulated.calls, simulated.spent)
+
+
+def main() -> None:
+    """One of the processes. It reads a job from standard input, and writes a line for each of its runs."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # or is gone
+    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    with os.fdopen(os.dup(1), "wb") as channel, collecting_garbage_rarely():
+        os.dup2(2, 1)  # so that a hook may print
+        gc.freeze()
+        try:
+            for outcome in _outcomes(job, int(sys.argv[1]), int(sys.argv[2])):
+                channel.write(msgspec.json.encode(outcome) + b"\n")
+                channel.flush()
+        except InputError as error:
+            channel.write(msgspec.json.encode(str(error)) + b"\n")
+
+
+if __name__ == "__main__":
+    main()
