@@ -13,8 +13,8 @@ MOST_ROWS = 40
 WIDEST_MATRIX, SHADES = 25, 6
 _CODED_LEVEL = re.compile(r"\[T\.(.*?)\]")  # as in tone[T.warm]
 _AROUND_ZERO = ("contrast", "paired_difference", "difference", "mixed_model")
-# Extras that a row's label already shows. Of a corrected p, only the one that decisions read is shown.
-_NOT_NOTED = ("coder_a", "coder_b", "coder", "kind", "p_adjusted", "p_unadjusted")
+# Extras that a label or a sentence already shows. Of a corrected p, only the one that decisions read is shown.
+_NOT_NOTED = ("coder_a", "coder_b", "coder", "kind", "p_adjusted", "p_unadjusted", "singular")
 Cells = dict[tuple[str, str], FlatRow]  # of a matrix, by the labels of their row and column
 
 
