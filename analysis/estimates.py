@@ -52,9 +52,10 @@ class Estimates:
             name: EstimateData(catalog, name, found, self._acting(name, "exclude"), as_written=as_written)
             for name, found in design.estimates.items()
         }
+        self._withholding = {name for name, finding in gates.items() if _withholds(finding)}
         self._computed: set[str] = set()
         self._dependences: dict[str, Dependence] = {}
-        self._reached: dict[tuple[str, str, str | None, bool], set[Key] | None] = {}
+        self._reached: dict[tuple[str, str, bool], list[tuple[str | None, set[Key] | None]]] = {}
 
     def findings(self) -> dict[str, EstimateFinding]:
         try:
@@ -72,7 +73,7 @@ class Estimates:
         if isinstance(spec, Difference):
             verdicts = [self.withholding(side.estimate, labels | side.by, named) for side in spec.sides.values()]
         else:
-            failed = filter(self._withholds, (*named, *self._design.gates[name]))
+            failed = filter(self._withholding.__contains__, (*named, *self._design.gates[name]))
             verdicts = [self._verdict(gate, name, labels, is_named=gate in named) for gate in failed]
         return min(filter(None, verdicts), key=precedence, default=None)
 
@@ -80,26 +81,23 @@ class Estimates:
         names = (gate for each in (name, *depends_on(self._specs[name])) for gate in self._design.gates[each])
         return {gate: self._gates[gate] for gate in names if otherwise in ("any", self._gates[gate].otherwise)}
 
-    def _withholds(self, gate: str) -> bool:
-        finding = self._gates[gate]
-        # An `exclude` gate with no groups cannot say what to exclude.
-        holds_back = finding.otherwise == "withhold" or (finding.otherwise == "exclude" and not finding.groups)
-        return holds_back and not finding.passed
-
     def _verdict(self, gate: str, name: str, labels: Labels, *, is_named: bool) -> str | None:
         """That of the gate's first failed group that these rows draw on."""
+        if (key := (gate, name, is_named)) not in self._reached:
+            self._reached[key] = self._rows_reached(gate, name, is_named=is_named)
+        reaching = (v for v, rows in self._reached[key] if rows is None or self._dependence(name).reaches(rows, labels))
+        return next(reaching, None)
+
+    def _rows_reached(self, gate: str, name: str, *, is_named: bool) -> list[tuple[str | None, set[Key] | None]]:
+        """For each verdict of the gate, the gravest first. None stands for every row."""
         spec, finding = self._gate_specs[gate], self._gates[gate]
         failed_alike = spec.where is None and all(group.verdict == finding.verdict for group in finding.groups)
         if failed_alike or not finding.groups or name not in self._computed or self._without_rows:
-            return finding.verdict
-        dependence = self._dependence(name)
-        for verdict in sorted(dict.fromkeys(group.verdict for group in finding.failed), key=precedence):
-            if (key := (gate, name, verdict, is_named)) not in self._reached:
-                groups = [group.by for group in finding.failed if group.verdict == verdict]
-                self._reached[key] = dependence.on(spec, groups, is_named=is_named)
-            if dependence.reaches(self._reached[key], labels):
-                return verdict
-        return None
+            return [(finding.verdict, None)]
+        groups: dict[str | None, list[Labels]] = {}
+        for group in sorted(finding.failed, key=lambda group: precedence(group.verdict)):
+            groups.setdefault(group.verdict, []).append(group.by)
+        return [(verdict, self._dependence(name).on(spec, by, is_named=is_named)) for verdict, by in groups.items()]
 
     def _dependence(self, name: str) -> Dependence:
         if name not in self._dependences:
@@ -163,6 +161,11 @@ class Estimates:
             },
             label=spec.label,
         )
+
+
+def _withholds(gate: GateFinding) -> bool:
+    # An `exclude` gate with no groups cannot say what to exclude.
+    return not gate.passed and (gate.otherwise == "withhold" or (gate.otherwise == "exclude" and not gate.groups))
 
 
 def _flat(row: Row, verdict: str | None) -> FlatRow:

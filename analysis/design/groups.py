@@ -45,6 +45,10 @@ def keys_of(rows: Rows, width: int) -> set[Key]:
     return {tuple(map(label_key, row)) for row in project(rows, range(width))}
 
 
+def _keys(by: Sequence[str], groups: Iterable[Labels]) -> set[Key]:
+    return {tuple(label_key(group[column]) for column in by) for group in groups}
+
+
 class Dependence:
     """The rows of one estimate that draw on some of a gate's groups."""
 
@@ -66,33 +70,37 @@ class Dependence:
     def on(self, gate: Gate, groups: Sequence[Labels], *, is_named: bool) -> set[Key] | None:
         """None if any row may. A gate that the estimate names speaks for its groups as a whole, whatever part of
         them its `where` looks at, as a check on control items does."""
-        catalog, failed = self._complete.base, in_groups(gate.by, groups)
+        catalog = self._complete.base
         if not self.keys:
             return None
         stages = [gate.source] if gate.source in self._stages else self._stages
         if stages := [stage for stage in stages if self._has_groups(stage, gate.by, groups)]:
-            condition = all_of([failed, *([] if is_named else design_filter(catalog, gate, stages))])
+            condition = all_of(
+                [in_groups(gate.by, groups), *([] if is_named else design_filter(catalog, gate, stages))]
+            )
             changed = self.changed_by(self._complete.without(condition, stages))
             return changed | self.changed_by(self._complete.answering(condition, 1, stages))
-        table = self._rows._replace(where=failed)
-        if gate.source in self._stages or not gate.by or len(self._complete.count(table, gate.by)) < len(groups):
+        if gate.source in self._stages or not gate.by or not self._has(self._rows.table, gate.by, groups):
             return None
-        return keys_of(self._complete.count(self._rows.narrowed(catalog, [failed]), self._by), len(self._by))
+        wanted, width = _keys(gate.by, groups), len(self._by)
+        both = keys_of(self._complete.count(self._rows, [*self._by, *gate.by]), width + len(gate.by))
+        return {key[:width] for key in both if key[width:] in wanted}
 
-    def reaches(self, reached: set[Key] | None, labels: Labels) -> bool:
+    def reaches(self, reached: set[Key], labels: Labels) -> bool:
         """Whether any row with these `by` values is among those, or is one that the design did not foresee."""
         asked = [(at, label_key(labels[column])) for at, column in enumerate(self._by) if column in labels]
         if not reached:
-            return reached is None
+            return False
         if len(asked) == len(self._by):
             key = tuple(label for _, label in asked)
             return key in reached or key not in self.keys
         return any(all(key[at] == label for at, label in asked) for key in reached)
 
     def _has_groups(self, stage: str, by: Sequence[str], groups: Sequence[Labels]) -> bool:
-        if not set(map(str.lower, by)) <= self._complete.base.stages[stage].design:
-            return False
-        return len(self._complete.count(Selection(self._rows.path, stage, in_groups(by, groups)), by)) == len(groups)
+        return set(map(str.lower, by)) <= self._complete.base.stages[stage].design and self._has(stage, by, groups)
+
+    def _has(self, table: str, by: Sequence[str], groups: Sequence[Labels]) -> bool:
+        return _keys(by, groups) <= keys_of(self._complete.count(Selection(self._rows.path, table), by), len(by))
 
     def _read(self, replies: Replies) -> Rows:
         rows = rounded(replies.count(self._rows, self._columns))
