@@ -28,6 +28,8 @@ class UnsoundError(AnalysisError):
 
 
 class EstimateData:
+    """Reads one estimate's columns, without excluded rows and with a null for each missing answer."""
+
     def __init__(
         self,
         catalog: Catalog,

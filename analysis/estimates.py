@@ -33,6 +33,8 @@ _HIDDEN = (
 
 
 class Estimates:
+    """Computes a study's estimates, and says which rows their gates withhold."""
+
     def __init__(
         self,
         catalog: Catalog,

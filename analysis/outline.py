@@ -2,14 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
-from panelrun.analysis.results import Roster, StudyOutline
+import msgspec
+
+from panelrun.analysis.results import Findings, Results, Roster, RunFacts, StudyOutline
 from panelrun.counts import plural
 from panelrun.study.model import Stage, Study
 
 _STATED_SETTINGS = ("temperature", "top_p", "max_tokens", "reasoning")
 
 
-def outline(study: Study, rosters: Mapping[str, Roster]) -> StudyOutline:
+def build_results(study: Study, findings: Findings, facts: RunFacts, post_hoc: Findings | None = None) -> Results:
+    fields = msgspec.structs.asdict(facts) | msgspec.structs.asdict(findings)
+    return Results(study=_outline(study, facts.rosters), post_hoc=post_hoc, **fields)
+
+
+def _outline(study: Study, rosters: Mapping[str, Roster]) -> StudyOutline:
     spec = study.spec
     stages = {
         name: _describe(study, stage, rosters[name].models if name in rosters else stage.models) + _scores(stage)

@@ -10,9 +10,17 @@ from panelrun.analysis.design.groups import silent_groups
 from panelrun.analysis.design.replies import UNUSABLE, Replies
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.estimates import Estimates
-from panelrun.analysis.gates.admission import awaited_stages
+from panelrun.analysis.gates.admission import awaited_stages, pick_models, stages_read
 from panelrun.analysis.gates.verdicts import evaluate_gate, failed_gate, gate_sources
-from panelrun.analysis.results import NOT_ESTIMABLE, DecisionFinding, EstimateFinding, Findings, GateFinding, Labels
+from panelrun.analysis.results import (
+    NOT_ESTIMABLE,
+    DecisionFinding,
+    EstimateFinding,
+    Findings,
+    GateFinding,
+    Labels,
+    Roster,
+)
 from panelrun.analysis.summaries import summarise
 from panelrun.analysis.tables.catalog import AnalysisError, Catalog
 from panelrun.analysis.tables.selection import Selection
@@ -21,7 +29,7 @@ from panelrun.analysis.tables.values import finite
 from panelrun.errors import InputError
 from panelrun.readings import Reading
 from panelrun.study.analysis_schema import Gate
-from panelrun.study.model import Study
+from panelrun.study.model import Stage, Study
 
 
 def analyse(
@@ -36,6 +44,15 @@ def analyse(
     """`readings` has one for each planned trial, in any order. Each stage and table is saved in `tables_dir`."""
     with Analysis(study, as_written=as_written) as analysis:
         return analysis.analyse(readings, partial=partial, tables_dir=tables_dir, simulated=simulated)
+
+
+def admit(study: Study, stage: Stage, readings: Iterable[Reading]) -> Roster:
+    """The models that a stage asks, given the readings of the stages that its admitting gates read."""
+    if not stage.admitted_by:
+        return pick_models(stage, {})
+    with Analysis(study) as analysis:
+        analysis.catalog.load(readings, stages_read(analysis.catalog, stage))
+        return pick_models(stage, {name: analysis.gate(name, study.spec.gates[name]) for name in stage.admitted_by})
 
 
 class Analysis:

@@ -1,14 +1,11 @@
 """What an analysis finds, what is known of the run, and `results.json`, which holds both."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from panelrun.study.lock import KnownRun
-
-if TYPE_CHECKING:
-    from panelrun.study.model import Study
 
 OUTAGE = "NO_PRIMARY_MODEL_OUTAGE"
 BELOW_FLOOR = "NO_PRIMARY_PARSEABLE_SHARE_BELOW_FLOOR"
@@ -283,13 +280,6 @@ def describe_group(group: GateGroup) -> str:
         for name, value in group.observed.items()
     )
     return "; ".join(seen) or f"{group.n:,} rows"
-
-
-def build_results(study: "Study", findings: Findings, facts: RunFacts, post_hoc: Findings | None = None) -> Results:
-    from panelrun.analysis.outline import outline
-
-    fields = msgspec.structs.asdict(facts) | msgspec.structs.asdict(findings)
-    return Results(study=outline(study, facts.rosters), post_hoc=post_hoc, **fields)
 
 
 def encode_results(results: Results) -> bytes:

@@ -9,8 +9,8 @@ from panelrun.analysis.results import ConditionTallies, Failure, FailureExample,
 from panelrun.analysis.tables.sql import literal, quote, quote_all
 from panelrun.analysis.tables.stage_tables import StageTable
 from panelrun.readings import STATUSES
-from panelrun.study.columns import column_name
 from panelrun.study.model import Stage
+from panelrun.study.table import column_name
 
 MAX_FAILURES = 20
 MAX_SERVINGS = 20  # for each model

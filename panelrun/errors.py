@@ -33,3 +33,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name, names, n=1):
         return f"did you mean {nearest[0]!r}?"
     return f"choose from {', '.join(names)}" if names else "none is declared"
+
+
+def already_running(location: str) -> InputError:
+    return InputError(f"{location}: another scheduler is working on this run; wait for it, or stop it first")

@@ -13,7 +13,10 @@ NEVER_ANSWERED: tuple[Status, ...] = ("failed", "unavailable", "not_sent")
 
 
 class Reading(msgspec.Struct, omit_defaults=True, gc=False):
-    """One trial's place in the design and its result. A dialogue's tokens and cost are summed over its turns."""
+    """One trial's place in the design and its result. A dialogue's tokens and cost are summed over its turns.
+
+    A field is a column of its stage's table, in this order, unless `_SHOWN_AS` says otherwise.
+    """
 
     stage: str
     trial: int  # unique within the stage
@@ -22,21 +25,32 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
     model: str
     sample: int  # from 1
     status: Status
+    text: str | None = None
     reason: str | None = None  # a stable word such as wrong_line_count, to group failures by
     detail: str | None = None  # the particular message, for people
-    text: str | None = None
     fields: dict[str, Any] | None = None  # only when the status is ok
-    call_id: str | None = None
-    seed: int | None = None
     served_model: str | None = None
     served_by: str | None = None
     fingerprint: str | None = None
     request_id: str | None = None
+    seed: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost: int | None = None  # nano-dollars billed for the counted reply; None when it had no usage
+    call_id: str | None = None
     turns: int = 1
     transcript: list[Message] | None = None  # of a dialogue, as far as it got
     imported: bool = False
     answered: bool = True  # False when the model never replied, so that the call may be sent again
+
+
+_SHOWN_AS = {
+    **dict.fromkeys(("stage", "trial", "row", "condition", "fields", "transcript", "answered"), ()),
+    "cost": ("cost_usd",),
+    "call_id": ("call_id", "trial"),
+}
+_COLUMNS = ("item_id", *(column for name in Reading.__struct_fields__ for column in _SHOWN_AS.get(name, (name,))))
+# A table has its parsed fields and its design between these two.
+LEADING_COLUMNS, TRAILING_COLUMNS = _COLUMNS[: _COLUMNS.index("reason")], _COLUMNS[_COLUMNS.index("reason") :]
+RESERVED_COLUMNS = frozenset({*_COLUMNS, "simulated", "parent_trial", "parent_model", "parent_sample"})

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from panelrun.providers.cost import checked_usage, count, total
 from panelrun.providers.faults import read_error_in_success, unusable
 from panelrun.providers.formats import JsonFormat, joined, leading_system
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.spellings import ANTHROPIC, Fields
-from panelrun.providers.usage import checked_usage, count, total
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings, UnsupportedSettingError, Usage
 
 # The later version rejects temperature and top_p on every model, even on those that honour them under this one.

@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from panelrun.providers.cost import checked_usage, total
 from panelrun.providers.faults import read_error_in_success, unusable
 from panelrun.providers.formats import JsonFormat
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.spellings import Fields, Spelling, efforts
-from panelrun.providers.usage import checked_usage, total
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings
 
 _FINISHES: dict[str | None, Finish] = {"stop": "complete", "length": "truncated"}

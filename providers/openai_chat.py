@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from panelrun.providers.cost import checked_usage, count, stated_nano
 from panelrun.providers.faults import read_error_in_success, unusable
 from panelrun.providers.formats import JsonFormat, joined
 from panelrun.providers.lenient_json import ShapeReader, dig
 from panelrun.providers.presets import quirks
 from panelrun.providers.spellings import CHAT
-from panelrun.providers.usage import checked_usage, count, stated_nano
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Route, Usage
 
 _FINISHES: dict[str | None, Finish] = {

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from panelrun.providers.cost import checked_usage, count
 from panelrun.providers.faults import read_error_in_success, unusable
 from panelrun.providers.formats import JsonFormat, joined
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.openai_chat import NO_DETAILS, StatedCost, TokenDetails
 from panelrun.providers.spellings import RESPONSES
-from panelrun.providers.usage import checked_usage, count
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Usage
 
 _FINISHES: dict[str | None, Finish] = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from panelrun.study.model import Study
 
 
-def loose_ends(study: Study) -> Iterator[str]:
+def unused_parts(study: Study) -> Iterator[str]:
     stages = study.stages.values()
     for stage in stages:
         for factor in stage.spec.factors:

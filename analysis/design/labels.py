@@ -1,4 +1,4 @@
-"""Cells that would silently give a wrong figure. Each is found in its file, mended, and judged by what that changes."""
+"""Cells that would silently give a wrong figure. Each is found, repaired, and judged by what that changes."""
 
 import re
 import unicodedata
@@ -29,7 +29,7 @@ _MARK = "\u241a"  # no study names it, and no change of letter case alters it
 _Fields = dict[tuple[str, str], Sequence[str]]  # the options of a stage's field
 
 
-class Mend(NamedTuple):
+class Repair(NamedTuple):
     sql: str  # for the whole column
     control: str  # the column changed, but no better; if that too changes the rows, the study handles these cells
     answer: str = ""  # the option that every reply gives meanwhile
@@ -40,11 +40,13 @@ class Suspect(NamedTuple):
     column: FileColumn
     rows: str  # SQL for the `position` of its cells
     problem: str
-    mends: Sequence[Mend]  # each must matter
+    repairs: Sequence[Repair]  # each must matter
 
 
 @dataclass
 class Suspects:
+    """Labels in a study's files that look missing, misspelt or merged."""
+
     found: list[Suspect] = field(default_factory=list)
     neighbours: set[str] = field(default_factory=set)  # all that some of their rows hold, by which to find their items
 
@@ -92,17 +94,19 @@ def _odd_labels(catalog: Catalog, column: FileColumn) -> Iterator[Suspect]:
                 f"{column.place(row)} would count as a label of its own; if it means that there is no value, "
                 f"{column.declare(f'missing: [{listed}]')}, and if it is a label, `missing: []`"
             )
-            yield Suspect("missing", column, rows, problem, [Mend(becomes("NULL"), unnamed)])
+            yield Suspect("missing", column, rows, problem, [Repair(becomes("NULL"), unnamed)])
             for pair in (own[:2] for own in lists if len(own) > 1 and {*map(_folded, own)} & {*map(_folded, found)}):
-                mends = [Mend(becomes(literal(one)), becomes(literal(other)), one) for one, other in permutations(pair)]
+                repairs = [
+                    Repair(becomes(literal(one)), becomes(literal(other)), one) for one, other in permutations(pair)
+                ]
                 also = f". An empty cell would be scored as a wrong answer too, so keep `{column.name} IS NOT NULL`"
-                yield Suspect("missing", column, rows, problem + also, mends)
+                yield Suspect("missing", column, rows, problem + also, repairs)
         if cell not in options and (option := meant.get(_folded(cell))):
             problem = (
                 f"{column.place(row)} never equals the option {option!r}; spell them alike in the file, or in SQL, "
                 f"as in `upper(trim({column.name})) = upper(choice)`"
             )
-            yield Suspect("misspelt", column, rows, problem, [Mend(becomes(literal(option)), unnamed, option)])
+            yield Suspect("misspelt", column, rows, problem, [Repair(becomes(literal(option)), unnamed, option)])
 
 
 def _odd_numbers(catalog: Catalog, column: FileColumn, texts: Sequence[FileColumn]) -> Iterator[Suspect]:
@@ -125,10 +129,10 @@ def _odd_numbers(catalog: Catalog, column: FileColumn, texts: Sequence[FileColum
         span = f"(SELECT max({CELL}) - min({CELL}) + 1 FROM {column.cells})"
         move = f"nextafter({CELL}, '{{}}inf'::DOUBLE)" if column.kind == "DOUBLE" else f"{CELL} {{}} {span}"
         moves = [move.replace("{}", sign, 1) for sign in "+-"]  # either alone may cross a threshold on a measurement
-        mends = [Mend(f"if({one}, {moved}, {CELL})", f"if({both}, {moved}, {CELL})") for moved in moves]
+        repairs = [Repair(f"if({one}, {moved}, {CELL})", f"if({both}, {moved}, {CELL})") for moved in moves]
         some = f"FROM {twins} ORDER BY hash(own) LIMIT {ROWS_TRIED // 2}"
         rows = f"FROM (SELECT unnest([own, usual]) AS position FROM ({some}))"
-        yield Suspect("merged", column, rows, problem, mends)
+        yield Suspect("merged", column, rows, problem, repairs)
     for text in texts:  # SQL reads text as a number to join it to one
         if pair := first_pair(twins := rarer(text, f"try_cast({CELL} AS DOUBLE)")):
             problem = (
@@ -136,7 +140,7 @@ def _odd_numbers(catalog: Catalog, column: FileColumn, texts: Sequence[FileColum
                 f"would match the same one; for that file, {as_text}"
             )
             rows = f"SELECT position FROM {column.cells} WHERE {CELL} IN (SELECT number FROM {twins})"
-            yield Suspect("joined", column, rows, problem, [Mend(SPELLING, CELL)])
+            yield Suspect("joined", column, rows, problem, [Repair(SPELLING, CELL)])
 
 
 @dataclass
@@ -155,18 +159,20 @@ class _Reader:
             return Counter({label: times for label, times in labels.items() if label != (None,)})
         return rounded(rows if self.values is None else project(rows, self.values))
 
-    def is_misled(self, complete: Replies, suspect: Suspect, mend: Mend) -> bool:
-        fields = [key for key, options in parsed_options(complete.base.study).items() if mend.answer in options]
-        replies = replace(complete.choosing(dict.fromkeys(fields, mend.answer)), files={})
-        mended = replies.with_cells(suspect.column, mend.sql)
-        before, after = self.rows(replies), self.rows(mended)
+    def is_misled(self, complete: Replies, suspect: Suspect, repair: Repair) -> bool:
+        fields = [key for key, options in parsed_options(complete.base.study).items() if repair.answer in options]
+        replies = replace(complete.choosing(dict.fromkeys(fields, repair.answer)), files={})
+        repaired = replies.with_cells(suspect.column, repair.sql)
+        before, after = self.rows(replies), self.rows(repaired)
         if suspect.kind == "joined":
             return after.total() not in (0, before.total())
         if suspect.kind == "merged" and self._grouping(after) != self._grouping(before):
             return True
         if suspect.kind == "misspelt" and self.is_agreement:
-            return len(self.values_in(mended)) < len(self.values_in(replies))
-        return not _alike(before, after) and _alike(before, self.rows(replies.with_cells(suspect.column, mend.control)))
+            return len(self.values_in(repaired)) < len(self.values_in(replies))
+        if _alike(before, after):
+            return False
+        return _alike(before, self.rows(replies.with_cells(suspect.column, repair.control)))
 
     def _grouping(self, rows: Rows) -> list[int]:
         return [rows.total(), *(len(project(rows, [at])) for at in self.groups)]
@@ -187,7 +193,7 @@ def label_problem(complete: Replies, name: str, found: Resolved, suspects: Suspe
     """The first cell that would make the estimate wrong, or a gate that acts on it."""
     readers = list(_readers(complete.base, name, found))
     for suspect in suspects.found:
-        if any(all(reader.is_misled(complete, suspect, mend) for mend in suspect.mends) for reader in readers):
+        if any(all(reader.is_misled(complete, suspect, repair) for repair in suspect.repairs) for reader in readers):
             return suspect.problem
     fields = {key: options for key, options in parsed_options(complete.base.study).items() if len(options) > 1}
     return next((why for reader in readers if fields and (why := _never_equal(complete, reader, fields))), None)
@@ -204,14 +210,14 @@ def _never_equal(complete: Replies, reader: _Reader, fields: _Fields) -> str | N
             row, has_option = complete.base.database.remembered_rows(f"{cells} WHERE {CELL} IS NOT NULL")[0]
             # Options that are there and never match have had their case changed, which these have none of.
             tried = [_MARK, _MARK * 2] if has_option else options
-            mended = complete.with_cells(column, f"if({CELL} IS NULL, NULL, {literal(tried[0])})")
+            repaired = complete.with_cells(column, f"if({CELL} IS NULL, NULL, {literal(tried[0])})")
             answers = {key: tried if tuple(own) == options else own for key, own in fields.items()}
-            after = list(reader.for_each_option(mended, answers))
+            after = list(reader.for_each_option(repaired, answers))
             was_like_a_wrong_answer = reader.is_agreement or not before or before in after
             if row is None or not (any(after) and reader.responds(after[0], after) and was_like_a_wrong_answer):
                 continue
-            unmended = list(reader.for_each_option(replace(complete, files={}), answers))
-            if not reader.responds(unmended[0], unmended):  # as a score may that fails on only some answers
+            unrepaired = list(reader.for_each_option(replace(complete, files={}), answers))
+            if not reader.responds(unrepaired[0], unrepaired):  # as a score may that fails on only some answers
                 return (
                     f"{column.place(row)} is none of the options that it is compared with "
                     f"({', '.join(options[:OPTIONS_SHOWN])}){' as the study rewrites them' * has_option}, and nor is "

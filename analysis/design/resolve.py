@@ -33,6 +33,8 @@ _NOT_COUNTED = (
 
 @dataclass
 class Resolved:
+    """An estimate with what the design implies for it."""
+
     spec: TableEstimate  # with its `cluster` and `equal_over`
     stages: Sequence[str] = ()  # those that it draws on
     treatment: Treatment = field(default_factory=Treatment)

@@ -25,6 +25,8 @@ _FORESEEN: "WeakKeyDictionary[Study, StudyDesign]" = WeakKeyDictionary()  # `pla
 
 @dataclass
 class StudyDesign:
+    """Each estimate's clusters, weights and floors, and the reasons to refuse any that cannot be sound."""
+
     estimates: dict[str, Resolved]  # all but the differences
     rule_problems: dict[tuple[str, int], str] = field(default_factory=dict)  # by decision and position
     default_floors: dict[str, Gate] = field(default_factory=dict)

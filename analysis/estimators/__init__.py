@@ -1,1 +1,1 @@
-"""The estimators. Each takes columns and gives rows; `registry` lists them."""
+"""The estimators. Each takes columns and gives rows; `compute` is the way in."""

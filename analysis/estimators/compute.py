@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from panelrun.analysis.estimators.base import Columns, Row
+from panelrun.analysis.estimators.classical import adjust, mark_unadjusted
 from panelrun.analysis.estimators.codings import check_level
 from panelrun.analysis.estimators.columns import split
 from panelrun.analysis.estimators.contrasts import rows_compared
-from panelrun.analysis.estimators.corrections import adjust, mark_unadjusted
 from panelrun.analysis.estimators.differences import ByGroup, difference
 from panelrun.analysis.estimators.intervals import infer
+from panelrun.analysis.estimators.means import ValueScale
 from panelrun.analysis.estimators.mixed.formula import parse_formula
-from panelrun.analysis.estimators.scales import ValueScale
 from panelrun.errors import InputError, suggest
 from panelrun.study import estimate_schema as schema
 from panelrun.study.estimate_base import (

@@ -24,8 +24,7 @@ from panelrun.analysis.estimators.columns import (
     sums,
     take,
 )
-from panelrun.analysis.estimators.means import sensitivity
-from panelrun.analysis.estimators.scales import ValueScale
+from panelrun.analysis.estimators.means import ValueScale, sensitivity
 from panelrun.analysis.estimators.statistic import Span, Statistic, undefined
 from panelrun.analysis.estimators.strata import Strata, mean_of
 from panelrun.errors import InputError

@@ -45,6 +45,8 @@ class Side:
 
 
 class Jackknife:
+    """A statistic's variance and degrees of freedom, from leaving out each cluster in turn."""
+
     def __init__(self, statistic: Statistic) -> None:
         self._statistic, self._ways = statistic, statistic.clusters.ways
         self._weights = [totals_by(way, statistic.weights) for way in self._ways]

@@ -41,6 +41,8 @@ class Scale:
 
 @dataclass(frozen=True)
 class Statistic:
+    """One term of an estimate, as a function of sums by cluster, which any interval can resample."""
+
     term: str
     n: int
     sums: Floats  # a row for each cluster that has data

@@ -1,6 +1,6 @@
 """Gates on finished stages pick the models of a later one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from panelrun.analysis.results import GateFinding, Roster, describe_group, describe_labels
@@ -8,13 +8,11 @@ from panelrun.study.schema import PythonTable
 
 if TYPE_CHECKING:
     from panelrun.analysis.tables.catalog import Catalog
-    from panelrun.readings import Reading
     from panelrun.study.model import Stage, Study
 
 
-def admit(study: "Study", stage: "Stage", readings: Iterable["Reading"]) -> Roster:
+def pick_models(stage: "Stage", findings: Mapping[str, GateFinding]) -> Roster:
     """A model is admitted when every admitting gate has judged it, and has failed it in no group."""
-    findings = _admitting_gates(study, stage, readings) if stage.admitted_by else {}
     admitted: list[str] = []
     left_out = {}
     for model in stage.models:
@@ -34,13 +32,13 @@ def stages_needed(study: "Study", stage: "Stage") -> set[str]:
     from panelrun.analysis.tables.catalog import Catalog
 
     with Catalog(study) as catalog:
-        return _stages_read(catalog, stage)
+        return stages_read(catalog, stage)
 
 
 def awaited_stages(catalog: "Catalog") -> dict[str, list[str]]:
     """For each stage, its parent and the stages that its admitting gates read."""
     stages = catalog.study.stages.items()
-    return {name: sorted({*_stages_read(catalog, stage), *filter(None, [stage.parent])}) for name, stage in stages}
+    return {name: sorted({*stages_read(catalog, stage), *filter(None, [stage.parent])}) for name, stage in stages}
 
 
 def check_admission(catalog: "Catalog") -> None:
@@ -61,14 +59,6 @@ def check_admission(catalog: "Catalog") -> None:
             raise study.fail(path, f"its gates wait for the replies of {name!r} itself; let them read an earlier stage")
 
 
-def _admitting_gates(study: "Study", stage: "Stage", readings: Iterable["Reading"]) -> dict[str, GateFinding]:
-    from panelrun.analysis.pipeline import Analysis
-
-    with Analysis(study) as analysis:
-        analysis.catalog.load(readings, _stages_read(analysis.catalog, stage))
-        return {name: analysis.gate(name, study.spec.gates[name]) for name in stage.admitted_by}
-
-
 def _objections(name: str, gate: GateFinding, model: str) -> Iterator[str]:
     groups = [group for group in gate.groups if group.by.get("model") == model]
     if not groups:
@@ -80,7 +70,7 @@ def _objections(name: str, gate: GateFinding, model: str) -> Iterator[str]:
             yield f"failed gate {name}{where}: {describe_group(group)}; it requires that {gate.rule}"
 
 
-def _stages_read(catalog: "Catalog", stage: "Stage") -> set[str]:
+def stages_read(catalog: "Catalog", stage: "Stage") -> set[str]:
     from panelrun.analysis.gates.verdicts import gate_sources
 
     study, database = catalog.study, catalog.database

@@ -34,7 +34,9 @@ Fed = dict[str, set[Key]]  # by estimate, the `by` values of some rows
 MOST_CELLS = 64  # each takes a run of the study's tables
 
 
-class Waste:
+class UnneededCalls:
+    """Finds the planned calls that could feed only estimates which are already withheld."""
+
     def __init__(self, study: Study, planned: Planned, strata: Mapping[str, NDArray[Any]]) -> None:
         """`strata` has, for each floor that is watched, each flat crossing's stratum, or -1 where it has none."""
         self._study, self._planned = study, planned

@@ -11,8 +11,7 @@ import duckdb
 
 from panelrun.analysis.gates.verdicts import gate_sources, gate_sql
 from panelrun.analysis.tables.database import Bulk, Database, TooSlowError, private
-from panelrun.analysis.tables.files import FileColumn, LoadedFile, load_file
-from panelrun.analysis.tables.python_tables import store_python_table
+from panelrun.analysis.tables.files import FileColumn, LoadedFile, load_file, store_python_table
 from panelrun.analysis.tables.scores import ScoreColumn, score_column, with_scores
 from panelrun.analysis.tables.sql import SqlError, explain, quote
 from panelrun.analysis.tables.stage_tables import StageTable, StageTables
@@ -35,7 +34,7 @@ class AnalysisError(InputError):
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltTable:
     export: str  # the query that gives its Parquet file
     bulk: Bulk | None = None
     stages: frozenset[str] = frozenset()  # those whose readings it comes from
@@ -56,7 +55,7 @@ class Catalog:
             self._banks["items"] = banks[0]
         declared = (*self._banks, *study.stages, *study.spec.tables, *study.spec.gates)
         self._names = {name.lower(): name for name in declared}
-        self._built: dict[str, Built] = {}
+        self._built: dict[str, BuiltTable] = {}
         self._building: list[str] = []
         self._too_slow: dict[KeyPath, AnalysisError] = {}  # so that what depends on one does not wait again
         self.scores: dict[str, dict[str, ScoreColumn]] = {}  # of each stage that has been shown
@@ -119,7 +118,7 @@ class Catalog:
             raise SqlError(f"no table {name!r}; {suggest(name, self._names.values())}")
         return self._names[name.lower()]
 
-    def need(self, written: str) -> Built:
+    def need(self, written: str) -> BuiltTable:
         name = self.resolve(written)
         if name in self._building:
             raise SqlError(
@@ -133,10 +132,10 @@ class Catalog:
                 self._building.pop()
         return self._built[name]
 
-    def attempt(self, path: KeyPath, sources: Callable[[], Iterable[str]], action: Callable[[Built], T]) -> T:
+    def attempt(self, path: KeyPath, sources: Callable[[], Iterable[str]], action: Callable[[BuiltTable], T]) -> T:
         """Runs a study's SQL over the tables that it reads. A failure is an InputError that names its place."""
         while path not in self._too_slow:
-            inputs = Built("")
+            inputs = BuiltTable("")
             try:
                 for name in sources():
                     self.need(name)
@@ -150,7 +149,7 @@ class Catalog:
                     raise self._failed_score(inputs, error) or self.failure(path, explain(error), inputs) from None
         raise self._too_slow[path]
 
-    def failure(self, path: KeyPath, message: str, inputs: Built) -> AnalysisError:
+    def failure(self, path: KeyPath, message: str, inputs: BuiltTable) -> AnalysisError:
         guessed = any(self.stages[stage].guessed for stage in inputs.stages)
         unsure = inputs.from_hook or (guessed and not _MISSING_COLUMN.search(message))
         return AnalysisError(self.study, path, message, for_want_of_data=unsure)
@@ -162,7 +161,7 @@ class Catalog:
             sql = f"SELECT *, true AS simulated FROM ({sql})"
         self.database.save(sql, folder / f"{name}.parquet", built.bulk)
 
-    def _guess_field(self, inputs: Built, error: Exception) -> bool:
+    def _guess_field(self, inputs: BuiltTable, error: Exception) -> bool:
         """A Python parser that has parsed nothing has not named its fields. Take a missing column for one of them."""
         missing = _missing_column(error)
         for stage in reversed(self.stages):
@@ -171,7 +170,7 @@ class Catalog:
                 return True
         return False
 
-    def _failed_score(self, inputs: Built, error: Exception) -> AnalysisError | None:
+    def _failed_score(self, inputs: BuiltTable, error: Exception) -> AnalysisError | None:
         missing = (_missing_column(error) or "").lower()
         failed = self.failed_scores.items()
         return next((why for (stage, name), why in failed if stage in inputs.stages and name.lower() == missing), None)
@@ -181,7 +180,7 @@ class Catalog:
             self._variants.popitem()[1].database.close()
         self._built = {name: built for name, built in self._built.items() if not built.stages & stages}
 
-    def _build(self, name: str) -> Built:
+    def _build(self, name: str) -> BuiltTable:
         spec, database = self.study.spec, self.database
         if name in self.study.stages:
             if name not in self.stages:
@@ -205,20 +204,20 @@ class Catalog:
             self._files[name] = load_file(self.database, private(name), self.study.read_table(source))
         return self._files[name]
 
-    def _store(self, path: tuple[str, str], sources: Callable[[], Iterable[str]], sql: Callable[[], str]) -> Built:
-        def store(inputs: Built) -> Built:
+    def _store(self, path: tuple[str, str], sources: Callable[[], Iterable[str]], sql: Callable[[], str]) -> BuiltTable:
+        def store(inputs: BuiltTable) -> BuiltTable:
             self.database.store(path[1], sql(), inputs.bulk)
-            return Built(f"FROM {quote(path[1])}", inputs.bulk, inputs.stages, inputs.from_hook)
+            return BuiltTable(f"FROM {quote(path[1])}", inputs.bulk, inputs.stages, inputs.from_hook)
 
         return self.attempt(path, sources, store)
 
-    def _show_stage(self, table: StageTable) -> Built:
+    def _show_stage(self, table: StageTable) -> BuiltTable:
         if table.name not in self.scores:
             self._add_scores(table)
         scores, rows = self.scores[table.name], self._rows(table)
         shown = with_scores(table.with_guesses(rows), scores, scoring_non_answers=self._scoring_non_answers)
         self.database.view(table.name, shown)
-        return Built(table.export(scores), table.bulk, frozenset([table.name]))
+        return BuiltTable(table.export(scores), table.bulk, frozenset([table.name]))
 
     def _rows(self, table: StageTable) -> str:
         return (self._altered or {}).get(table.name, table.rows)
@@ -226,7 +225,7 @@ class Catalog:
     def _add_scores(self, table: StageTable) -> None:
         """A score that fails on some reply is left out, and costs only what reads it."""
         scores = self.scores[table.name] = {}
-        inputs = Built("", stages=frozenset([table.name]))
+        inputs = BuiltTable("", stages=frozenset([table.name]))
         for name, score in self.study.stages[table.name].spec.scores.items():
             while name not in scores and (table.name, name) not in self.failed_scores:
                 rows = with_scores(table.with_guesses(self._rows(table)), scores)
@@ -240,16 +239,16 @@ class Catalog:
                         path = ("stages", table.name, "scores", name)
                         self.failed_scores[table.name, name] = self.failure(path, explain(error), inputs)
 
-    def _show_file(self, name: str, file: LoadedFile) -> Built:
+    def _show_file(self, name: str, file: LoadedFile) -> BuiltTable:
         def select(columns: Mapping[str, str]) -> str:
             named = ", ".join(f"{inner} AS {quote(column)}" for column, inner in columns.items())
             return f"SELECT {named} FROM {self._altered_files.get(file.name, quote(file.name))}"
 
         self.database.view(name, select(file.typed))
-        return Built(select(file.typed | file.written), file.bulk)
+        return BuiltTable(select(file.typed | file.written), file.bulk)
 
-    def _call_hook(self, name: str, hook: str) -> Built:
-        read: list[Built] = []
+    def _call_hook(self, name: str, hook: str) -> BuiltTable:
+        read: list[BuiltTable] = []
 
         def rows(source: str) -> list[dict[str, object]]:
             read.append(self.attempt(("tables", name), lambda: [source], lambda inputs: inputs))
@@ -262,9 +261,11 @@ class Catalog:
             raise
         except (Exception, SystemExit) as error:  # the study's own code, which may raise anything
             message = f"{hook} failed: {type(error).__name__}: {error}"
-            raise self.failure(("tables", name), message, Built("", from_hook=bool(combined(read).stages))) from None
+            raise self.failure(
+                ("tables", name), message, BuiltTable("", from_hook=bool(combined(read).stages))
+            ) from None
         stages = combined(read).stages
-        return Built(f"FROM {quote(name)}", None, stages, from_hook=bool(stages))
+        return BuiltTable(f"FROM {quote(name)}", None, stages, from_hook=bool(stages))
 
 
 def _missing_column(error: Exception) -> str | None:
@@ -272,7 +273,7 @@ def _missing_column(error: Exception) -> str | None:
     return missing[1] if missing else None
 
 
-def combined(tables: list[Built]) -> Built:
+def combined(tables: list[BuiltTable]) -> BuiltTable:
     bulk = max((table.bulk for table in tables if table.bulk), key=lambda bulk: bulk.row_bytes, default=None)
     stages = frozenset(stage for table in tables for stage in table.stages)
-    return Built("", bulk, stages, any(table.from_hook for table in tables))
+    return BuiltTable("", bulk, stages, any(table.from_hook for table in tables))

@@ -99,6 +99,8 @@ class _TimeLimit:
 
 
 class Database:
+    """A private DuckDB that reaches no file outside its own temporary folder."""
+
     def __init__(self) -> None:
         self._limit = _TimeLimit()
         self._temporary = tempfile.TemporaryDirectory(prefix="panelrun-analysis-")

@@ -1,17 +1,18 @@
-"""An item bank or other file in the database: typed for SQL, and as written for export."""
+"""Tables that SQL did not make: a file's, typed for SQL and as written for export, and a Python function's."""
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from panelrun.analysis.tables.database import Bulk, Database, private
 from panelrun.analysis.tables.sql import quote
-from panelrun.analysis.tables.values import label_key
+from panelrun.analysis.tables.values import UNKNOWN, common_type, label_key, sql_type
 from panelrun.study.table import Table
 
 CELL, SPELLING = quote(private("cell")), quote(private("spelling"))  # a value, and its text as written
+Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class LoadedFile:
 
 @dataclass(frozen=True)
 class FileColumn:
+    """One column of one of the study's files."""
+
     file: LoadedFile
     name: str
     kind: str  # its SQL type
@@ -83,3 +86,37 @@ def _exports_as_written(values: Sequence[Any], texts: Sequence[str]) -> bool:
         text == (repr(value).replace("e", "") if isinstance(value, float) else label_key(value) or "")
         for value, text in distinct
     )
+
+
+class _Tables(Mapping[str, Rows]):
+    """What the function is given: each table's rows by its name, fetched when asked for."""
+
+    def __init__(self, names: Iterable[str], fetch: Callable[[str], Rows]) -> None:
+        self._names = list(names)
+        self._fetch = fetch
+        self._fetched: dict[str, Rows] = {}
+
+    def __getitem__(self, name: str) -> Rows:
+        if name not in self._fetched:
+            self._fetched[name] = self._fetch(name)
+        return self._fetched[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def store_python_table(
+    database: Database, name: str, function: Callable[..., Any], names: Iterable[str], fetch: Callable[[str], Rows]
+) -> None:
+    made = function(_Tables(names, fetch))
+    rows = list(made) if isinstance(made, Iterable) else [made]
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise TypeError("it must return or yield one dict for each row")
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    if not all(isinstance(column, str) and column for column in columns):
+        raise TypeError("the keys of each row must be column names")
+    types = {column: common_type(sql_type(row.get(column)) for row in rows) for column in columns}
+    database.store_rows(name, types or {private("empty"): UNKNOWN}, ([row.get(c) for c in columns] for row in rows))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panelrun.analysis.estimators.base import Columns
-from panelrun.analysis.tables.catalog import Built, Catalog
+from panelrun.analysis.tables.catalog import BuiltTable, Catalog
 from panelrun.analysis.tables.sql import all_of, quote
 from panelrun.analysis.tables.stage_columns import lineage
 from panelrun.study.base import KeyPath
@@ -46,7 +46,7 @@ def fetch(catalog: Catalog, rows: Selection, columns: list[str] | None, limit: s
         selected = (quote(c) + "::VARCHAR" * types.get(c.lower(), "").startswith(_AS_TEXT) for c in wanted)
         return database.arrays(f"SELECT {', '.join(selected)} {rows.sql(catalog)}{limit}")
 
-    def read(inputs: Built) -> Columns:
+    def read(inputs: BuiltTable) -> Columns:
         wanted = columns or list(database.columns(rows.table))
         if inputs.bulk:  # a column at a time, so that only one holds a Python string for each row
             return {column: _compact(*arrays([column])) for column in wanted}

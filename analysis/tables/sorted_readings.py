@@ -4,25 +4,28 @@ import heapq
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
+from typing import get_type_hints
 
 from panelrun.analysis.tables.database import Database, read_lines
 from panelrun.analysis.tables.values import common_type, encode, sql_type
-from panelrun.readings import Reading
+from panelrun.readings import Reading, Status
 
 HELD_BYTES = 16_000_000
-READING_TYPES = {
-    **dict.fromkeys(("row", "condition", "sample", "seed", "cost", "turns"), "BIGINT"),
-    **dict.fromkeys(("input_tokens", "output_tokens", "reasoning_tokens"), "BIGINT"),
-    **dict.fromkeys(("model", "status", "reason", "detail", "text", "call_id", "request_id"), "VARCHAR"),
-    **dict.fromkeys(("served_model", "served_by", "fingerprint"), "VARCHAR"),
-    "position": "BIGINT",
-    "fields": "JSON",
-    "transcript": "JSON",
-    "imported": "BOOLEAN",
+_SQL_TYPES: dict[object, str] = {
+    **dict.fromkeys((int, int | None), "BIGINT"),
+    **dict.fromkeys((str, str | None, Status), "VARCHAR"),
+    bool: "BOOLEAN",
+}
+READING_TYPES = {"position": "BIGINT"} | {
+    name: _SQL_TYPES.get(kind, "JSON")
+    for name, kind in get_type_hints(Reading).items()
+    if name not in ("stage", "trial", "answered")  # no table reads these; `position` is the trial
 }
 
 
 class SortedReadings:
+    """Sorts one stage's readings by trial, on disk."""
+
     def __init__(self, database: Database, field_types: dict[str, str] | None) -> None:
         self._database = database
         self._declared_types = field_types

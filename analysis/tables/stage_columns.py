@@ -6,15 +6,10 @@ from dataclasses import dataclass, field
 from panelrun.analysis.tables.database import private
 from panelrun.analysis.tables.files import LoadedFile
 from panelrun.analysis.tables.sql import literal
-from panelrun.study.columns import RESERVED_COLUMNS
+from panelrun.readings import RESERVED_COLUMNS
 from panelrun.study.model import Stage, Study
 from panelrun.study.protocol import TRANSCRIPT
 
-LEADING = ("item_id", "model", "sample", "status", "text")
-TRAILING = (
-    *("reason", "detail", "served_model", "served_by", "fingerprint", "request_id", "seed"),
-    *("input_tokens", "output_tokens", "reasoning_tokens", "cost_usd", "call_id", "trial", "turns", "imported"),
-)
 IMPORTED_MODEL = private("model")  # a column that we add to imported replies
 
 
@@ -47,7 +42,7 @@ def lineage(study: Study, stage: Stage) -> list[Stage]:
 def stage_columns(study: Study, stage: Stage, items: LoadedFile) -> StageColumns:
     stages = lineage(study, stage)
     depth = len(stages) - 1
-    columns = StageColumns(taken={*RESERVED_COLUMNS, "simulated", *([TRANSCRIPT] if stage.step else [])})
+    columns = StageColumns(taken={*RESERVED_COLUMNS, *([TRANSCRIPT] if stage.step else [])})
     columns.taken.update(map(str.lower, stage.spec.scores))  # so a Python parser's field gets a prefix
     columns.design = {"item_id": f"item.{items.typed['id']}", "model": f"place.model{depth}"}
     factors = {

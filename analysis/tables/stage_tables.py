@@ -8,21 +8,14 @@ from panelrun.analysis.tables.files import SPELLING, LoadedFile, load_file
 from panelrun.analysis.tables.scores import ScoreColumn, with_scores
 from panelrun.analysis.tables.sorted_readings import SortedReadings
 from panelrun.analysis.tables.sql import quote, quote_all
-from panelrun.analysis.tables.stage_columns import (
-    IMPORTED_MODEL,
-    LEADING,
-    TRAILING,
-    StageColumns,
-    lineage,
-    stage_columns,
-)
+from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL, StageColumns, lineage, stage_columns
 from panelrun.analysis.tables.values import unpack
 from panelrun.money import NANO_PER_USD
-from panelrun.readings import Reading
+from panelrun.readings import LEADING_COLUMNS, TRAILING_COLUMNS, Reading
 from panelrun.study.model import Stage, Study
 from panelrun.study.protocol import TRANSCRIPT
 
-_FROM_READING = {name: f"place.{name}" for name in (*LEADING, *TRAILING)} | {
+_FROM_READING = {name: f"place.{name}" for name in (*LEADING_COLUMNS, *TRAILING_COLUMNS)} | {
     "cost_usd": f"place.cost / {NANO_PER_USD}",
     "trial": "place.position",
     "turns": "coalesce(place.turns, 1)",
@@ -96,6 +89,8 @@ def _as_written(column: str) -> str:
 
 
 class StageTables:
+    """Stores each stage's readings as a table, joined to its items and design."""
+
     def __init__(self, study: Study, database: Database) -> None:
         self._study = study
         self._database = database
@@ -161,13 +156,13 @@ class StageTables:
         columns.add_fields(field_types)
         split, fields = unpack("reading.fields", field_types)
         known = _FROM_READING | columns.design
-        visible = {name: known[name] for name in LEADING}
+        visible = {name: known[name] for name in LEADING_COLUMNS}
         visible |= {columns.fields[name]: sql for name, sql in fields.items()} | columns.design
         if stage.parent is not None:
             visible |= {"parent_trial": "place.row", "parent_sample": "place.parent_sample"}
         if stage.step:
             visible[TRANSCRIPT] = "place.transcript::VARCHAR"
-        visible |= {name: known[name] for name in TRAILING} | ({"simulated": "true"} if simulated else {})
+        visible |= {name: known[name] for name in TRAILING_COLUMNS} | ({"simulated": "true"} if simulated else {})
 
         places = self._places(stage)
         hidden = {_as_written(name): sql for name, sql in columns.written.items()}

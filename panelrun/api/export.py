@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from panelrun.analysis.tables.export import export_table
+from panelrun.analysis.tables.saved import export_table
 from panelrun.runs.run import Run
 
 

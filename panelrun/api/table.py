@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from panelrun.analysis.tables.database import Database
-from panelrun.analysis.tables.python_tables import store_python_table
+from panelrun.analysis.tables.files import store_python_table
 from panelrun.analysis.tables.saved import open_saved
 from panelrun.errors import InputError, suggest
 from panelrun.registration.results import analyse_registered

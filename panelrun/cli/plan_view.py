@@ -21,7 +21,7 @@ PROMPT_CHARACTERS = 600
 def plan_lines(plan: Plan) -> Iterator[str]:
     yield headline(plan)
     yield from standing_lines(plan.standing) if plan.standing else ()
-    yield from (f"! {note}" for note in plan.loose_ends)
+    yield from (f"! {note}" for note in plan.unused_parts)
     yield from plan.defaults
     if not plan.forecasts:
         return

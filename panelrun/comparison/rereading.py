@@ -17,10 +17,10 @@ from panelrun.readings import Reading
 from panelrun.runs.replay import StoredReplies
 from panelrun.runs.run import Run
 from panelrun.study.base import NamedFile
-from panelrun.study.columns import column_name
 from panelrun.study.model import Stage, Study
 from panelrun.study.model_schema import ModelSpec
 from panelrun.study.stage_schema import ModelChoice, Override, SamplesBy, StageSpec
+from panelrun.study.table import column_name
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from panelrun.analysis.checks.unused import loose_ends
+from panelrun.analysis.checks.unused import unused_parts
 from panelrun.analysis.tables.crossings import run_checks
 from panelrun.money import to_usd
 from panelrun.planning.duration import expected_seconds, least_seconds
@@ -46,7 +46,7 @@ class Plan(msgspec.Struct, kw_only=True):
     smoke_calls: int
     outdated_smoke_calls: int
     unreadable_smokes: list[str]
-    loose_ends: list[str]
+    unused_parts: list[str]
     defaults: list[str] = []  # what the analysis takes from the design, in sentences
     standing: Standing | None = None  # only from `plan`; a run has refused any departure from its lock by then
 
@@ -99,7 +99,7 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
         refuse_empty_cells(study, each.stage, each.samples_by_crossing)
         refuse_failing_prompts(each.stage, each.samples_by_crossing)
     made = make_plan(study, trials, path)
-    made.defaults, made.loose_ends = defaults, [*unsound, *made.loose_ends]
+    made.defaults, made.unused_parts = defaults, [*unsound, *made.unused_parts]
     return CheckedStudy(study, trials, made, resolved)
 
 
@@ -125,7 +125,7 @@ def make_plan(study: Study, trials: dict[str, StageTrials], path: Path | None) -
         smoke_calls=len(evidence.measures),
         outdated_smoke_calls=evidence.outdated,
         unreadable_smokes=evidence.unreadable,
-        loose_ends=list(loose_ends(study)),
+        unused_parts=list(unused_parts(study)),
     )
 
 

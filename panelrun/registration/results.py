@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from panelrun.analysis.outline import build_results
 from panelrun.analysis.results import (
     Amendment,
     Change,
@@ -14,7 +15,6 @@ from panelrun.analysis.results import (
     Roster,
     RunFacts,
     Spend,
-    build_results,
     encode_results,
 )
 from panelrun.counts import plural

@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 import numpy as np
 from msgspec import Struct
 
-from panelrun.analysis.estimators.proportions import wilson
+from panelrun.analysis.estimators.classical import wilson
 from panelrun.analysis.results import Labels
 from panelrun.money import to_usd
 from panelrun.study.analysis_schema import DecisionRule

@@ -15,7 +15,7 @@ import uvloop
 from panelrun.errors import InputError
 from panelrun.simulator.account import Account
 from panelrun.simulator.config import Launch, Started
-from panelrun.simulator.connection import Alarms, Connection
+from panelrun.simulator.connection import Connection, Timers
 from panelrun.simulator.server import Server
 
 _OPEN_FILES = 65_536
@@ -45,20 +45,20 @@ def _raise_open_file_limit() -> None:
 def _open_account(launch: Launch) -> Account:
     if launch.study_path is None:
         return Account(launch.config, None)
-    from panelrun.simulator.stand_in import StandIn
+    from panelrun.simulator.scripted_study import ScriptedStudy
     from panelrun.study.load import load_study
 
-    stand_in = StandIn(load_study(Path(launch.study_path), simulated=True), launch.scenario, launch.config.seed)
-    return Account(stand_in.configured(launch.config), stand_in)
+    study = ScriptedStudy(load_study(Path(launch.study_path), simulated=True), launch.scenario, launch.config.seed)
+    return Account(study.configured(launch.config), study)
 
 
 async def _serve(launch: Launch) -> None:
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as parent:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a hook prints is for the user
         try:
-            respond, alarms = Server(_open_account(launch)).respond, Alarms()
+            respond, timers = Server(_open_account(launch)).respond, Timers()
             listener = await asyncio.get_running_loop().create_server(
-                lambda: Connection(respond, alarms), launch.config.host, launch.config.port, backlog=_OPEN_FILES
+                lambda: Connection(respond, timers), launch.config.host, launch.config.port, backlog=_OPEN_FILES
             )
         except (InputError, msgspec.ValidationError, OSError) as error:
             parent.write(msgspec.json.encode(Started(error=str(error))))

@@ -13,11 +13,11 @@ from panelrun.simulator.config import Behaviour, FaultRule, Limits, SimulatorCon
 from panelrun.simulator.exchange import Answer, Completion, Prompt, RejectedError, Request, Response, spoil
 from panelrun.simulator.faults import NO_REPLIES, REJECTIONS, SIGNALS, Faults
 from panelrun.simulator.formats.base import Format
-from panelrun.simulator.ledger import NO_STATUS, Books, LoggedRequest, bill, digest
+from panelrun.simulator.ledger import NO_STATUS, LoggedRequest, Recorder, bill, digest
 from panelrun.simulator.limits import Limiter
 
 if TYPE_CHECKING:
-    from panelrun.simulator.stand_in import StandIn, TrialKey
+    from panelrun.simulator.scripted_study import ScriptedStudy, TrialKey
 
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key")
 
@@ -43,9 +43,11 @@ class _Call:
 
 
 class Account:
-    def __init__(self, config: SimulatorConfig, stand_in: "StandIn | None") -> None:
-        self.books = Books()
-        self.stand_in = stand_in
+    """Answers each request as one provider account would, and bills for it."""
+
+    def __init__(self, config: SimulatorConfig, study: "ScriptedStudy | None") -> None:
+        self.recorder = Recorder()
+        self.study = study
         self._random = Random(config.seed)
         self._id_prefix = f"sim{os.urandom(4).hex()}n"  # ids stay unique across restarts
         self._ids = self._answers = 0
@@ -74,7 +76,7 @@ class Account:
         listed = {
             name: model.behaviour for name in self.config.models if (model := self._models[name]).behaviour.listed
         }
-        return self.stand_in.catalogue(listed) if self.stand_in else listed
+        return self.study.catalogue(listed) if self.study else listed
 
     def new_id(self) -> str:
         self._ids += 1
@@ -85,7 +87,7 @@ class Account:
         for name in _KEY_HEADERS:
             if value := request.headers.get(name):
                 key = value.decode("latin-1").removeprefix("Bearer ")
-                keys = self.books.ledger.keys
+                keys = self.recorder.ledger.keys
                 keys[key] = keys.get(key, 0) + 1
                 break
         if self.config.key is not None and key != self.config.key:
@@ -101,9 +103,9 @@ class Account:
         if call.model and custom_id is None:
             for limiter in (self._limiter, call.model.limiter):
                 if not limiter.is_open:
-                    response.headers.update(wire.limit_headers(limiter.standings()))
+                    response.headers.update(wire.limit_headers(limiter.statuses()))
         status = NO_STATUS if response.delivery in ("drop", "stall") else response.status
-        self.books.count(call.name, status, call.billed)
+        self.recorder.count(call.name, status, call.billed)
         if self.config.log:
             self._log(call, status)
         return response
@@ -111,8 +113,8 @@ class Account:
     def _answer(self, wire: Format, call: _Call) -> Response:
         live = call.custom_id is None
         prompt = wire.read(call.request)
-        trial = self.stand_in.trial_of(call.request, call.custom_id) if self.stand_in else None
-        name = call.name = self.stand_in.model_of(trial, prompt.model) if self.stand_in else prompt.model
+        trial = self.study.trial_of(call.request, call.custom_id) if self.study else None
+        name = call.name = self.study.model_of(trial, prompt.model) if self.study else prompt.model
         if live:
             self.check_key(call.request)
         if (model := self._models.get(name)) is None:
@@ -122,7 +124,7 @@ class Account:
             raise RejectedError("unknown_model", f"The model `{prompt.model}` does not exist.")
         rule = call.rule = model.faults.strike(prompt, call.request.body) if model.faults.rules else None
 
-        scripted = self._scripted(self.stand_in, trial, name, prompt) if self.stand_in else None
+        scripted = self._scripted(self.study, trial, name, prompt) if self.study else None
         answer = scripted or replies.configured_answer(behaviour, prompt, self._answers + 1)
         if rule:
             answer = spoil(answer, rule.fault, prompt.cap)
@@ -146,16 +148,16 @@ class Account:
         if live:
             response.delay = behaviour.latency + (behaviour.jitter and behaviour.jitter * self._random.random())
             response.drip_seconds = self.config.drip_seconds
-            totals = self.books.totals(name)
-            response.on_end = partial(self.books.end, totals)
-            self.books.begin(totals)
+            totals = self.recorder.totals(name)
+            response.on_end = partial(self.recorder.end, totals)
+            self.recorder.begin(totals)
         return response
 
-    def _scripted(self, stand_in: "StandIn", trial: "TrialKey | None", name: str, prompt: Prompt) -> Answer | None:
+    def _scripted(self, study: "ScriptedStudy", trial: "TrialKey | None", name: str, prompt: Prompt) -> Answer | None:
         try:
-            answer = stand_in.answer(trial, name, prompt.messages)
+            answer = study.answer(trial, name, prompt.messages)
         except InputError as error:
-            self.books.ledger.script_error = self.books.ledger.script_error or str(error)
+            self.recorder.ledger.script_error = self.recorder.ledger.script_error or str(error)
             raise RejectedError("bad_request", str(error)) from None
         if answer and answer.fault == "unavailable":
             raise RejectedError("unknown_model", f"The model `{prompt.model}` does not exist.")
@@ -165,7 +167,7 @@ class Account:
 
     def _pass_limits(self, name: str, model: _Model, prompt: Prompt, completion: Completion) -> None:
         asked = []
-        for limiter, totals in ((self._limiter, self.books.ledger), (model.limiter, self.books.totals(name))):
+        for limiter, totals in ((self._limiter, self.recorder.ledger), (model.limiter, self.recorder.totals(name))):
             if not limiter.is_open:
                 amounts = limiter.amounts(completion.input_tokens, completion.output_tokens, prompt.cap)
                 limiter.check(amounts, totals.in_flight)
@@ -189,4 +191,4 @@ class Account:
             body=request.body if whole else None,
             headers={name.decode("latin-1"): request.header(name) for name in request.headers} if whole else None,
         )
-        self.books.requests.append(entry)
+        self.recorder.requests.append(entry)

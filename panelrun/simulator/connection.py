@@ -15,7 +15,7 @@ from panelrun.simulator.exchange import Request, Response
 _ENDLESS_CHUNK = b"10000\r\n" + b" " * 0x10000 + b"\r\n"
 
 
-class Alarms:
+class Timers:
     """One timer for all that falls due in the same millisecond; a timer each would be a tenth of a request's cost."""
 
     def __init__(self) -> None:
@@ -25,18 +25,20 @@ class Alarms:
         millisecond = int((time.monotonic() + seconds) * 1000)
         if (actions := self._due.get(millisecond)) is None:
             actions = self._due[millisecond] = []
-            asyncio.get_running_loop().call_later(seconds + 0.001, self._ring, millisecond)
+            asyncio.get_running_loop().call_later(seconds + 0.001, self._fire, millisecond)
         actions.append(action)
 
-    def _ring(self, millisecond: int) -> None:
+    def _fire(self, millisecond: int) -> None:
         for action in self._due.pop(millisecond):
             action()
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, respond: Callable[[Request], Response], alarms: Alarms) -> None:
+    """One client's HTTP connection."""
+
+    def __init__(self, respond: Callable[[Request], Response], timers: Timers) -> None:
         self._respond = respond
-        self._alarms = alarms
+        self._timers = timers
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         self._target = b""
         self._headers: dict[bytes, bytes] = {}
@@ -91,7 +93,7 @@ class Connection(asyncio.Protocol):
             request, self._keep_alive = self._waiting.popleft()
             self._current = response = self._respond(request)
             if response.delay:
-                self._alarms.set(response.delay, self._deliver_late)
+                self._timers.set(response.delay, self._deliver_late)
             else:
                 self._deliver(response)
 
@@ -125,7 +127,7 @@ class Connection(asyncio.Protocol):
             return
         self._transport.write(response.body[sent : sent + 1])
         if sent + 1 < len(response.body):
-            self._alarms.set(response.drip_seconds, lambda: self._drip(response, sent + 1))
+            self._timers.set(response.drip_seconds, lambda: self._drip(response, sent + 1))
         else:
             self._end()
             self._serve_waiting()
@@ -135,7 +137,7 @@ class Connection(asyncio.Protocol):
             return
         if self._writable:
             self._transport.write(_ENDLESS_CHUNK * 4)
-        self._alarms.set(0, self._pour)
+        self._timers.set(0, self._pour)
 
     def _end(self, hung_up: bool = False) -> None:
         response, self._current = self._current, None

@@ -1,4 +1,4 @@
-"""The provider's own books. They share no code with panelrun's, so that each can be checked against the other."""
+"""The provider's own ledger. It shares no code with panelrun's, so that each can be checked against the other."""
 
 import time
 from collections import Counter
@@ -49,7 +49,9 @@ class LoggedRequest(msgspec.Struct, gc=False):
     headers: dict[str, str] | None
 
 
-class Books:
+class Recorder:
+    """Keeps the ledger and the log of requests."""
+
     def __init__(self) -> None:
         self.ledger = Ledger()
         self.requests: list[LoggedRequest] = []

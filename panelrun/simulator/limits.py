@@ -90,7 +90,7 @@ _METERS: dict[str, Callable[[float, Limits], Meter]] = {
 }
 
 
-class Standing(NamedTuple):
+class LimitStatus(NamedTuple):
     """What rate-limit headers say about one quantity."""
 
     quantity: Quantity
@@ -145,8 +145,8 @@ class Limiter:
         for quantity, (_, meter) in self._meters.items():
             meter.take(amounts[quantity], now)
 
-    def standings(self) -> Iterator[Standing]:
+    def statuses(self) -> Iterator[LimitStatus]:
         now = self.clock()
         for quantity, (per_minute, meter) in self._meters.items() if self.limits.headers else ():
             remaining = max(int(meter.capacity - meter.used(now)), 0)
-            yield Standing(quantity, int(per_minute), remaining, meter.wait(meter.capacity, now))
+            yield LimitStatus(quantity, int(per_minute), remaining, meter.wait(meter.capacity, now))

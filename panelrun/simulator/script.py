@@ -63,6 +63,8 @@ class SimulatedCall:
 
 
 class Script:
+    """What a study's simulated models answer, given the seed and the trial."""
+
     def __init__(self, study: Study, scenario: str | None = None, seed: int = 0) -> None:
         simulation = study.spec.simulate or Simulation()
         self._study = study

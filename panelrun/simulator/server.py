@@ -32,6 +32,8 @@ _GENERATION: dict[str, Format] = {
 
 
 class Server:
+    """Leads each request to the handler of its path."""
+
     def __init__(self, account: Account) -> None:
         self._account = account
         self._control: dict[str, Handler] = {
@@ -98,12 +100,12 @@ class Server:
         return json_response({"object": "list", "data": rows, "links": {"next": None}, "total_count": len(rows)})
 
     def _ledger(self, _: Request) -> Response:
-        return json_response(self._account.books.summed())
+        return json_response(self._account.recorder.summed())
 
     def _requests(self, _: Request) -> Response:
         if self._account.config.log is None:
             return Response(400, b'the simulator keeps no requests; start it with log="digests" or log="bodies"')
-        return json_response(self._account.books.requests)
+        return json_response(self._account.recorder.requests)
 
     def _configure(self, request: Request) -> Response:
         try:
@@ -113,10 +115,10 @@ class Server:
         return json_response({})
 
     def _announce_trials(self, request: Request) -> Response:
-        if self._account.stand_in is None:
+        if self._account.study is None:
             return Response(400, b"the simulator was started without a study, so it knows no trials")
         try:
-            self._account.stand_in.announce(request.body)
+            self._account.study.announce(request.body)
         except msgspec.DecodeError as error:
             return Response(400, str(error).encode())
         return json_response({})

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from panelrun.providers.wire import Fault, RawPayload, Reply, WireFormat
-from panelrun.storage.index import LogIndex
-from panelrun.storage.log import Cursor, Entry, LogReader
+from panelrun.storage.log import Cursor, Entry, LogIndex, LogReader
 from panelrun.storage.store import Store
 
 RAW = "raw"
@@ -41,6 +40,8 @@ class Intent(Entry, tag="intent", kw_only=True, omit_defaults=True, gc=False):
 
 
 class Outcome(Entry, tag="outcome", kw_only=True, omit_defaults=True, gc=False):
+    """What came of one HTTP request, as it is stored."""
+
     attempt: str
     at: float
     seconds: float = 0.0

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from panelrun.storage.store import Lock, already_running
+from panelrun.errors import already_running
 
 LOCK_FILE = ".lock"
 # A scheduler that was just killed can take a moment to let go.
@@ -16,6 +16,8 @@ LOCK_PATIENCE_S = 1.0
 
 
 class Folder:
+    """A `Store` on a disk."""
+
     segment_bytes = 64 << 20
     pause_s = 0.0
 
@@ -67,7 +69,7 @@ class Folder:
             return []
 
     @contextmanager
-    def lock(self) -> Iterator[Lock]:
+    def lock(self) -> Iterator["_KernelLock"]:
         self._make_folder(self.path)
         deadline = time.monotonic() + LOCK_PATIENCE_S
         with (self.path / LOCK_FILE).open("a") as file:

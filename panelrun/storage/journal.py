@@ -3,8 +3,7 @@
 import msgspec
 
 from panelrun.readings import Reading
-from panelrun.storage.index import LogIndex
-from panelrun.storage.log import Cursor, Entry, LogReader
+from panelrun.storage.log import Cursor, Entry, LogIndex, LogReader
 from panelrun.storage.store import Store
 
 JOURNAL = "journal"

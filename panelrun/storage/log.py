@@ -1,6 +1,8 @@
-"""Append-only logs: numbered, checksummed JSON lines, spread over the segments of one folder."""
+"""Append-only logs: numbered, checksummed JSON lines, spread over the segments of one folder, and an index of them."""
 
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 from zlib import crc32
 
@@ -13,6 +15,7 @@ READ_BYTES = 4 << 20
 # A line is `{"sum":"1a2b3c4d",` and then the rest of a JSON object; the sum covers that rest.
 _FRAME = b'{"sum":"%08x",'
 _FRAME_BYTES = len(_FRAME % 0)
+BLOCK_BYTES = 1 << 20
 
 
 class Entry(msgspec.Struct, tag_field="kind", kw_only=True, omit_defaults=True, gc=False):
@@ -130,3 +133,51 @@ def _segment_number(name: str) -> int:
     if not (stem.isascii() and stem.isdigit()):
         raise DamagedRunError(f"{name}: panelrun did not write this file; move it out of the run")
     return int(stem)
+
+
+@dataclass(frozen=True)
+class _Block:
+    name: str
+    start: int
+    end: int
+    keys: bytes  # each after a line end
+
+
+class LogIndex:
+    """Of one log, as it was when this was made. `key` matches a line from its start, and captures its key."""
+
+    def __init__(self, store: Store, folder: str, key: bytes) -> None:
+        self._store = store
+        find_keys = re.compile(b"\n" + key).findall
+        self._blocks = [
+            _Block(name, start, start + len(content), b"\n".join([b"", *find_keys(b"\n" + content)]))
+            for name, size in store.sizes(folder).items()
+            for start, content in _whole_lines(store, name, size)
+        ]
+
+    def blocks_with(self, key_start: bytes) -> list[int]:
+        return [number for number, block in enumerate(self._blocks) if b"\n" + key_start in block.keys]
+
+    def blocks_from(self, number: int) -> range:
+        return range(number, len(self._blocks))
+
+    def lines(self, blocks: Iterable[int], holding: bytes) -> Iterator[bytes]:
+        """The intact lines of those blocks that hold those bytes anywhere. After a failed write one may come twice."""
+        for number in blocks:
+            block, end = self._blocks[number], 0
+            content = self._store.read(block.name, block.start, block.end)
+            while (at := content.find(holding, end)) >= 0:
+                end = content.index(b"\n", at)
+                if is_intact(line := content[content.rfind(b"\n", 0, at) + 1 : end]):
+                    yield line
+                end += 1
+
+
+def _whole_lines(store: Store, name: str, size: int) -> Iterator[tuple[int, bytes]]:
+    start, unfinished = 0, b""
+    for offset in range(0, size, BLOCK_BYTES):
+        content = unfinished + store.read(name, offset, min(offset + BLOCK_BYTES, size))
+        cut = content.rfind(b"\n") + 1
+        if cut:
+            yield start, content[:cut]
+        start, unfinished = start + cut, content[cut:]

@@ -74,6 +74,8 @@ class Marker(msgspec.Struct, kw_only=True):
 
 
 class StoredRun:
+    """A run's manifest and documents in a store."""
+
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store = store
         self.manifest = manifest

@@ -73,7 +73,3 @@ def read_if_present(store: Store, name: str) -> bytes | None:
         return store.read(name)
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def already_running(location: str) -> InputError:
-    return InputError(f"{location}: another scheduler is working on this run; wait for it, or stop it first")

@@ -1,22 +1,27 @@
 """Builds each stage from its declaration and the study's files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from panelrun.study.banks import ID, check_bank
+from panelrun.errors import InputError
+from panelrun.readings import RESERVED_COLUMNS
 from panelrun.study.base import FileSource, KeyPath
-from panelrun.study.columns import RESERVED_COLUMNS, column_name
 from panelrun.study.document import Document
 from panelrun.study.hooks import Hooks
 from panelrun.study.imports import ImportedReplies
-from panelrun.study.parsers.build import build_parser
+from panelrun.study.parsers.json_fields import json_parser
+from panelrun.study.parsers.patterns import code_parser, lines_parser, regex_parser
+from panelrun.study.parsers.python import python_parser
+from panelrun.study.parsers.result import Parser
+from panelrun.study.parsers.schema import ParseSpec
+from panelrun.study.parsers.short_answers import choice_parser, labels_parser, number_parser
 from panelrun.study.protocol import TRANSCRIPT, protocol_step
 from panelrun.study.readers.read import decode, inline_table, read_table
 from panelrun.study.references import candidates, lineage
 from panelrun.study.schema import StudySpec
 from panelrun.study.stage import Stage
 from panelrun.study.stage_schema import StageSpec, TemplateFile
-from panelrun.study.table import Table
+from panelrun.study.table import ID, Table, check_bank, column_name
 from panelrun.study.templates import Level, Template
 
 
@@ -95,3 +100,33 @@ def _written_templates(stage: StageSpec, place: KeyPath) -> Iterator[tuple[KeyPa
         for role, template in prompt or ():
             if template is not None:
                 yield (*owner, "prompt", role), template
+
+
+def build_parser(spec: ParseSpec | None, hooks: Hooks, taken: Collection[str]) -> Parser:
+    """`taken` holds the lower-case names of the columns that no field may replace."""
+    parser = Parser(lambda _text, _item: {}, {}) if spec is None else _declared(spec, hooks, taken)
+    names = [name.lower() for name in parser.field_types or ()]
+    for name in names:
+        if name in taken or names.count(name) > 1:
+            hint = f" (a JSON field can keep its key with `key: {name}`)" if spec and spec.json_ else ""
+            raise InputError(f"the stage's table already has a column {name!r}; give the field another name{hint}")
+    return parser
+
+
+def _declared(spec: ParseSpec, hooks: Hooks, taken: Collection[str]) -> Parser:
+    if spec.regex:
+        return regex_parser(spec.regex, spec.types, spec.search)
+    if spec.lines:
+        return lines_parser(spec.lines, spec.types)
+    if spec.choice:
+        return choice_parser(spec.choice)
+    if spec.number:
+        return number_parser(spec.number)
+    if spec.code:
+        return code_parser(spec.code)
+    if spec.json_:
+        return json_parser(spec.json_, spec.drop_invalid)
+    if spec.labels:
+        return labels_parser(spec.labels)
+    assert spec.python
+    return python_parser(spec.python, hooks, taken)

@@ -57,6 +57,8 @@ def _is_text_place(path: KeyPath) -> bool:
 
 
 class Document:
+    """A study file's values, which can name the line that any of them came from."""
+
     def __init__(self, source: bytes, name: str) -> None:
         self.name = name
         self._lines: dict[KeyPath, int] = {}

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from panelrun.study.banks import first_empty
 from panelrun.study.model import Stage, Study
 from panelrun.study.references import lineage
 from panelrun.study.stage import NoPromptError
+from panelrun.study.table import first_empty
 
 
 class _Watched(dict[str, str]):

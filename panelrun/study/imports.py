@@ -10,10 +10,8 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from panelrun.errors import InputError, suggest
-from panelrun.study.banks import ID, first_empty
-from panelrun.study.columns import column_name
 from panelrun.study.stage_schema import ImportSource
-from panelrun.study.table import Table
+from panelrun.study.table import ID, Table, column_name, first_empty
 
 Finish = Literal["complete", "truncated", "refused", "failed"]
 
@@ -36,6 +34,8 @@ class ImportedReply(NamedTuple):
 
 
 class ImportedReplies:
+    """A file of replies that were collected elsewhere, checked and read by row."""
+
     def __init__(self, table: Table, source: ImportSource) -> None:
         self.table = table = _only(table, source)
         self._headers = {role: column_name(header) for role, header in source.columns}

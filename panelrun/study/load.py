@@ -1,11 +1,10 @@
 """Reads and checks a study. Nothing here runs a hook or sends a call."""
 
 from collections.abc import Callable, Mapping
-from itertools import chain
 from pathlib import Path
 
 from panelrun.errors import InputError
-from panelrun.study import limits, preflight, references, single_braces
+from panelrun.study import limits, preflight, references
 from panelrun.study.base import FileSource, Hook, NamedFile
 from panelrun.study.document import Document
 from panelrun.study.files import files_in_folder, named_files, read_file, read_named
@@ -72,6 +71,6 @@ def _build(source: bytes, name: str, fetch: _Fetch, prices: Prices, simulated: b
         if isinstance(written, FileSource):
             with document.blame(("tables", table)):
                 study.read_table(written).sql_types()
-    for place, message in chain(preflight.problems(study), single_braces.problems(study)):
+    for place, message in preflight.problems(study):
         raise document.fail(place, message)
     return study

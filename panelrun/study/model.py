@@ -1,14 +1,15 @@
 """A loaded study: its declaration, the bytes of every file that it names, and its stages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.study.assembly import build_stages
 from panelrun.study.base import FileSource, Hook, KeyPath
-from panelrun.study.default_estimates import default_estimates
 from panelrun.study.document import Document
+from panelrun.study.estimate_base import Estimate
+from panelrun.study.estimate_schema import Mean, PairedDifference
 from panelrun.study.files import named_files
 from panelrun.study.hooks import Hooks
 from panelrun.study.parsers.python import as_parser
@@ -98,3 +99,34 @@ def routes_of(study: Study) -> dict[str, Route]:
     """Of the models that some stage sends to."""
     sending = [stage for stage in study.stages.values() if stage.spec.import_ is None]
     return {model: study.route(model) for stage in sending for model in stage.models}
+
+
+def default_estimates(stages: Mapping[str, Stage]) -> dict[str, Estimate]:
+    """For a study that names none: each score by model and condition, and its paired differences across those."""
+    scored = [stage for stage in stages.values() if stage.spec.scores]
+    return {
+        name: estimate
+        for stage in scored
+        for score in stage.spec.scores
+        for name, estimate in _of_score(stage, score, f"{stage.name}.{score}" if len(scored) > 1 else score)
+    }
+
+
+def _of_score(stage: Stage, score: str, name: str) -> Iterator[tuple[str, Estimate]]:
+    counts = {"parent_model": len(stage.source.models) if stage.source else 0}
+    counts |= {"model": stage.first or len(stage.models)} | {each: len(levels) for each, levels in stage.levels.items()}
+    compared = [column for column, count in counts.items() if count > 1]
+    by = tuple(column for column in counts if column in compared or column == "model")
+    yield name, Mean(method="mean", table=stage.name, value=score, by=by)
+    for column in compared:
+        yield (
+            f"{name} between levels of {column}",
+            PairedDifference(
+                method="paired_difference",
+                table=stage.name,
+                value=score,
+                group=column,
+                by=tuple(other for other in compared if other != column),
+                correct="holm",
+            ),
+        )

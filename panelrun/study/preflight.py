@@ -1,6 +1,7 @@
 """Checks that need the study's items and routes: its size, its prompts, and what each model can be sent."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,12 +12,15 @@ from panelrun.providers.cost import worst_case
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, UnsupportedSettingError
 from panelrun.study import limits
-from panelrun.study.base import KeyPath
-from panelrun.study.columns import column_name
+from panelrun.study.assembly import template_text
+from panelrun.study.base import KeyPath, walk
 from panelrun.study.model import Stage, Study
 from panelrun.study.references import Problems, lineage
 from panelrun.study.stage_schema import SamplesBy
+from panelrun.study.table import column_name
 from panelrun.study.templates import Use
+
+_BRACED = re.compile(r"(?<!\{)\{ *(\w+)(\.\w+)? *\}(?!\})")
 
 
 def problems(study: Study) -> Problems:
@@ -35,6 +39,7 @@ def problems(study: Study) -> Problems:
         yield from _prompts(stage)
         yield from _levels_in_use(stage)
         yield from _requests(study, stage)
+    yield from _single_braces(study)
 
 
 def most_trials(study: Study, stage: Stage) -> int:
@@ -138,3 +143,26 @@ def _levels_in_use(stage: Stage) -> Problems:
                         for level in [own[name]] if name in own else stage.levels[name]:
                             if attribute not in stage.levels[name][level].named:
                                 yield place, f"the level {level!r} of {name!r} has no {attribute!r}; give it one"
+
+
+def _single_braces(study: Study) -> Problems:
+    """`{question}` for `{{ item.question }}` is valid text, so a run would be paid for with no question in it.
+
+    A bare name counts only if the stage reads no such thing in two braces: `Reply as {answer}` may be meant.
+    """
+    for stage in study.stages.values():
+        used = {name for template in stage.templates.values() for name in template.names}
+        for place, written in walk(stage.spec, ("stages", stage.name)):
+            if place not in stage.templates:
+                continue
+            for found in _BRACED.finditer(template_text(written, study.files)):
+                name, meant = found[1], found[1] + (found[2] or "")
+                if name in ("item", "parent") and found[2]:
+                    is_slip = True
+                elif name in stage.levels:
+                    is_slip = name not in used
+                else:
+                    is_slip = column_name(meant) in stage.bank.columns and not used & {"item", "parent"}
+                    meant = f"item.{meant}"
+                if is_slip:
+                    yield place, f"{found[0]} would be sent as it stands; write {{{{ {meant} }}}}, with two braces"

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from panelrun.errors import suggest
 from panelrun.providers.presets import PRESETS
+from panelrun.readings import RESERVED_COLUMNS
 from panelrun.study import limits
 from panelrun.study.analysis_schema import ROW_COLUMNS
 from panelrun.study.base import KeyPath
-from panelrun.study.columns import RESERVED_COLUMNS
 from panelrun.study.estimate_base import check_differences
 from panelrun.study.schema import StudySpec
 

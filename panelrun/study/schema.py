@@ -1,20 +1,49 @@
-"""The study file as a whole."""
+"""The study file as a whole, and one message about one line where it does not fit."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import core_schema
+from pydantic_core import ErrorDetails, core_schema
 
+from panelrun.errors import InputError, suggest
 from panelrun.study import limits
 from panelrun.study.analysis_schema import DecisionRule, Gate, WrittenEstimate
-from panelrun.study.base import SORTED, Count, FileSource, Hook, Identifier, NonNegative, Spec, Text
+from panelrun.study.base import SORTED, Count, FileSource, Hook, Identifier, KeyPath, NonNegative, Spec, Text
 from panelrun.study.document import Document
 from panelrun.study.model_schema import EndpointSpec, ModelSpec, Seed, SettingsSpec
 from panelrun.study.simulation_schema import Simulation
 from panelrun.study.stage_schema import StageSpec
 
 FORMAT = 1
+_IN_YAML_WORDS = {
+    "missing": "is required",
+    "model_type": "must be a mapping of keys to values",
+    "model_attributes_type": "must be a mapping of keys to values",
+    "dict_type": "must be a mapping of keys to values",
+    "list_type": "must be a list, as in [a, b]",
+    "tuple_type": "must be a list, as in [a, b]",
+    "string_type": "must be text; put it in quotes",
+    "string_too_short": "must not be empty",
+    "int_type": "must be a whole number, with no quotes",
+    "float_type": "must be a number, with no quotes, units or commas",
+    "bool_type": "must be true or false",
+}
+# For a value of the wrong kind, by its place; * is any one key.
+_EXAMPLES = {
+    "budget": "budget: {max_usd: 5}",
+    "models.*": "small: {endpoint: openai, id: gpt-6-luna}",
+    "models.*.price": "price: {input: 1, output: 4}",
+    "settings.reasoning": 'reasoning: "off"',
+    "stages.*.models": "models: [small, large]",
+    "stages.*.factors": "factors: {tone: [plain, warm]}",
+    "stages.*.factors.*.*": "low: {value: 10}",
+    "stages.*.prompt": 'prompt: {user: "{{ item.text }}"}',
+    "stages.*.parse": "parse: {number: {}}",
+    "estimates.*.bootstrap": "bootstrap: {cluster: item_id}",
+    "decisions.*.*.verdict": 'verdict: "NULL"',
+}
 
 
 class Budget(Spec):
@@ -83,6 +112,65 @@ def validate(document: Document) -> StudySpec:
     try:
         return StudySpec.model_validate(document.data)
     except ValidationError as invalid:
-        from panelrun.study.explain import explain
-
         raise explain(invalid, document) from None
+
+
+def explain(invalid: ValidationError, document: Document) -> InputError:
+    """Turns pydantic's list of complaints into one message about one line."""
+    found = [(_place(error, document), error) for error in invalid.errors(include_url=False)]
+    # A union complains once for each member; the one that got furthest is the one that was meant.
+    start = found[0][0]
+    place, error = max(
+        (pair for pair in found if pair[0][: len(start)] == start),
+        key=lambda pair: (len(pair[0]), not pair[1]["type"].endswith("_type")),
+    )
+    message = _message(error)
+    if error["type"].endswith("_type") and (example := _example(place)):
+        message = f"{message.partition(';')[0]}; write it as in `{example}`"
+    return document.fail(place, message)
+
+
+def _example(place: KeyPath) -> str | None:
+    for pattern, example in _EXAMPLES.items():
+        keys = pattern.split(".")
+        if len(keys) == len(place) and all(key in ("*", at) for key, at in zip(keys, place, strict=True)):
+            return example
+    return None
+
+
+def _place(error: ErrorDetails, document: Document) -> KeyPath:
+    """Pydantic's location also names union members and expanded shorthands, which the file does not have."""
+    place: KeyPath = ()
+    keys = list(error["loc"])
+    if keys[:1] == ["estimates"]:
+        del keys[2:3]  # its method, which may also be one of its keys, as `python` is
+    for key in keys:
+        if document.has((*place, key)):
+            place = (*place, key)
+    context = error.get("ctx", {})
+    if error["type"] == "missing":
+        return (*place, error["loc"][-1])
+    if error["type"] == "unknown_key":
+        return (*place, context["key"])
+    if error["type"].startswith("union_tag"):
+        return (*place, context["discriminator"].strip("'"))
+    return place
+
+
+def _message(error: ErrorDetails) -> str:
+    """Values are not repeated, since one might be a pasted key."""
+    kind, context = error["type"], error.get("ctx", {})
+    if kind == "union_tag_invalid":
+        return f"there is no {context['tag']!r}; {suggest(context['tag'], _quoted(context['expected_tags']))}"
+    if kind == "union_tag_not_found":
+        return "is required"
+    if kind == "too_short" and context["min_length"] == 1:
+        return "must not be empty"
+    if error["input"] is None and kind.endswith("_type"):
+        return 'has no value; give one (empty text is "") or remove the key'
+    message = _IN_YAML_WORDS.get(kind) or error["msg"].removeprefix("Value error, ")
+    return re.sub(r"^(Input|String|List|Dictionary|Value) should", "must", message).replace(" after validation", "")
+
+
+def _quoted(names: str) -> list[str]:
+    return re.findall(r"'([^']*)'", names)

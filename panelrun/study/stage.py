@@ -35,6 +35,8 @@ class _Prompt(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Stage:
+    """A prompt and a parser, crossed over rows, conditions, models and samples."""
+
     name: str
     spec: StageSpec
     items: Table | None  # in an import stage, one row for each reply

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,10 +13,10 @@ from typing import Any
 import msgspec
 
 from panelrun.errors import InputError, suggest
-from panelrun.study.columns import column_name
 from panelrun.study.sql_values import CellError, ColumnType, Declared, are_numbers, column_types, is_text
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+ID = "id"
 
 
 class Row(dict[str, str]):
@@ -33,6 +35,8 @@ class Row(dict[str, str]):
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """Named columns of text from one of the study's files."""
+
     name: str
     columns: dict[str, Sequence[str]] = field(repr=False)  # named in lower case
     positions: Sequence[int] = field(repr=False)  # where in its file each row is, counted in `unit`s
@@ -132,3 +136,47 @@ class Table:
             while block := list(islice(cells, 1000)):
                 digest.update(msgspec.json.encode(block))
         return digest.hexdigest()
+
+
+def column_name(header: str) -> str:
+    """Letter case and stray spaces do not tell columns apart."""
+    return " ".join(header.replace("\ufeff", "").replace("\u200b", "").split()).lower()
+
+
+def check_bank(bank: Table) -> None:
+    """An item bank names every row by an id of its own."""
+    if ID not in bank.columns:
+        raise InputError(
+            f"{bank.name} has no `id` column (its columns are {', '.join(list(bank.columns)[:20])}); "
+            "add one that gives each item a name of its own"
+        )
+    ids = bank.columns[ID]
+    if (row := first_empty(ids)) is not None:
+        raise InputError(f"{bank.place(row)}: the id is empty")
+    if repeat := _first_repeat(ids):
+        first, second = repeat
+        raise InputError(
+            f"{bank.place(second)}: the id {ids[second]!r} is also in {bank.unit} {bank.positions[first]}; "
+            "give each item its own"
+        )
+
+
+def first_empty(cells: Sequence[str]) -> int | None:
+    if all(map(str.strip, cells)):
+        return None
+    return next(row for row, cell in enumerate(cells) if not cell.strip())
+
+
+def _first_repeat(ids: Sequence[str]) -> tuple[int, int] | None:
+    # By hashes, a share at a time: a set of a million ids would double the memory that loading takes.
+    shares = [array("q") for _ in range(64)]
+    for code in map(hash, map(str.strip, ids)):
+        shares[code & 63].append(code)
+    suspects = {
+        code for share in shares if len(set(share)) < len(share) for code, count in Counter(share).items() if count > 1
+    }
+    seen: dict[str, int] = {}
+    for row, name in enumerate(map(str.strip, ids) if suspects else ()):
+        if hash(name) in suspects and seen.setdefault(name, row) != row:
+            return seen[name], row
+    return None

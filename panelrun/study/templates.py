@@ -12,7 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from panelrun.errors import InputError
 from panelrun.study import limits
-from panelrun.study.columns import column_name
+from panelrun.study.table import column_name
 
 Render = Callable[[Mapping[str, str], Mapping[str, Any]], str]  # from an item and a parent
 _TOO_LONG = f"a template may make {limits.MESSAGE_CHARACTERS:,} characters in {limits.TEMPLATE_STEPS:,} steps at most"
@@ -108,6 +108,8 @@ class Use(NamedTuple):
 
 
 class Template:
+    """One prompt's text, checked and ready to be filled in."""
+
     def __init__(self, source: str) -> None:
         if source.count("{{") + source.count("{%") > limits.TEMPLATE_TAGS:
             raise InputError(f"a template may have {limits.TEMPLATE_TAGS:,} tags at most; put long text in an item")

@@ -22,7 +22,7 @@ class Admissions:
         collection = self._collection
         for name, needed in self._needs.items():
             if collection.stages[name].roster is None and all(map(collection.is_complete, needed)):
-                from panelrun.analysis.gates.admission import admit
+                from panelrun.analysis.pipeline import admit
 
                 evidence = (reading for reading in readings() if reading.stage in needed)
                 roster = admit(collection.study, collection.study.stages[name], evidence)

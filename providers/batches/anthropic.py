@@ -14,11 +14,11 @@ from panelrun.providers.batches.base import (
     inner_bytes,
     never_ran,
 )
+from panelrun.providers.cost import total
 from panelrun.providers.faults import status_of_error
 from panelrun.providers.lenient_json import dig
 from panelrun.providers.rate_limit_headers import unix_time
 from panelrun.providers.steps import Steps, document, rows_at, segment, text_at
-from panelrun.providers.usage import total
 from panelrun.providers.wire import Fault, RawPayload
 
 _LONGEST_LINE_ID = 64

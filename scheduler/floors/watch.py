@@ -22,7 +22,7 @@ from panelrun.trials.collection import Collection, StageState
 from panelrun.trials.trials import Trial
 
 if TYPE_CHECKING:
-    from panelrun.analysis.gates.unneeded_calls import Crossings, Waste
+    from panelrun.analysis.gates.unneeded_calls import Crossings, UnneededCalls
 
 FALSE_PAUSE_CHANCE = 0.01  # for a whole run whose models all meet their floors
 MOST_STRATA = 500  # a floor with more is judged only at the end
@@ -38,7 +38,7 @@ class FloorWatch:
         """Made before the collection has any reading, so that a resumed run shows it them all."""
         self._collection, self._stop = collection, stop
         self._floors = list(_floors(collection))
-        self._waste: Waste | None = None
+        self._waste: UnneededCalls | None = None
         self._stopped: Crossings = {}
         self._paused: Crossings = {}
         self._pause_message: str | None = None
@@ -103,9 +103,9 @@ class FloorWatch:
     def _wasted(self, *, doubted: bool) -> "Crossings":
         floors = self._floors
         if self._waste is None:
-            from panelrun.analysis.gates.unneeded_calls import Waste
+            from panelrun.analysis.gates.unneeded_calls import UnneededCalls
 
-            self._waste = Waste(
+            self._waste = UnneededCalls(
                 self._collection.study,
                 {name: state.trials.samples_by_crossing for name, state in self._collection.stages.items()},
                 {floor.gate: floor.of_crossing for floor in floors},

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from panelrun.analysis.checks.dry_run import check_analysis
-from panelrun.analysis.gates.admission import admit, stages_needed
+from panelrun.analysis.gates.admission import stages_needed
+from panelrun.analysis.pipeline import admit
 from panelrun.analysis.tables.crossings import floor_strata, kept_crossings, run_checks
 from panelrun.errors import InputError
 from tests.analysis.studies import ASK, collect, study

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from panelrun.analysis.pipeline import analyse
-from panelrun.analysis.tables.export import export_table
+from panelrun.analysis.tables.saved import export_table
 from panelrun.errors import DamagedRunError, InputError
 from tests.analysis.studies import collect, saved, study
 

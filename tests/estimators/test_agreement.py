@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from panelrun.analysis.estimators import alpha as alpha_module
-from panelrun.analysis.estimators.draws import resampled_totals
+from panelrun.analysis.estimators.bootstrap import resampled_totals
 from panelrun.errors import InputError
 from tests.estimators.tables import CODED, codings, row, rows
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from panelrun.analysis.estimators.draws import MAX_LISTED_CLUSTERS, resampled_totals
+from panelrun.analysis.estimators.bootstrap import MAX_LISTED_CLUSTERS, resampled_totals
 from panelrun.errors import InputError
 from tests.estimators.tables import ANCHOR_CELLS, quads, row, rows
 

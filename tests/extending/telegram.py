@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from panelrun.providers.cost import checked_usage
 from panelrun.providers.formats import JsonFormat
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.spellings import Spelling
-from panelrun.providers.usage import checked_usage
 from panelrun.providers.wire import Reply
 
 

@@ -10,7 +10,7 @@ import panelrun
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Settings
 from panelrun.simulator.config import FaultRule
-from panelrun.storage import index
+from panelrun.storage import log
 from panelrun.viewer.turns import sent_messages
 from tests.lab import Lab, wait_for
 from tests.operations.programs import fetch, program
@@ -157,7 +157,7 @@ def test_attempts_are_found_wherever_the_indexs_blocks_end(run, monkeypatch, blo
     whole = panelrun.show(run, stage="ask", limit=128, trust=True)
     assert sorted(len(call.attempts) for call in whole) == [1] * 124 + [2] * 4
     assert all(attempt.outcome.attempt == attempt.intent.attempt for call in whole for attempt in call.attempts)
-    monkeypatch.setattr(index, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(log, "BLOCK_BYTES", block_bytes)
     assert panelrun.show(run, stage="ask", limit=128) == whole
 
 

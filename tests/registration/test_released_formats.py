@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 import panelrun
-from panelrun.analysis.gates.unneeded_calls import Waste
+from panelrun.analysis.gates.unneeded_calls import UnneededCalls
 from panelrun.analysis.results import BELOW_FLOOR
 from panelrun.study.design import resolved_design
 from panelrun.study.load import load_study
@@ -199,7 +199,7 @@ def test_a_run_that_stopped_on_certainty_stays_finished_whatever_is_now_held_bac
     folder = copy("format-1-stopped", tmp_path)
     study, run = folder / "study.yaml", folder / "run"
     fingerprint = panelrun.verify(run).fingerprint
-    monkeypatch.setattr(Waste, "wasted", lambda self, _: self._nothing())
+    monkeypatch.setattr(UnneededCalls, "wasted", lambda self, _: self._nothing())
     assert panelrun.run(study, run, simulate=True).results.correction.basis == "published"
     assert (len(stored_replies(run)), panelrun.verify(run).fingerprint) == (23, fingerprint)
 

@@ -2,8 +2,9 @@
 
 import random
 
+from panelrun.analysis.outline import build_results
 from panelrun.analysis.pipeline import analyse
-from panelrun.analysis.results import Amendment, Change, Event, Registration, Roster, RunFacts, Spend, build_results
+from panelrun.analysis.results import Amendment, Change, Event, Registration, Roster, RunFacts, Spend
 from tests.analysis.studies import collect, study
 
 MODELS = [("small-1", "acme"), ("small-2", "acme"), ("large", "bolt"), ("terse", "core")]

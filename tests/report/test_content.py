@@ -3,8 +3,9 @@ import copy
 import pytest
 from markdown_it import MarkdownIt
 
+from panelrun.analysis.outline import build_results
 from panelrun.analysis.pipeline import analyse
-from panelrun.analysis.results import Findings, Registration, RunFacts, build_results
+from panelrun.analysis.results import Findings, Registration, RunFacts
 from panelrun.report.blocks import Document, Paragraph, Span, Table
 from panelrun.report.content import render_html, render_markdown
 from panelrun.report.estimates import estimate_sections, row_label

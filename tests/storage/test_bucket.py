@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import panelrun
-from panelrun.storage import lease
+from panelrun.storage import bucket
 from panelrun.storage.attempts import Outcome, read_raw
 from panelrun.storage.bucket import Bucket
 from panelrun.storage.log import LogWriter
@@ -44,8 +44,8 @@ def front(server, out, monkeypatch):
 
 @pytest.fixture
 def short_lease(monkeypatch):
-    monkeypatch.setattr(lease, "BEAT_S", 0.1)
-    monkeypatch.setattr(lease, "STALE_S", 3.0)
+    monkeypatch.setattr(bucket, "BEAT_S", 0.1)
+    monkeypatch.setattr(bucket, "STALE_S", 3.0)
 
 
 def point_at(monkeypatch, url):
@@ -82,16 +82,16 @@ def test_every_command_takes_a_run_in_a_bucket(lab, out):
     with pytest.raises(panelrun.InputError, match="no run here"):
         panelrun.status(out.replace("#2", "#3"))
 
-    bucket, copy = Bucket(out), lab.folder / "copy"
-    for entry in bucket._objects.list().collect():  # as `aws s3 sync` would
+    store, copy = Bucket(out), lab.folder / "copy"
+    for entry in store._objects.list().collect():  # as `aws s3 sync` would
         (copy / entry["path"]).parent.mkdir(parents=True, exist_ok=True)
-        (copy / entry["path"]).write_bytes(content := bucket.read(entry["path"]))
+        (copy / entry["path"]).write_bytes(content := store.read(entry["path"]))
         assert SECRET_KEY.encode() not in content
     assert panelrun.verify(copy).fingerprint == fingerprint
     assert panelrun.run(study, copy).finished
 
     segment = shown.attempts[0].intent.log
-    bucket.write(name := f"raw/{segment}/00000001.jsonl", bucket.read(name).replace(b"Question", b"Qwestion"))
+    store.write(name := f"raw/{segment}/00000001.jsonl", store.read(name).replace(b"Question", b"Qwestion"))
     with pytest.raises(panelrun.DamagedRunError, match=name):
         panelrun.verify(out)
 
@@ -108,7 +108,7 @@ def test_a_killed_run_resumes_and_repeats_only_the_calls_in_flight(lab, out, mon
     before = provider.ledger().requests
 
     with monkeypatch.context() as impatient:
-        impatient.setattr(lease, "STALE_S", 0.5)
+        impatient.setattr(bucket, "STALE_S", 0.5)
         with Bucket(out).lock():  # spares this test the wait for the dead scheduler's lease
             pass
     progress = panelrun.run(study, out).progress
@@ -171,7 +171,7 @@ def test_a_run_waits_out_an_outage_of_its_bucket_and_loses_no_reply(lab, out, fr
     progress = panelrun.run(study, out, on_progress=watch).progress
     assert (progress.totals, progress.unconfirmed_usd) == ({"ok": 60}, 0)
     assert list(served(provider).values()) == [1] * 60
-    assert len(Bucket(out).sizes(lease.FOLDER)) > 1
+    assert len(Bucket(out).sizes(bucket.LEASE_FOLDER)) > 1
 
 
 def test_a_write_that_arrives_late_replaces_nothing(out, front):

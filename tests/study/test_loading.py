@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from panelrun.analysis.checks.unused import loose_ends
+from panelrun.analysis.checks.unused import unused_parts
 from panelrun.errors import InputError
 from panelrun.providers.wire import Limits, Price, Settings
 from panelrun.simulator.script import Script
@@ -115,7 +115,7 @@ def test_only_a_factor_or_gate_that_acts_on_nothing_is_pointed_out():
         "estimates: {e: {method: mean, table: ask, value: sample, gates: kept}}\n"
     )
     source = changed(SAMPLES, factors) + JUDGE.replace("}}'", "}} {{ later }}'") + analysis
-    assert list(loose_ends(study(source))) == [
+    assert list(unused_parts(study(source))) == [
         "No prompt or override uses the factor 'idle', so its levels are sent the same requests.",
         "No estimate has `gates: [lost]`, so that gate will withhold nothing.",
     ]

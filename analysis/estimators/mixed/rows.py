@@ -1,4 +1,7 @@
-"""A fitted mixed model as tidy rows: coefficients, tests of terms, variances, and the criterion."""
+"""A fitted mixed model as tidy rows: coefficients, tests of terms, variances, and the criterion.
+
+The tests are of Type III hypotheses, with Satterthwaite's degrees of freedom (Kuznetsova et al. 2017).
+"""
 
 from collections.abc import Iterator
 
@@ -6,9 +9,11 @@ import numpy as np
 from scipy import linalg, special
 
 from panelrun.analysis.estimators.base import Row
-from panelrun.analysis.estimators.mixed.design import Design
+from panelrun.analysis.estimators.columns import Floats
+from panelrun.analysis.estimators.mixed.design import Design, FixedTerm
 from panelrun.analysis.estimators.mixed.fit import Fit
-from panelrun.analysis.estimators.mixed.hypotheses import joint_test, satterthwaite_df, type_three_contrasts
+
+_NEGLIGIBLE = 1e-7
 
 
 def tidy_rows(design: Design, fit: Fit, *, reml: bool, wald: bool) -> list[Row]:
@@ -59,3 +64,70 @@ def _variances(design: Design, fit: Fit) -> Iterator[Row]:
     for (name, codes), variance in zip(design.groups.items(), fit.variances.tolist(), strict=True):
         yield Row(f"var({name})", variance, extra={"kind": "variance", "levels": int(codes.max()) + 1})
     yield Row("residual variance", fit.residual_variance, extra={"kind": "variance"})
+
+
+def satterthwaite_df(fit: Fit, contrasts: Floats) -> Floats:
+    """2 × variance² / Var(variance) for each row, by the delta method. Contrasts refer to the orthonormal basis."""
+    variances = np.sum(contrasts @ fit.covariance * contrasts, axis=1)
+    slopes = np.sum(contrasts @ fit.covariance_slopes * contrasts, axis=2) / variances
+    df: Floats = 1 / (np.sum(fit.inverse_hessian @ slopes * slopes, axis=0) + 1 / fit.freedom)
+    return df
+
+
+def joint_test(fit: Fit, contrasts: Floats) -> tuple[float, float]:
+    """The F statistic and its denominator df, which match the mean of a sum of independent squared t statistics."""
+    root = np.linalg.cholesky(fit.covariance)
+    directions, deviations, _ = np.linalg.svd(contrasts @ root, full_matrices=False)
+    independent = directions.T @ contrasts / deviations[:, None]
+    statistic = float(np.mean((independent @ fit.coefficients) ** 2))
+    df = satterthwaite_df(fit, independent)
+    if np.ptp(df) < 1e-3 * df.min():
+        return statistic, float(df.mean())
+    if df.min() <= 2:  # the sum has no mean to match
+        return statistic, 2.0
+    return statistic, float(2 + len(df) / np.sum(1 / (df - 2)))
+
+
+def type_three_contrasts(design: Design) -> dict[str, Floats]:
+    """For each term, the rows that test it, on the orthonormal basis. There are none if nothing of it can be tested.
+
+    With one column for every cell of every term, a term's hypothesis is the estimable functions that involve only it
+    and the terms containing it, and are orthogonal to those involving only the latter. Contrast coding plays no part.
+    """
+    terms = [term for term in design.terms if term.factors or term.covariates]
+    if len(terms) == 1:
+        # The df depends on how a hypothesis is written. lmerTest writes a lone term's sequentially.
+        own = terms[0].kept
+        return {terms[0].name: np.eye(len(design.names))[own] / design.triangle.diagonal()[own, None]}
+    return {term.name: _contrasts(design, term) for term in terms}
+
+
+def _contrasts(design: Design, term: FixedTerm) -> Floats:
+    wider = [other for other in design.terms if other.covariates == term.covariates and other.factors > term.factors]
+    unrelated = [other for other in design.terms if other is not term and other not in wider]
+    allowed = _blind_to(np.eye(len(design.names)), unrelated)
+    of_wider = _blind_to(allowed, [term])
+    if len(of_wider) == len(allowed):
+        return allowed[:0]
+    rows = allowed
+    if len(of_wider):
+        cells = np.hstack([other.cells for other in (term, *wider)])
+        overlap = (of_wider @ cells) @ (allowed @ cells).T
+        rows = np.linalg.svd(overlap)[2][len(of_wider) :] @ allowed
+    # Write it as lmerTest does: each row has weight 1 on one of the term's own coefficients and 0 on the others.
+    weights = rows @ design.triangle[:, term.kept]
+    if weights.shape[1] < len(rows) or np.linalg.matrix_rank(weights, rtol=_NEGLIGIBLE) < len(rows):
+        return rows
+    leading = np.sort(linalg.qr(weights, mode="r", pivoting=True)[1][: len(rows)])
+    return np.asarray(np.linalg.solve(weights[:, leading], rows))
+
+
+def _blind_to(rows: Floats, terms: list[FixedTerm]) -> Floats:
+    """An orthonormal basis of the combinations of `rows` that give no weight to any cell of `terms`."""
+    if not terms or not len(rows):
+        return rows
+    cells = np.hstack([term.cells for term in terms])
+    lengths = np.linalg.norm(cells, axis=0)
+    directions, sizes, _ = np.linalg.svd(rows @ (cells[:, lengths > 0] / lengths[lengths > 0]))
+    blind: Floats = directions[:, np.sum(sizes > _NEGLIGIBLE / 100) :].T @ rows
+    return blind

@@ -48,6 +48,8 @@ class Batch:
 
 
 class BatchQueue:
+    """The accepted batches, each answered once its time has come."""
+
     def __init__(self, account: Account) -> None:
         self.account = account
         self._running: list[Batch] = []
@@ -59,7 +61,7 @@ class BatchQueue:
             raise RejectedError("bad_request", f"A batch may have at most {limit} bytes; this one has {size}.")
 
     def accept(self, batch: Batch, shelf: dict[str, Batch], description: Json) -> Response:
-        config, ledger = self.account.config.batches, self.account.books.ledger
+        config, ledger = self.account.config.batches, self.account.recorder.ledger
         if not 0 < len(batch.lines) <= config.max_requests:
             raise RejectedError("bad_request", f"A batch must have 1 to {config.max_requests} requests.")
         if len({line.custom_id for line in batch.lines}) < len(batch.lines):

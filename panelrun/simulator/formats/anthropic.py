@@ -10,7 +10,7 @@ from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, RejectedError, Request
 from panelrun.simulator.formats.base import REASONING_TEXT, Json, Part, decode, joined, refuse_streaming, rfc3339
-from panelrun.simulator.limits import Standing
+from panelrun.simulator.limits import LimitStatus
 
 _VERSION_WITH_SAMPLING, _VERSION_WITHOUT_SAMPLING = b"2023-06-01", b"2026-10-21"
 _STOP_REASONS = {"complete": "end_turn", "truncated": "max_tokens", "refused": "refusal"}
@@ -96,9 +96,9 @@ class Anthropic:
         status, error_type = _ERRORS[kind]
         return status, {"type": "error", "error": {"type": error_type, "message": message}, "request_id": None}
 
-    def limit_headers(self, standings: Iterable[Standing]) -> dict[str, str]:
+    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]:
         headers = {}
-        for quantity, per_minute, remaining, reset in standings:
+        for quantity, per_minute, remaining, reset in statuses:
             headers[f"anthropic-ratelimit-{quantity}-limit"] = str(per_minute)
             headers[f"anthropic-ratelimit-{quantity}-remaining"] = str(remaining)
             headers[f"anthropic-ratelimit-{quantity}-reset"] = rfc3339(time.time() + reset)

@@ -8,7 +8,7 @@ import msgspec
 
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, RejectedError, Request
-from panelrun.simulator.limits import Standing
+from panelrun.simulator.limits import LimitStatus
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
@@ -32,7 +32,7 @@ class Format(Protocol):
 
     def error(self, kind: ErrorKind, message: str) -> tuple[int, Json]: ...
 
-    def limit_headers(self, standings: Iterable[Standing]) -> dict[str, str]: ...
+    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]: ...
 
 
 class Part(msgspec.Struct, gc=False):

@@ -9,7 +9,7 @@ from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, Request
 from panelrun.simulator.formats.base import REASONING_TEXT, Json, Part, decode, joined
-from panelrun.simulator.limits import Standing
+from panelrun.simulator.limits import LimitStatus
 
 _FINISH_REASONS = {"complete": "STOP", "truncated": "MAX_TOKENS", "refused": "SAFETY"}
 _ERRORS: dict[ErrorKind, tuple[int, str]] = {
@@ -92,7 +92,7 @@ class Gemini:
             error["details"] = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "API_KEY_INVALID"}]
         return status, {"error": error}
 
-    def limit_headers(self, standings: Iterable[Standing]) -> dict[str, str]:
+    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]:
         return {}
 
 

@@ -10,7 +10,7 @@ from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, Request
 from panelrun.simulator.formats.base import REASONING_TEXT, Json, Role, decode, refuse_streaming, rfc3339
-from panelrun.simulator.limits import Standing
+from panelrun.simulator.limits import LimitStatus
 
 _STATUSES: dict[ErrorKind, int] = {
     "bad_request": 400,
@@ -79,7 +79,7 @@ class Ollama:
     def error(self, kind: ErrorKind, message: str) -> tuple[int, Json]:
         return _STATUSES[kind], {"error": message}
 
-    def limit_headers(self, standings: Iterable[Standing]) -> dict[str, str]:
+    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]:
         return {}
 
 

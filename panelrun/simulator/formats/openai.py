@@ -10,7 +10,7 @@ from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, Request
 from panelrun.simulator.formats.base import REASONING_TEXT, Json, Part, decode, duration, joined, refuse_streaming
-from panelrun.simulator.limits import Standing
+from panelrun.simulator.limits import LimitStatus
 
 _Cap = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -47,9 +47,9 @@ class _OpenAI:
         param = "temperature" if kind == "rejected_setting" else None
         return status, {"error": {"message": message, "type": error_type, "param": param, "code": code}}
 
-    def limit_headers(self, standings: Iterable[Standing]) -> dict[str, str]:
+    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]:
         headers = {}
-        for quantity, per_minute, remaining, reset in standings:
+        for quantity, per_minute, remaining, reset in statuses:
             if quantity in ("requests", "tokens"):
                 headers[f"x-ratelimit-limit-{quantity}"] = str(per_minute)
                 headers[f"x-ratelimit-remaining-{quantity}"] = str(remaining)

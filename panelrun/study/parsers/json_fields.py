@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from panelrun.study.parsers.fields import SQL_TYPES, field_reader
-from panelrun.study.parsers.result import Parsed, Parser, Unparseable, conflict, excerpt
+from panelrun.study.parsers.result import SQL_TYPES, Parsed, Parser, Unparseable, conflict, excerpt, field_reader
 from panelrun.study.parsers.schema import JsonField
 
 _OBJECT_START = re.compile(r'\{\s*+"')

@@ -11,9 +11,9 @@ from itertools import chain, islice
 from panelrun.errors import InputError
 from panelrun.study import limits
 from panelrun.study.base import FileSource
-from panelrun.study.columns import column_name
 from panelrun.study.readers.grid import SAMPLE_ROWS, filled_rows, read_grid
 from panelrun.study.readers.packed import Packer
+from panelrun.study.table import column_name
 
 _DELIMITERS = ",;\t|"
 _OPENING_CHARACTERS = 200_000

@@ -7,8 +7,8 @@ from itertools import chain, islice
 
 from panelrun.errors import InputError
 from panelrun.study import limits
-from panelrun.study.columns import column_name
 from panelrun.study.readers.packed import BLOCK_ROWS, Packer
+from panelrun.study.table import column_name
 
 NumberedRow = tuple[int, list[str]]  # numbered as a spreadsheet shows it
 SAMPLE_ROWS = 2 * limits.ROWS_ABOVE_HEADER + 20

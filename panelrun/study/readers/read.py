@@ -7,13 +7,12 @@ from pathlib import PurePosixPath
 
 from panelrun.errors import InputError, suggest
 from panelrun.study.base import FileSource
-from panelrun.study.columns import column_name
 from panelrun.study.files import files_in_folder
 from panelrun.study.readers.delimited import read_delimited
 from panelrun.study.readers.packed import Packer
 from panelrun.study.readers.records import read_json, read_json_lines, read_records
 from panelrun.study.sql_values import ALWAYS_TEXT, Declared
-from panelrun.study.table import Table
+from panelrun.study.table import Table, column_name
 
 _KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "delimited"),

@@ -9,8 +9,8 @@ from typing import Any
 
 from panelrun.errors import InputError
 from panelrun.study import limits
-from panelrun.study.columns import column_name
 from panelrun.study.readers.packed import BLOCK_ROWS, Packer
+from panelrun.study.table import column_name
 
 
 class _Literal(str):

@@ -40,7 +40,9 @@ class TrialKey(msgspec.Struct, array_like=True, frozen=True, gc=False):
 _TRIAL = msgspec.json.Decoder(TrialKey)
 
 
-class StandIn:
+class ScriptedStudy:
+    """Finds the trial that a request belongs to, and its scripted answer."""
+
     def __init__(self, study: Study, scenario: str | None, seed: int) -> None:
         self._study = study
         self._script = Script(study, scenario, study.spec.seed + seed)

@@ -1,0 +1,81 @@
+"""Textbook formulas: Student's t, Wilson's interval, and corrections for testing several rows.
+
+SciPy is loaded late: checking a study on empty tables must not wait for it.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from panelrun.analysis.estimators.base import Row
+from panelrun.analysis.estimators.columns import Floats
+
+Z_95 = NormalDist().inv_cdf(0.975)
+
+
+def t_95(df: float) -> float:
+    from scipy.special import stdtrit
+
+    return Z_95 if math.isinf(df) else float(stdtrit(df, 0.975))
+
+
+def t_test(distance: float, se: float, df: float) -> tuple[float | None, float]:
+    """t and its two-sided p. With no standard error, any distance is decisive and t has no value."""
+    from scipy.special import stdtr
+
+    if not se:
+        return None, 0.0 if distance else 1.0
+    return distance / se, float(2 * stdtr(df, -abs(distance / se)))
+
+
+def t_from_interval(
+    estimate: float, null: float, low: float, high: float, df: float
+) -> tuple[float | None, float | None]:
+    """t and its two-sided p, from the arm of the interval that faces the null (after Altman and Bland 2011).
+
+    So p is under 0.05 exactly when the interval leaves the null out.
+    """
+    arm = estimate - low if estimate > null else high - estimate
+    return t_test(estimate - null, arm / t_95(df), df) if arm > 0 else (None, None)
+
+
+def wilson(successes: int, n: int) -> tuple[float, float]:
+    """The score interval of Wilson (1927).
+
+    Written out, because SciPy has it only in `scipy.stats`, which takes longer to import than a small run takes.
+    """
+    share = successes / n
+    centre = (successes + Z_95**2 / 2) / (n + Z_95**2)
+    arm = Z_95 * math.sqrt(n * share * (1 - share) + Z_95**2 / 4) / (n + Z_95**2)
+    return (centre - arm if successes else 0.0), (centre + arm if successes < n else 1.0)
+
+
+def adjust(rows: Sequence[Row], method: Literal["holm", "bh"]) -> None:
+    """Correct each row's p. The family is the rows that have one, as in R's `p.adjust`."""
+    mark_unadjusted(rows)
+    if tested := [row for row in rows if row.p is not None]:
+        p = np.array([row.p for row in tested], dtype=np.float64)
+        for row, adjusted in zip(tested, (_holm if method == "holm" else _bh)(p).tolist(), strict=True):
+            row.p = row.extra["p_adjusted"] = adjusted
+
+
+def mark_unadjusted(rows: Sequence[Row]) -> None:
+    for row in rows:
+        row.extra |= {"p_adjusted": None, "p_unadjusted": row.p}
+
+
+def _holm(p: Floats) -> Floats:
+    """Holm (1979)."""
+    order, adjusted = np.argsort(p), np.empty_like(p)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)), 1)
+    return adjusted
+
+
+def _bh(p: Floats) -> Floats:
+    """Benjamini and Hochberg (1995)."""
+    from scipy.stats import false_discovery_control
+
+    return np.atleast_1d(false_discovery_control(p))
