@@ -15,6 +15,7 @@ from panelrun.analysis.estimators.columns import Floats, Ints
 from panelrun.analysis.estimators.statistic import Statistic, totals_by
 
 UNSEEN_CLUSTERS = 0.5  # how many extreme clusters are imagined on each side, at most
+LONG_TAIL = 1.5  # a sample understates the skew of an open scale; this brings 30 log-normal values to 95% coverage
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Jackknife:
             reach = max(sign * (scale.extremes[end] - statistic.estimate), 0) if scale.extremes else 0
             imagined = [(number, reach / count) for number, count in zip(unseen, counts, strict=True)]
             slope = _slope(sign * seen, [*imagined, (UNSEEN_CLUSTERS, scale.steps[end])])
+            slope *= LONG_TAIL if is_skewed and np.isinf(scale.limits).all() else 1
             sides.append(Side(self.variance, max(slope, least_slope), sign * (scale.limits[end] - statistic.estimate)))
         return sides[0], sides[1]
 
