@@ -114,6 +114,7 @@ def adopt(run: StoredRun, checked: Candidate, study_path: Path, study_lock: Stud
     _add_design(run, checked, study_lock if history else None)
     if history and study_lock:
         record_lock(run, history, study_lock, lock_path(study_path))
+    record_run(study_path, run)  # a simulated run may only now import real replies
     if old.get("budget") != new.get("budget") and checked.cap_usd is not None:
         run.manifest.cap = to_nano(checked.cap_usd)  # the later decision wins, even over an earlier --max-usd
     # Other defaults may parse a reply or admit a model differently.
@@ -175,7 +176,8 @@ def _continue(
 
         refuse_other_defaults(run.as_under(primary), Run(run).primary.study)  # now, rather than after more calls
     # A finished run that is only analysed again keeps its copy of the history, and so its fingerprint.
-    goes_on = is_changed or options.retry_failed or options.keep_going or not run.seal()
+    goes_on = is_changed or options.retry_failed or not run.seal()
+    goes_on = goes_on or (options.keep_going and Run(run).progress().totals["not_sent"] > 0)
     if goes_on:
         copy_history(study_path, run, study_lock)
     else:

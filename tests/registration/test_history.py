@@ -45,7 +45,7 @@ def test_each_run_names_the_others_and_an_earlier_one_still_verifies(study):
     for text in (methods(third), (runs[2] / "report.html").read_text(), " ".join(panelrun.verify(runs[2]).history)):
         assert "Run 3 of 3 under this lock" in text and first.run_id in text and second.run_id in text
 
-    assert panelrun.run(study, runs[0]).results.registration == first.registration
+    assert panelrun.run(study, runs[0], keep_going=True).results.registration == first.registration
     verified = panelrun.verify(runs[0])
     assert verified.fingerprint == fingerprint
     assert "Known since" in verified.history[-1] and third.run_id in verified.history[-1]
@@ -95,6 +95,17 @@ def test_a_simulated_run_of_imported_replies_shows_results(study):
     results = panelrun.run(study, study.parent / "run").results
     assert results.registration.amendments[0].timing == "after results"
     assert "Amendment 1 was made after results." in methods(results) and "simulated run" in methods(results)
+
+
+@pytest.mark.slow
+def test_a_simulated_run_counts_from_when_it_imports_replies(lab):
+    panelrun.register(study := lab.study(lab.simulator(), items=1))
+    panelrun.run(study, lab.out, simulate=True)
+    (lab.folder / "replies.csv").write_text("item_id,model,text\ni0,m,1\n")
+    assert amend(study, "stages.old", {"import": {"file": "replies.csv"}}).timing == "no run known"
+    panelrun.run(study, lab.out, simulate=True)
+    shutil.rmtree(lab.out)
+    assert amend(study, "title", "New").timing == "after results"
 
 
 def test_a_deleted_lock_is_named(study):
