@@ -17,7 +17,7 @@ from panelrun.simulator.config import FaultRule
 from panelrun.trials.admission import Admissions
 from panelrun.trials.collection import Collection
 from tests.lab import REPO
-from tests.rehearsal.studies import ASK, player, write
+from tests.rehearsal.studies import ASK, simulation, write
 
 JUDGE = {"from": "ask", "prompt": {"user": "{{ parent.text }}"}, "parse": ASK["parse"]}
 FEW_AT_ONCE = {"limits": {"concurrency": 16}}
@@ -72,7 +72,7 @@ class Bench:
 
 
 def bench(folder, *, pause=False, **study):
-    return Bench(player(write(folder, **study)), pause=pause)
+    return Bench(simulation(write(folder, **study)), pause=pause)
 
 
 def x_is_bad(call, item):
@@ -257,7 +257,7 @@ def paused_after(prepared, share, seed):
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_under_one_run_in_100_is_paused_with_85_percent_usable_and_every_one_with_43():
-    prepared = player(REPO / "examples" / "framing" / "study.yaml")
+    prepared = simulation(REPO / "examples" / "framing" / "study.yaml")
     paused = sum(paused_after(prepared, 0.85, seed) is not None for seed in range(500))
     sent = [paused_after(prepared, 0.43, seed) for seed in range(50)]
     print(f"paused at 85%: {paused} of 500; calls at 43%: median {np.median(sent)}, most {max(sent)}")
