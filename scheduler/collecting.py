@@ -1,33 +1,26 @@
 """Collecting a run, from recovering it to sealing it."""
 
-import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from panelrun.broker.jobs import Posting
-from panelrun.broker.queues import BrokerError, RunQueues
 from panelrun.errors import InputError
-from panelrun.interpreter import catching_signals
 from panelrun.runs.progress import Progress
-from panelrun.runs.recovery import new_collection, recover
+from panelrun.runs.recovery import Records, new_collection, recover
+from panelrun.runs.replay import StoredReplies
 from panelrun.scheduler.dispatch import Dispatch
+from panelrun.scheduler.feed import RunFeed
 from panelrun.scheduler.floors.watch import FloorWatch
-from panelrun.scheduler.loop import RunScheduler, Surroundings
+from panelrun.scheduler.loop import Scheduler
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.reporter import Reporter
 from panelrun.scheduler.services import Services
-from panelrun.storage.run import MARKER_FILE, Marker, StoredRun, read_document, timestamp, write_document
-from panelrun.storage.seal import (
-    SEAL_FILE,
-    Seal,
-    check_sealed_bytes,
-    sealing,
-    segment_sizes,
-)
+from panelrun.storage.run import StoredRun, timestamp, write_document
+from panelrun.storage.seal import SEAL_FILE, Seal, check_sealed_bytes, sealing, segment_sizes
 from panelrun.storage.store import Lock
 from panelrun.study.model import Study
+from panelrun.trials.admission import Admissions
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials
 
@@ -72,7 +65,7 @@ class Collector:
             run.log_event("kept_going", "the run had finished and been analysed, and was reopened to send more")
         run.reopen()
         with sealing(run.store) as segments:
-            reasons = self._send(services, lock) if services else []
+            reasons = self._send(services) if services else []
             self.records.ledger.abandon()
             progress = reporter.progress("stopped" if reasons else "finished", reasons or self._floors.stopped)
             reporter.tell(progress)
@@ -116,49 +109,57 @@ class Collector:
         sealed = {name: segment.length for name, segment in seal.segments.items()}
         return (self._opened.stays_finished or not has_calls) and sealed == segment_sizes(self._run.store)
 
-    def _send(self, services: Services, lock: Lock) -> list[str]:
-        run, records, options = self._run, self.records, self._options
-        marker = Marker(
-            token=secrets.token_hex(8),
-            broker=services.shared_broker,
-            design=run.design.number,
-            routes=services.routes,
-            lease_s=options.lease,
-            simulated=options.simulate,
-        )
-        queues = RunQueues(
-            services.redis_url, run.manifest.id, Posting(run.store.location, marker.token), marker.routes, options.lease
-        )
-        with suppress(BrokerError):  # the scheduler waits for it to come back
-            queues.refuse_running_copy()
-        earlier = read_document(run.store, MARKER_FILE, Marker)
-        if earlier and earlier.broker not in (None, marker.broker):
-            time.sleep(earlier.lease_s)  # by then the budget on the Redis that we cannot see has closed itself
-        write_document(run.store, MARKER_FILE, marker)
+    def _send(self, services: Services) -> list[str]:
+        with RunScheduler(self._opened, self.records, self._floors, self._reporter, services) as scheduler:
+            self._dispatch = scheduler.dispatch
+            try:
+                return scheduler.collect()
+            except InputError as error:  # a prompt that cannot be made, say; but calls may have been sent
+                return [str(error)]
 
-        around = Surroundings(queues, lock, bool(earlier and earlier.broker and marker.broker), services.tend)
-        scheduler = RunScheduler(
-            run,
-            records,
-            self._floors,
-            self._reporter,
-            marker,
-            around,
-            services.announce,
-            accept_outage=options.accept_outage,
-        )
-        self._dispatch = scheduler.dispatch
-        try:
-            with catching_signals(around.interruption):
-                reasons = scheduler.collect()
-            services.check_script()
-            return reasons
-        except InputError as error:  # a prompt that cannot be made, say; but calls may have been sent
-            return [str(error)]
-        finally:
-            with suppress(BrokerError, OSError):
-                if lock.is_held():
-                    queues.leave()
-                    marker.broker = None
-                    write_document(run.store, MARKER_FILE, marker)
-            services.pool.dismiss()
+
+class RunScheduler(Scheduler):
+    """The scheduler of a run: it also opens stages, watches floors, sends batches and reports progress."""
+
+    def __init__(
+        self, opened: OpenedRun, records: Records, floors: FloorWatch, reporter: Reporter, services: Services
+    ) -> None:
+        run, accept_outage = opened.run, services.options.accept_outage
+        feeds = [RunFeed(route, records, accept_outage=accept_outage) for route in services.routes.values()]
+        super().__init__(run, records.ledger, feeds, services, opened.lock)
+        self._records, self._floors, self._reporter = records, floors, reporter
+        self._admissions = Admissions(records.collection)
+        stages = records.collection.study.stages.values()
+        self._releases_calls = any(stage.parent or stage.admitted_by or stage.spec.protocol for stage in stages)
+        if any(route.batch for design in run.manifest.designs for route in design.routes.values()):
+            from panelrun.scheduler.batches.manager import BatchManager
+
+            self._batch_manager = BatchManager(run, records, self.dispatch, self._queues, self._marker, services)
+
+    def _step(self, now: float) -> list[str] | None:
+        self._reporter.checkpoint_if_due(self._tick, now)
+        return super()._step(now)
+
+    def _show(self, notices: list[str], now: float) -> None:
+        self._reporter.show(self._tick, notices, now)
+
+    def _holds(self) -> list[str]:
+        return self._floors.paused
+
+    def _advance(self) -> None:
+        collection, journal = self._records.collection, self._records.journal
+        if self._floors.review():
+            self.dispatch.recall(lambda call: collection.stages[call.stage].is_held(call.trial))
+        for failed in collection.fail_those_without_prompt():
+            journal.add(failed)
+        admitted = list(self._admissions.decide(journal.readings))
+        for entry in admitted:
+            journal.add(entry)
+        if admitted and len(self._run.manifest.designs) > 1:
+            # Under an earlier design, the stage that has just opened may have been collected already.
+            with StoredReplies(self._run, keep_failures=False) as stored:
+                stored.rosters.clear()
+                for replayed in stored.replay(collection, journal.readings):
+                    journal.add(replayed)
+        if self._releases_calls:
+            journal.flush()  # which reply counts is stored before any call that rests on it goes out

@@ -1,26 +1,23 @@
 """The scheduler's loop: read storage, keep the budget open, feed the queues, and decide when to stop."""
 
 import logging
+import secrets
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from panelrun.broker.jobs import Call
+from panelrun.broker.jobs import Posting
 from panelrun.broker.queues import BrokerError, RunQueues, Tick
+from panelrun.interpreter import catching_signals
 from panelrun.money import format_usd, to_usd
 from panelrun.runs.ledger import Ledger
-from panelrun.runs.recovery import Records
-from panelrun.runs.replay import StoredReplies
 from panelrun.scheduler.dispatch import Dispatch
-from panelrun.scheduler.feed import Feed, RunFeed
-from panelrun.scheduler.floors.watch import FloorWatch
-from panelrun.scheduler.reporter import Reporter
+from panelrun.scheduler.feed import Feed
+from panelrun.scheduler.services import Services
 from panelrun.storage.attempts import BATCH_LOG, Intent
-from panelrun.storage.run import Marker, StoredRun
-from panelrun.storage.store import Lock, Store, pause_between_requests
-from panelrun.trials.admission import Admissions
+from panelrun.storage.run import MARKER_FILE, Marker, StoredRun, read_document, write_document
+from panelrun.storage.store import Lock, pause_between_requests
 
 if TYPE_CHECKING:
     from panelrun.scheduler.batches.manager import BatchManager
@@ -34,36 +31,26 @@ UNCONFIRMED_SHARE = 0.1
 BROKER_PATIENCE_S, STORAGE_PATIENCE_S = 60.0, 120.0
 
 
-@dataclass
-class Interruption:
-    """Raised from outside the loop, by a signal or another thread: once to let calls land, twice to stop at once."""
-
-    count: int = 0
-
-    def __call__(self) -> None:
-        self.count += 1
-
-
-@dataclass
-class Surroundings:
-    """What a scheduler is given by the process that it runs in."""
-
-    queues: RunQueues
-    lock: Lock
-    others_may_be_sending: bool  # workers that we did not start may still have calls in flight
-    tend: Callable[[], None]  # revives our own processes
-    interruption: Interruption = field(default_factory=Interruption)
-
-
 class Scheduler:
     """Keeps Redis's queues and budget in step with storage, until its feeds are empty or it has to stop."""
 
-    def __init__(self, store: Store, cap: int, ledger: Ledger, feeds: Iterable[Feed], around: Surroundings) -> None:
+    def __init__(self, run: StoredRun, ledger: Ledger, feeds: Iterable[Feed], services: Services, lock: Lock) -> None:
         self.dispatch = Dispatch(ledger, feeds)
-        self._store, self._cap, self._ledger, self._around = store, cap, ledger, around
+        self._run, self._ledger, self._services, self._lock = run, ledger, services, lock
+        self._marker = marker = Marker(
+            token=secrets.token_hex(8),
+            broker=services.shared_broker,
+            design=run.design.number,
+            routes={model: feed.route for model, feed in self.dispatch.feeds.items()},
+            lease_s=services.options.lease,
+            simulated=services.options.simulate,
+        )
+        posting = Posting(run.store.location, marker.token)
+        self._queues = RunQueues(services.redis_url, run.manifest.id, posting, marker.routes, marker.lease_s)
         self._batch_manager: BatchManager | None = None
         self._tick = Tick(standing=False)
-        self._grants_grace = around.others_may_be_sending
+        self._grants_grace = False  # workers that we did not start may still have calls in flight
+        self._interruptions = 0  # one lets calls land, and two stop at once
         self._logs: set[str] = set()
         self._landed = 0  # attempts, at the latest look
         self._scanned_at = self._started_at = time.monotonic()
@@ -71,15 +58,44 @@ class Scheduler:
         self._stopping: str | None = None
         self._failing_since: dict[str, float] = {}
 
+    def __enter__(self) -> Self:
+        """Leave a marker in storage, by which workers know that they share it."""
+        marker = self._marker
+        with suppress(BrokerError):  # the loop waits for it to come back
+            self._queues.refuse_running_copy()
+        earlier = read_document(self._run.store, MARKER_FILE, Marker)
+        if earlier and earlier.broker not in (None, marker.broker):
+            time.sleep(earlier.lease_s)  # by then the budget on the Redis that we cannot see has closed itself
+        self._grants_grace = bool(earlier and earlier.broker and marker.broker)
+        write_document(self._run.store, MARKER_FILE, marker)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(BrokerError, OSError):
+            if self._lock.is_held():
+                self._queues.leave()
+                self._marker.broker = None
+                write_document(self._run.store, MARKER_FILE, self._marker)
+        self._services.pool.dismiss()
+
     def collect(self) -> list[str]:
-        """Returns why the run stopped early: nothing if it has drained."""
+        """Returns why it stopped early: nothing if its feeds have drained."""
+        with catching_signals(self._interrupt):
+            reasons = self._loop()
+        self._services.check_script()
+        return reasons
+
+    def _interrupt(self) -> None:
+        self._interruptions += 1
+
+    def _loop(self) -> list[str]:
         while True:
             now = time.monotonic()
-            if self._around.interruption.count > 1:
+            if self._interruptions > 1:
                 return ["interrupted; calls that were in flight may have been billed"]
-            self._around.tend()
+            self._services.tend()
             try:
-                if not self._around.lock.is_held():
+                if not self._lock.is_held():
                     return ["another scheduler took the run over while this one could not reach its storage"]
                 if (reasons := self._step(now)) is not None:
                     return reasons
@@ -87,7 +103,7 @@ class Scheduler:
                 notices = self._notices(now)
             except BrokerError as error:
                 self._tick = Tick(standing=False)
-                notices = [f"Redis at {self._around.queues.address} does not answer: {error}"]
+                notices = [f"Redis at {self._queues.address} does not answer: {error}"]
                 if self._has_failed_for("broker", BROKER_PATIENCE_S, now) and not self._may_calls_land():
                     return notices
             except OSError as error:
@@ -101,7 +117,7 @@ class Scheduler:
                 self._batch_manager and self._batch_manager.is_waiting and not self._tick.claimed
             )
             per_log = self._landed / max(len(self._logs), 1)
-            pause = pause_between_requests(self._store.pause_s, now - self._started_at, per_log)
+            pause = pause_between_requests(self._run.store.pause_s, now - self._started_at, per_log)
             pause = max(QUIET_TICK_S if is_quiet else TICK_S, pause)
             time.sleep(max(now + pause - time.monotonic(), 0))
 
@@ -136,13 +152,13 @@ class Scheduler:
 
     def _begin_epoch(self, now: float) -> None:
         """Close the budget, count storage again, and only then let `_exchange` reopen it."""
-        queues, ledger = self._around.queues, self._ledger
+        queues, ledger = self._queues, self._ledger
         is_first = self._unconfirmed_before is None
         if not is_first:
             log.info("recounting storage", extra={"event": "new_epoch"})
             self._grants_grace = not self._tick.lapsed
         self.dispatch.absorb(None, now)  # most of it, and even while Redis is away
-        queues.begin_epoch(self._cap)
+        queues.begin_epoch(self._run.manifest.cap)
         ledger.begin_epoch(queues.epoch)
         self.dispatch.absorb(None, now)
         if is_first:
@@ -153,7 +169,7 @@ class Scheduler:
         self._tick = Tick(standing=True, claimed=1)  # not yet known to be idle
 
     def _exchange(self, now: float, *, is_open: bool) -> None:
-        queues, dispatch = self._around.queues, self.dispatch
+        queues, dispatch = self._queues, self.dispatch
         base, carried, sending = self._ledger.unknown_to_redis()
         jobs = dispatch.next_jobs(now, queues.epoch) if is_open else {}
         unwanted, was_serving = dispatch.take_unwanted(), self._tick.workers
@@ -176,10 +192,10 @@ class Scheduler:
                 self._tick = Tick(standing=False)
 
     def _reason_to_stop(self) -> str | None:
-        if self._around.interruption.count:
+        if self._interruptions:
             return "interrupted"
         unconfirmed = self._ledger.unconfirmed - (self._unconfirmed_before or 0)
-        if unconfirmed > UNCONFIRMED_SHARE * self._cap:
+        if unconfirmed > UNCONFIRMED_SHARE * self._run.manifest.cap:
             return (
                 f"{format_usd(to_usd(unconfirmed))} is unconfirmed, over {UNCONFIRMED_SHARE:.0%} of the cap: calls "
                 "timed out, were cut off or came without usage, and are charged at their worst case"
@@ -202,7 +218,7 @@ class Scheduler:
             return None
         reasons = self._pauses()
         if any(not feed.health.paused for feed in busy.values()):
-            cap = format_usd(to_usd(self._cap))
+            cap = format_usd(to_usd(self._run.manifest.cap))
             reasons.append(f"the cap of {cap} has no room for the next call's worst case; raise it with --max-usd")
         return reasons
 
@@ -238,61 +254,4 @@ class Scheduler:
 
     def _has_failed_for(self, part: str, patience_s: float, now: float) -> bool:
         since = self._failing_since.setdefault(part, now)
-        return now - since > patience_s or self._around.interruption.count > 0
-
-
-class RunScheduler(Scheduler):
-    """The scheduler of a run: it also opens stages, watches floors, sends batches and reports progress."""
-
-    def __init__(
-        self,
-        run: StoredRun,
-        records: Records,
-        floors: FloorWatch,
-        reporter: Reporter,
-        marker: Marker,
-        around: Surroundings,
-        announce: Callable[[Sequence[Call]], None],
-        *,
-        accept_outage: bool,
-    ) -> None:
-        feeds = [RunFeed(route, records, accept_outage=accept_outage) for route in marker.routes.values()]
-        super().__init__(run.store, run.manifest.cap, records.ledger, feeds, around)
-        self._run, self._records, self._floors, self._reporter = run, records, floors, reporter
-        self._admissions = Admissions(records.collection)
-        stages = records.collection.study.stages.values()
-        self._releases_calls = any(stage.parent or stage.admitted_by or stage.spec.protocol for stage in stages)
-        if any(route.batch for design in run.manifest.designs for route in design.routes.values()):
-            from panelrun.scheduler.batches.manager import BatchManager
-
-            self._batch_manager = BatchManager(
-                run, records, self.dispatch, around.queues, marker, announce, accept_outage=accept_outage
-            )
-
-    def _step(self, now: float) -> list[str] | None:
-        self._reporter.checkpoint_if_due(self._tick, now)
-        return super()._step(now)
-
-    def _show(self, notices: list[str], now: float) -> None:
-        self._reporter.show(self._tick, notices, now)
-
-    def _holds(self) -> list[str]:
-        return self._floors.paused
-
-    def _advance(self) -> None:
-        collection, journal = self._records.collection, self._records.journal
-        if self._floors.review():
-            self.dispatch.recall(lambda call: collection.stages[call.stage].is_held(call.trial))
-        for failed in collection.fail_those_without_prompt():
-            journal.add(failed)
-        admitted = list(self._admissions.decide(journal.readings))
-        for entry in admitted:
-            journal.add(entry)
-        if admitted and len(self._run.manifest.designs) > 1:
-            # Under an earlier design, the stage that has just opened may have been collected already.
-            with StoredReplies(self._run, keep_failures=False) as stored:
-                stored.rosters.clear()
-                for replayed in stored.replay(collection, journal.readings):
-                    journal.add(replayed)
-        if self._releases_calls:
-            journal.flush()  # which reply counts is stored before any call that rests on it goes out
+        return now - since > patience_s or self._interruptions > 0

@@ -1,28 +1,24 @@
 """Sending the few calls of a smoke or a probe through a run's scheduler, Redis and worker."""
 
-import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from panelrun.broker.jobs import Call, Posting
-from panelrun.broker.queues import BrokerError, RunQueues
+from panelrun.broker.jobs import Call
 from panelrun.errors import InputError, StoppedError
-from panelrun.interpreter import catching_signals
 from panelrun.money import format_usd, to_usd
 from panelrun.providers.wire import Fault, Reply, Route
 from panelrun.runs.attempt_log import AttemptLog, Manifest
 from panelrun.runs.ledger import Landed
 from panelrun.scheduler.feed import Feed
-from panelrun.scheduler.loop import Scheduler, Surroundings
-from panelrun.scheduler.options import DEFAULT_LEASE_S
+from panelrun.scheduler.loop import Scheduler
 from panelrun.scheduler.retries import Pending, Retries
 from panelrun.scheduler.services import Services
 from panelrun.storage.attempts import Outcome
-from panelrun.storage.run import MARKER_FILE, Marker, write_document
+from panelrun.storage.run import MARKER_FILE
 from panelrun.storage.store import Lock
 from panelrun.workers.keys import read_key
 
@@ -66,10 +62,20 @@ class ListFeed(Feed):
 class Sender(Scheduler):
     """The scheduler of a smoke or a probe: it sends a list of calls, and returns when they have landed."""
 
-    def __init__(self, log: AttemptLog, cap: int, feeds: dict[str, ListFeed], around: Surroundings) -> None:
-        super().__init__(log.store, cap, log, feeds.values(), around)
+    def __init__(self, log: AttemptLog, services: Services, lock: Lock, *, retry: bool) -> None:
+        """Without `retry`, each call has one attempt."""
+        self._feeds = {model: ListFeed(_bounded(services.routes[model]), retry=retry) for model in log.manifest.routes}
+        super().__init__(log.run, log, self._feeds.values(), services, lock)
         self.stopped: str | None = None  # why nothing more is sent
-        self._log, self._feeds = log, feeds
+        self._log = log
+
+    def __exit__(self, *raised: object) -> None:
+        super().__exit__()
+        with suppress(OSError):
+            self._log.store.delete(MARKER_FILE)
+        # An InputError would say that nothing was spent.
+        if isinstance(error := raised[1], InputError) and self._log.landed and not self._log.manifest.simulated:
+            raise StoppedError(f"{error}; the calls so far are stored in {self._log.store.location}") from None
 
     def send(self, calls: Sequence[Call]) -> list[Landed]:
         """The attempts that were made. Ctrl-C lets those in flight land."""
@@ -77,8 +83,7 @@ class Sender(Scheduler):
         for call in calls:
             pending = self._feeds[call.model].pending
             pending.wait(pending.add(call))
-        with catching_signals(self._around.interruption):
-            self.stopped = "; ".join(self.collect()) or self._stopping
+        self.stopped = "; ".join(self.collect()) or self._stopping
         return self._log.landed[before:]
 
     def rest(self, seconds: float) -> None:
@@ -90,37 +95,7 @@ class Sender(Scheduler):
     def _advance(self) -> None:
         # The worker holds a throttled model for as long as its provider asks, which may be an hour.
         if routes := [feed.route for feed in self._feeds.values() if feed.is_past_waiting]:
-            self._around.queues.forget_throttling(routes)
-
-
-@contextmanager
-def sending(log: AttemptLog, cap: int, services: Services, lock: Lock, *, retry: bool) -> Iterator[Sender]:
-    """Posts the log for the worker, as a run is posted. Without `retry`, each call has one attempt."""
-    routes = {model: _bounded(services.routes[model]) for model in log.manifest.routes}
-    marker = Marker(
-        token=secrets.token_hex(8),
-        broker=None,
-        design=1,
-        routes=routes,
-        lease_s=DEFAULT_LEASE_S,
-        simulated=log.manifest.simulated,
-    )
-    write_document(log.store, MARKER_FILE, marker)
-    posting = Posting(log.store.location, marker.token)
-    queues = RunQueues(services.redis_url, marker.token, posting, routes, marker.lease_s)
-    feeds = {model: ListFeed(route, retry=retry) for model, route in routes.items()}
-    try:
-        yield Sender(log, cap, feeds, Surroundings(queues, lock, False, services.tend))
-        services.check_script()
-    except InputError as error:  # which would say that nothing was spent
-        if log.manifest.simulated or not log.landed:
-            raise
-        raise StoppedError(f"{error}; the calls so far are stored in {log.store.location}") from None
-    finally:
-        with suppress(BrokerError, OSError):
-            queues.leave()
-            log.store.delete(MARKER_FILE)
-        services.pool.dismiss()
+            self._queues.forget_throttling(routes)
 
 
 def get_ready(services: Services, manifest: Manifest) -> None:

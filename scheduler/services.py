@@ -41,6 +41,7 @@ class Services:
     def __init__(
         self, location: str, routes: dict[str, Route], options: RunOptions, simulator: SimulatedProvider | None
     ) -> None:
+        self.options = options
         self.routes = routes  # where each model's calls really go
         self._simulator = simulator
         self._private = None

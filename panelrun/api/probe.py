@@ -12,7 +12,7 @@ from panelrun.providers.wire import UnsupportedSettingError
 from panelrun.registration.binding import load_with_lock
 from panelrun.runs.attempt_log import AttemptLog, blaming_storage
 from panelrun.scheduler.options import RunOptions
-from panelrun.scheduler.sender import get_ready, require_room, sending
+from panelrun.scheduler.sender import Sender, get_ready, require_room
 from panelrun.scheduler.services import Services
 from panelrun.simulator.process import simulator_for
 from panelrun.storage.run import write_document
@@ -61,11 +61,11 @@ def probe(
             lock = stack.enter_context(store.lock())
             if (manifest := stored_manifest(store, wanted)) is None:
                 write_document(store, MANIFEST_FILE, manifest := wanted)
-            log = AttemptLog(store, manifest)
+            log = AttemptLog(store, manifest, cap)
         if on_start:
             left = attempts - whole_rounds(log, manifest)
-            on_start(call_plan(log, left * len(calls), left * sum(call.reserve for call in calls), cap))
-        with blaming_storage(store, before_sending=False), sending(log, cap, services, lock, retry=False) as sender:
+            on_start(call_plan(log, left * len(calls), left * sum(call.reserve for call in calls)))
+        with blaming_storage(store, before_sending=False), Sender(log, services, lock, retry=False) as sender:
             return report(log, manifest, send_rounds(log, manifest, sender, services.routes, on_round))
 
 

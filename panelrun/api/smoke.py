@@ -31,7 +31,7 @@ from panelrun.runs.attempt_log import (
     new_place,
 )
 from panelrun.scheduler.options import RunOptions
-from panelrun.scheduler.sender import get_ready, require_room, sending
+from panelrun.scheduler.sender import Sender, get_ready, require_room
 from panelrun.scheduler.services import Services
 from panelrun.simulator.process import simulator_for
 from panelrun.smoke.picks import Gap
@@ -72,11 +72,8 @@ def smoke(
     options = RunOptions(max_usd=max_usd, simulate=simulate, scenario=scenario)
     # At its lock's prices, if it has one. It may differ from the lock: that is how an amendment is tried out.
     loaded, _ = load_with_lock(path, simulated=simulate)
-    store, routes, cap = (
-        open_store(new_place(path.parent / SMOKE_SHELF)),
-        live_routes(routes_of(loaded)),
-        options.cap(loaded),
-    )
+    routes, cap = live_routes(routes_of(loaded)), options.cap(loaded)
+    store = open_store(new_place(path.parent / SMOKE_SHELF))
     with Services(store.location, routes, options, simulator_for(path, options)) as services, ExitStack() as stack:
         stack.callback(StudyHistory(path).add_smokes, loaded.spec.name)  # however it ends
         checked = check_study(loaded)
@@ -90,10 +87,10 @@ def smoke(
         with blaming_storage(store, before_sending=True):
             lock = stack.enter_context(store.lock())
             write_document(store, SMOKE_FILE, manifest)
-            log = AttemptLog(store, manifest)
+            log = AttemptLog(store, manifest, cap)
         if on_start:
-            on_start(call_plan(log, *_at_most(checked, calls), cap))
-        with blaming_storage(store, before_sending=False), sending(log, cap, services, lock, retry=True) as sender:
+            on_start(call_plan(log, *_at_most(checked, calls)))
+        with blaming_storage(store, before_sending=False), Sender(log, services, lock, retry=True) as sender:
             trials, gaps = send_smoke(SmokeReplay(loaded, checked.trials, routes, log), sender, calls)
     return SmokeReport(
         location=store.location,

@@ -139,7 +139,7 @@ def smoke_evidence(
     return read_evidence(shelf, study, trials, routes)
 
 
-def call_plan(log: AttemptLog, calls: int, worst: int, cap: int) -> CallPlan:
+def call_plan(log: AttemptLog, calls: int, worst: int) -> CallPlan:
     manifest = log.manifest
     return CallPlan(
         name=manifest.name,
@@ -147,7 +147,7 @@ def call_plan(log: AttemptLog, calls: int, worst: int, cap: int) -> CallPlan:
         simulated=manifest.simulated,
         calls=calls,
         worst_usd=to_usd(worst),
-        cap_usd=to_usd(cap),
+        cap_usd=to_usd(log.run.manifest.cap),
         keys=[] if manifest.simulated else key_uses(manifest.routes),
     )
 

@@ -7,16 +7,21 @@ from pathlib import Path
 import msgspec
 
 from panelrun.errors import InputError
-from panelrun.probe.catalogues import read_catalogues, take_snapshot
 from panelrun.probe.manifest import MANIFEST_FILE, ProbeManifest, differences, probe_calls
-from panelrun.probe.verdicts import Evidence, Verdict, classify
+from panelrun.probe.verdicts import CATALOGUES, Evidence, Snapshot, Verdict, classify, read_catalogues
+from panelrun.providers.catalogue import fetch_catalogue
+from panelrun.providers.steps import StepError
 from panelrun.providers.wire import Fault, Route
 from panelrun.runs.attempt_log import AttemptLog, Spend, new_place, places_on
 from panelrun.runs.ledger import Landed
 from panelrun.scheduler.health import ACCOUNT_FAULTS
 from panelrun.scheduler.sender import Sender
-from panelrun.storage.run import read_document
+from panelrun.storage.attempts import Outcome
+from panelrun.storage.run import read_document, timestamp, write_document
 from panelrun.storage.store import Store, open_store
+from panelrun.workers.keys import read_key
+from panelrun.workers.model_client import kept_headers
+from panelrun.workers.transport import start_steps
 
 
 class ProbeReport(msgspec.Struct, kw_only=True):
@@ -108,7 +113,19 @@ def _snapshot_catalogues(log: AttemptLog, destinations: Mapping[str, Route]) -> 
     had = read_catalogues(log.store)
     for endpoint, route in {route.endpoint: route for route in destinations.values()}.items():
         if endpoint not in had or had[endpoint].entries is None:
-            take_snapshot(log.store, route, simulated=log.manifest.simulated)
+            _take_snapshot(log.store, route, simulated=log.manifest.simulated)
+
+
+def _take_snapshot(store: Store, route: Route, *, simulated: bool) -> None:
+    snapshot, key = Snapshot(endpoint=route.endpoint, api=route.api, taken_at=timestamp()), read_key(route)
+    try:
+        for page in start_steps(fetch_catalogue(route, key), key, use_proxy=not simulated).result():
+            headers = kept_headers((name.encode(), value.encode()) for name, value in page.headers.items())
+            snapshot.pages.append(kept := Outcome(attempt=route.endpoint, at=time.time()))
+            kept.keep(page.status, headers, page.body, key)
+    except StepError as error:
+        snapshot.error = str(error)
+    write_document(store, f"{CATALOGUES}/{len(store.children(CATALOGUES)) + 1:04d}.json", snapshot)
 
 
 def _account_trouble(manifest: ProbeManifest, landed: Sequence[Landed]) -> str | None:

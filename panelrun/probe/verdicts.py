@@ -7,16 +7,37 @@ from typing import Literal
 
 import msgspec
 
-from panelrun.probe.catalogues import Catalogue
-from panelrun.providers.wire import Fault, Route
+from panelrun.providers.catalogue import Entry, read_catalogue
+from panelrun.providers.steps import StepError
+from panelrun.providers.wire import Api, Fault, RawPayload, Route
 from panelrun.runs.ledger import Landed
+from panelrun.storage.attempts import Outcome
+from panelrun.storage.run import read_document
+from panelrun.storage.store import Store
 
 Verdict = Literal["answered", "listed_but_silent", "listed_paid_only", "delisted", "unclassified"]
 
+CATALOGUES = "catalogues"  # a folder of snapshots
 FEWEST_SILENCES = 2  # one failed attempt is never a verdict, however few were asked for
 # These say something of our account or our request, and nothing of the model.
 _OUR_KINDS = ("bad_key", "out_of_money", "quota")
 _OUR_REASONS = ("setting_rejected", "request_too_large")
+
+
+class Snapshot(msgspec.Struct, kw_only=True):
+    """An endpoint's whole catalogue, kept as it came."""
+
+    endpoint: str
+    api: Api
+    taken_at: str
+    pages: list[Outcome] = []
+    error: str | None = None
+
+
+class Catalogue(msgspec.Struct, kw_only=True):
+    taken_at: str
+    entries: list[Entry] | None  # None if it could not be had whole
+    error: str | None = None
 
 
 class ProbeAttempt(msgspec.Struct, kw_only=True):
@@ -35,6 +56,21 @@ class Evidence(msgspec.Struct, kw_only=True):
     model_id: str
     endpoint: str
     attempts: list[ProbeAttempt]
+
+
+def read_catalogues(store: Store) -> dict[str, Catalogue]:
+    """Each endpoint's latest."""
+    snapshots = (read_document(store, name, Snapshot) for name in store.sizes(CATALOGUES))
+    return {snapshot.endpoint: _read_snapshot(snapshot) for snapshot in snapshots if snapshot}
+
+
+def _read_snapshot(snapshot: Snapshot) -> Catalogue:
+    pages = [RawPayload(page.status or 0, page.headers, page.body_bytes) for page in snapshot.pages]
+    try:
+        entries = None if snapshot.error else read_catalogue(snapshot.api, pages)
+    except StepError as error:
+        return Catalogue(taken_at=snapshot.taken_at, entries=None, error=str(error))
+    return Catalogue(taken_at=snapshot.taken_at, entries=entries, error=snapshot.error)
 
 
 def has_answered(landed: Landed) -> bool:

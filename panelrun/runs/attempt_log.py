@@ -42,19 +42,20 @@ class Spend(msgspec.Struct):
 class AttemptLog(Ledger):
     """The ledger of a smoke or a probe. They are small, so it keeps every attempt in memory."""
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
+    def __init__(self, store: Store, manifest: Manifest, cap: int = 0) -> None:
         self.store = store
         self.manifest = manifest
         as_run = RunManifest(
-            id="",
+            id="attempts",
             name=manifest.name,
             created_at=manifest.created_at,
             panelrun_version=manifest.panelrun_version,
             simulated=manifest.simulated,
-            cap=0,
+            cap=cap,
             designs=[Design(number=1, hash="", files=[], routes=manifest.routes, adopted_at=manifest.created_at)],
         )
-        super().__init__(StoredRun(store, as_run), Books())
+        self.run = StoredRun(store, as_run)
+        super().__init__(self.run, Books())
         self.landed: list[Landed] = []  # those that came to an answer or a fault
         self._given_up: list[Intent] = []
         for _ in self.catch_up():

@@ -7,7 +7,7 @@ it is looked up by that token, and never submitted again while there is any doub
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from panelrun.broker.jobs import Call
 from panelrun.broker.queues import RunQueues
@@ -21,6 +21,7 @@ from panelrun.scheduler.batches.exchanges import Batch
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.health import ACCOUNT_FAULTS
+from panelrun.scheduler.services import Services
 from panelrun.storage.attempts import (
     BATCH_LOG,
     CANNOT_CONNECT,
@@ -87,13 +88,10 @@ class BatchManager:
         dispatch: Dispatch,
         queues: RunQueues,
         marker: Marker,
-        announce: Callable[[Sequence[Call]], None],
-        *,
-        accept_outage: bool,
+        services: Services,
     ) -> None:
         self._run, self._ledger, self._stages = run, records.ledger, records.collection.stages
-        self._dispatch, self._queues, self._marker, self._announce = dispatch, queues, marker, announce
-        self._accept_outage = accept_outage
+        self._dispatch, self._queues, self._marker, self._services = dispatch, queues, marker, services
         self._batches: list[Batch] = []
         self._intakes: defaultdict[str, Intake] = defaultdict(Intake)
         self._writer: LogWriter | None = None
@@ -179,7 +177,7 @@ class BatchManager:
         if is_reserved:
             self._batches.append(batch := Batch(route, token, intents, now, simulated=self._marker.simulated))
             self._store(intents)
-            self._announce(due[: len(intents)])
+            self._services.announce(due[: len(intents)])
             self._worked_at = time.monotonic()
             batch.submit(fitting[: len(intents)], self._is_alive)
         return is_reserved
@@ -265,7 +263,7 @@ class BatchManager:
         # A lost connection, a wrong key or a fault that began in this sitting does not show that it is gone.
         may_be_gone = not (batch.was_seen or fault.reason in _UNHEARD or fault.kind in ACCOUNT_FAULTS)
         is_wanted = feed and not feed.pending.keys().isdisjoint(batch.submission.call_ids)
-        if is_wanted and not (self._accept_outage and may_be_gone):
+        if is_wanted and not (self._services.options.accept_outage and may_be_gone):
             batch.is_stuck = True
             advice = (
                 "resume to ask again"
