@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from panelrun.analysis.checks.levels import check_levels
-from panelrun.analysis.checks.misspellings import refuse_misspellings
-from panelrun.analysis.checks.text_in_numbers import explain_text_columns, refuse_stray_words
+from panelrun.analysis.checks.typos import explain_text_columns, refuse_misspellings, refuse_stray_words
 from panelrun.analysis.decisions import evaluate, rows_read
 from panelrun.analysis.design.resolve import OWN_CODE
 from panelrun.analysis.design.sentences import planned_defaults

@@ -10,7 +10,7 @@ from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.database import Bulk, private
 from panelrun.analysis.tables.sorted_readings import READING_TYPES
 from panelrun.analysis.tables.sql import literal, quote
-from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL, lineage
+from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL
 from panelrun.analysis.tables.stage_tables import StageTable
 from panelrun.study.base import walk
 from panelrun.study.model import Stage, Study
@@ -51,7 +51,7 @@ def draw(salt: str | int, of: str = "trial") -> str:
 
 
 def samples_in_line(study: Study, stage: Stage) -> int:
-    return prod(1 if each.replies else each.max_samples for each in lineage(study, stage))
+    return prod(1 if each.replies else each.max_samples for each in study.lineage(stage))
 
 
 def planned_rows(

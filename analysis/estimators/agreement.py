@@ -7,9 +7,18 @@ from itertools import combinations
 import numpy as np
 
 from panelrun.analysis.estimators.alpha import alpha, can_tabulate
-from panelrun.analysis.estimators.base import Columns, Scalar
 from panelrun.analysis.estimators.codings import NO_PAIRS, Codings, Tally, measured, read_codings
-from panelrun.analysis.estimators.columns import Floats, Ints, coded, label_text, members, numbers, one_row_each
+from panelrun.analysis.estimators.columns import (
+    Columns,
+    Floats,
+    Ints,
+    Scalar,
+    coded,
+    label_text,
+    members,
+    numbers,
+    one_row_each,
+)
 from panelrun.analysis.estimators.statistic import Statistic, combine, undefined
 from panelrun.errors import InputError
 from panelrun.study.estimate_schema import (

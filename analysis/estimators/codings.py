@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Scalar
 from panelrun.analysis.estimators.clusters import Clusters, clusters_of_units
 from panelrun.analysis.estimators.columns import (
+    Columns,
     Floats,
     Ints,
     Mask,
+    Scalar,
     coded,
     grouped,
     is_numeric_text,

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.classical import adjust, mark_unadjusted
 from panelrun.analysis.estimators.codings import check_level
-from panelrun.analysis.estimators.columns import split
+from panelrun.analysis.estimators.columns import Columns, Row, split
 from panelrun.analysis.estimators.contrasts import rows_compared
 from panelrun.analysis.estimators.differences import ByGroup, difference
 from panelrun.analysis.estimators.intervals import infer
@@ -63,18 +62,14 @@ def estimate_all(
             compute = _computation(spec, columns, hook, files or {})
             found = [(by, compute(spec, group)) for by, group in split(columns, spec.by)]
             if isinstance(spec, WithInterval):
-                grouped_rows = [
-                    (by, [infer(each, spec.interval_method, spec.bootstrap, seed) for each in terms])
-                    for by, terms in found
-                ]
                 if name in subtracted:
                     statistics[name] = found
-            else:
-                grouped_rows = found
-        for by, own in grouped_rows:
+                method, bootstrap = spec.interval_method, spec.bootstrap
+                found = [(by, [infer(each, method, bootstrap, seed) for each in terms]) for by, terms in found]
+        for by, own in found:
             for row in own:
                 row.by = {**by, **row.by}
-        rows[name] = [row for _, own in grouped_rows for row in own]
+        rows[name] = [row for _, own in found for row in own]
     sources = {name: spec for name, spec in estimates.items() if isinstance(spec, WithInterval)}
     for name, spec in estimates.items():
         if isinstance(spec, Difference):

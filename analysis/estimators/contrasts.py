@@ -8,12 +8,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Scalar
 from panelrun.analysis.estimators.clusters import Clusters, clusters_of_units
 from panelrun.analysis.estimators.columns import (
+    Columns,
     Floats,
     Ints,
     Mask,
+    Scalar,
     coded,
     grouped,
     label_text,

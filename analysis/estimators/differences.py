@@ -7,8 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Row, Scalar
-from panelrun.analysis.estimators.columns import is_level, label_text
+from panelrun.analysis.estimators.columns import Row, Scalar, is_level, label_text
 from panelrun.analysis.estimators.intervals import infer
 from panelrun.analysis.estimators.statistic import Scale, Statistic, subtract, undefined
 from panelrun.errors import InputError

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Scalar
 from panelrun.analysis.estimators.clusters import clusters_of_rows
-from panelrun.analysis.estimators.columns import Floats, Ints, numbers, renumber, sums, take
+from panelrun.analysis.estimators.columns import Columns, Floats, Ints, Scalar, numbers, renumber, sums, take
 from panelrun.analysis.estimators.statistic import UNBOUNDED, Scale, Span, Statistic, undefined
 from panelrun.analysis.estimators.strata import Strata, mean_of
 from panelrun.errors import InputError

@@ -14,8 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from panelrun.analysis.estimators.base import Columns, Row, Scalar
-from panelrun.analysis.estimators.columns import coded, plain, take
+from panelrun.analysis.estimators.columns import Columns, Row, Scalar, coded, plain, take
 from panelrun.errors import InputError
 from panelrun.study.estimate_schema import CommandEstimate, PythonEstimate
 

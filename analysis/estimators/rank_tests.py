@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Row, Scalar
 from panelrun.analysis.estimators.clusters import Clusters, clusters_of_rows
 from panelrun.analysis.estimators.columns import (
+    Columns,
     Floats,
     Ints,
     Mask,
+    Row,
+    Scalar,
     coded,
     label_text,
     members,

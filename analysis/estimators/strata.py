@@ -5,9 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.clusters import Clusters, is_nested
-from panelrun.analysis.estimators.columns import Floats, Groups, Ints, Mask, grouped, label_text, renumber, sums
+from panelrun.analysis.estimators.columns import (
+    Columns,
+    Floats,
+    Groups,
+    Ints,
+    Mask,
+    grouped,
+    label_text,
+    renumber,
+    sums,
+)
 from panelrun.analysis.estimators.statistic import Statistic, moments, undefined
 from panelrun.study.estimate_base import Pooled
 

@@ -101,6 +101,4 @@ def stages_read(catalog: "Catalog", stage: "Stage") -> set[str]:
 
 def _unconditional_stages(study: "Study") -> list[str]:
     """The stages that wait for no admission, by their own gates or an ancestor's."""
-    from panelrun.analysis.tables.stage_columns import lineage
-
-    return [name for name, other in study.stages.items() if not any(each.admitted_by for each in lineage(study, other))]
+    return [name for name, other in study.stages.items() if not any(each.admitted_by for each in study.lineage(other))]

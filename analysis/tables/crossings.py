@@ -102,14 +102,14 @@ def crossing_shape(study: "Study", stage: "Stage") -> tuple[int, ...]:
 def _crossings(catalog: "Catalog", stage: "Stage") -> str:
     """Every crossing with its design columns, under the stage's name."""
     from panelrun.analysis.tables.sql import literal, quote
-    from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL, lineage
+    from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL
 
     shape = crossing_shape(catalog.study, stage)
     along = [f"range // {prod(shape[axis + 1 :])} % {size}" for axis, size in enumerate(shape)]
     bank, columns = catalog.stage_tables.columns(stage)
     place = [f"range AS {_INDEX}", f"{along[0]} AS item_row"]
     source = f"range({prod(shape)})"
-    for level, each in enumerate(lineage(catalog.study, stage)):
+    for level, each in enumerate(catalog.study.lineage(stage)):
         model = f"[{', '.join(map(literal, each.models))}][{along[2 * level + 2]} + 1]"
         if each.spec.import_:
             model = bank.typed[IMPORTED_MODEL]

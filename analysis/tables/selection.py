@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from panelrun.analysis.estimators.base import Columns
+from panelrun.analysis.estimators.columns import Columns
 from panelrun.analysis.tables.catalog import BuiltTable, Catalog
 from panelrun.analysis.tables.sql import all_of, quote
-from panelrun.analysis.tables.stage_columns import lineage
 from panelrun.study.base import KeyPath
 
 _AS_TEXT = ("ENUM", "DATE", "TIME", "INTERVAL", "UUID", "BLOB")  # types that no estimator or JSON file has
@@ -26,7 +25,7 @@ class Selection(NamedTuple):
     def stages(self, catalog: Catalog) -> list[str]:
         """Those that it draws on, with their ancestors. Raises InputError if a table cannot be computed."""
         study, read = catalog.study, catalog.attempt(self.path, lambda: self.sources(catalog), lambda built: built)
-        drawn_on = {each.name for name in read.stages for each in lineage(study, study.stages[name])}
+        drawn_on = {each.name for name in read.stages for each in study.lineage(study.stages[name])}
         return [name for name in study.stages if name in drawn_on]
 
     def narrowed(self, catalog: Catalog, conditions: Sequence[str]) -> "Selection":

@@ -34,13 +34,8 @@ class StageColumns:
         self.fields |= {name: self.claim(name, "parsed_") for name in names if name not in self.fields}
 
 
-def lineage(study: Study, stage: Stage) -> list[Stage]:
-    """The stages from the one that has the items down to this one."""
-    return [stage] if stage.parent is None else [*lineage(study, study.stages[stage.parent]), stage]
-
-
 def stage_columns(study: Study, stage: Stage, items: LoadedFile) -> StageColumns:
-    stages = lineage(study, stage)
+    stages = study.lineage(stage)
     depth = len(stages) - 1
     columns = StageColumns(taken={*RESERVED_COLUMNS, *([TRANSCRIPT] if stage.step else [])})
     columns.taken.update(map(str.lower, stage.spec.scores))  # so a Python parser's field gets a prefix

@@ -8,7 +8,7 @@ from panelrun.analysis.tables.files import SPELLING, LoadedFile, load_file
 from panelrun.analysis.tables.scores import ScoreColumn, with_scores
 from panelrun.analysis.tables.sorted_readings import SortedReadings
 from panelrun.analysis.tables.sql import quote, quote_all
-from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL, StageColumns, lineage, stage_columns
+from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL, StageColumns, stage_columns
 from panelrun.analysis.tables.values import unpack
 from panelrun.money import NANO_PER_USD
 from panelrun.readings import LEADING_COLUMNS, TRAILING_COLUMNS, Reading
@@ -106,12 +106,12 @@ class StageTables:
         return self._banks[name]
 
     def columns(self, stage: Stage) -> tuple[LoadedFile, StageColumns]:
-        root = lineage(self._study, stage)[0]
+        root = self._study.lineage(stage)[0]
         bank = self.bank(root.name)
         return bank, stage_columns(self._study, stage, bank)
 
     def load(self, readings: Iterable[Reading], names: Iterable[str], *, simulated: bool) -> dict[str, StageTable]:
-        wanted = {each.name for name in names for each in lineage(self._study, self._study.stages[name])}
+        wanted = {each.name for name in names for each in self._study.lineage(self._study.stages[name])}
         stages = [stage for stage in self._study.stages.values() if stage.name in wanted]
         by_stage = {stage.name: SortedReadings(self._database, stage.field_types) for stage in stages}
         for reading in readings:
@@ -182,7 +182,7 @@ class StageTables:
 
     def _places(self, stage: Stage) -> dict[str, str]:
         """Where a trial lies in the design: its item, and its condition and model in each stage that led to it."""
-        depth = len(lineage(self._study, stage)) - 1
+        depth = len(self._study.lineage(stage)) - 1
         own = {f"condition{depth}": "reading.condition", f"model{depth}": "reading.model"}
         if not depth:
             return {"item_row": "reading.row", **own}

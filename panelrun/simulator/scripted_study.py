@@ -12,7 +12,6 @@ from panelrun.simulator.exchange import Answer, RejectedError, Request
 from panelrun.simulator.formats.base import decode
 from panelrun.simulator.script import Script
 from panelrun.study.model import Study
-from panelrun.study.references import lineage
 
 _TRIAL_HEADER = b"x-panelrun-trial"
 _CALL_ID_LENGTH = 32
@@ -46,7 +45,7 @@ class ScriptedStudy:
     def __init__(self, study: Study, scenario: str | None, seed: int) -> None:
         self._study = study
         self._script = Script(study, scenario, study.spec.seed + seed)
-        self._lineages = {name: [study.stages[step] for step in lineage(study.spec, name)] for name in study.stages}
+        self._lineages = {name: study.lineage(study.stages[name]) for name in study.stages}
         self._names = {model.id: name for name, model in reversed(study.spec.models.items())}
         self._announced: dict[str, TrialKey] = {}
         self._as_parent = lru_cache(maxsize=10_000)(self._recompute)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panelrun.study.model import Stage, Study
-from panelrun.study.references import lineage
 from panelrun.study.stage import NoPromptError
 from panelrun.study.table import first_empty
 
@@ -51,7 +50,7 @@ def refuse_empty_cells(study: Study, stage: Stage, planned: NDArray[Any]) -> Non
 
 def _cases(study: Study, stage: Stage, planned: NDArray[np.bool_]) -> Iterator[tuple[str, int, dict[str, str]]]:
     """Each model, condition and set of earlier stages' levels that one item is asked under."""
-    line = [study.stages[name] for name in lineage(study.spec, stage.name)]
+    line = study.lineage(stage)
     shape = [size for each in line for size in (len(each.conditions), 1 if each.replies else len(each.models))]
     earlier_models = tuple(range(1, len(shape) - 1, 2))
     for *earlier, condition, model in np.argwhere(planned.reshape(shape).any(axis=earlier_models)).tolist():

@@ -89,6 +89,10 @@ class Study:
     def endpoint(self, name: str) -> Endpoint:
         return resolve_endpoint(name, self.spec, self._document)
 
+    def lineage(self, stage: Stage) -> list[Stage]:
+        """The stages from the one that has the items down to this one."""
+        return [stage] if stage.parent is None else [*self.lineage(self.stages[stage.parent]), stage]
+
     def route(self, model: str) -> Route:
         if model not in self._routes:
             self._routes[model] = resolve_route(model, self.spec, self._document, self._prices, self._simulated)

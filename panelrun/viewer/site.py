@@ -12,7 +12,6 @@ from urllib.parse import urlencode
 
 from jinja2 import FileSystemLoader
 
-from panelrun.analysis.tables.stage_columns import lineage
 from panelrun.errors import InputError, PanelrunError, suggest
 from panelrun.readings import STATUSES
 from panelrun.report import html
@@ -147,7 +146,7 @@ class Site:
         source = self._study.stages[stage].source
         return ({"parent_model": list(source.models)} if source else {}) | {
             factor: list(dict.fromkeys(condition[factor] for condition in each.conditions))
-            for each in lineage(self._study, self._study.stages[stage])
+            for each in self._study.lineage(self._study.stages[stage])
             for factor in each.conditions[0]
         }
 

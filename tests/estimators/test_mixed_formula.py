@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from panelrun.analysis.estimators.mixed.estimate import formula_columns
 from panelrun.analysis.estimators.mixed.formula import parse_formula
 from panelrun.errors import InputError
 
@@ -31,7 +30,7 @@ def test_fixed_terms_expand_as_in_r(right, terms):
 def test_nesting_expands_from_the_outside_in():
     formula = "log(y) ~ f + (1|a/b/`c d`) + (1|f:a)"
     assert parse_formula(formula).groupings == (("a",), ("a", "b"), ("a", "b", "c d"), ("f", "a"))
-    assert formula_columns(formula) == ["y", "f", "a", "b", "c d"]
+    assert parse_formula(formula).columns == ["y", "f", "a", "b", "c d"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +62,7 @@ def test_nesting_expands_from_the_outside_in():
 )
 def test_formula_that_we_cannot_fit_is_refused_with_the_fix(formula, message):
     with pytest.raises(InputError, match=message):
-        formula_columns(formula)
+        parse_formula(formula)
 
 
 @given(st.lists(st.sampled_from([*"ab01+-+:*()", "(1|h)", "log(a)"]), min_size=1, max_size=7))
@@ -76,8 +75,8 @@ def test_formula_that_passes_the_early_check_also_expands(pieces):
 
 def test_checking_a_formula_loads_no_heavy_library():
     script = (
-        "import sys; from panelrun.analysis.estimators.mixed.estimate import formula_columns;"
-        "formula_columns('y ~ a * b + (1|g)'); print({'scipy', 'pandas'} & set(sys.modules))"
+        "import sys; from panelrun.analysis.estimators.mixed.estimate import parse_formula;"
+        "parse_formula('y ~ a * b + (1|g)'); print({'scipy', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

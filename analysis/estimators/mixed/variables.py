@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Scalar
 from panelrun.analysis.estimators.columns import (
     Coded,
+    Columns,
     Floats,
     Ints,
+    Scalar,
     coded,
     grouped,
     is_level,

@@ -10,7 +10,6 @@ from panelrun.simulator.scripting.examples import Example, ReplyShape, Slot, rep
 from panelrun.simulator.scripting.outcomes import Centre, OutcomeModel, Value, matches
 from panelrun.study.base import KeyPath
 from panelrun.study.model import Stage, Study
-from panelrun.study.references import lineage
 from panelrun.study.simulation_schema import Mishap, StageScript, When
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
@@ -24,7 +23,7 @@ class DesignColumns:
     """The design columns that a simulation may name, called as in the stage's table."""
 
     def __init__(self, study: Study, stage: Stage, fields: Collection[str]) -> None:
-        stages = [study.stages[name] for name in lineage(study.spec, stage.name)]
+        stages = study.lineage(stage)
         models = study.spec.models
         self.levels: dict[str, Collection[str] | None] = {"model": stage.models}  # None: any value
         for ancestor in stages:

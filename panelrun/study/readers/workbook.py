@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from panelrun.errors import InputError, suggest
 from panelrun.study import limits
 from panelrun.study.base import FileSource
-from panelrun.study.readers.grid import filled_rows, read_grid
+from panelrun.study.readers.delimited import filled_rows, read_grid
 from panelrun.study.readers.packed import Packer
 
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})([0-9]{1,7})"[^>/]*>')
