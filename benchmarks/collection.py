@@ -74,7 +74,7 @@ def main() -> int:
             print(f"panelrun is {ours / inspect:.0f} times Inspect")
     help_s = median(timed([*PANELRUN, "--help"]).seconds for _ in range(9))
     print(f"--help: {help_s:.2f} s; first request after {median(race.first_request_s):.2f} s")
-    return 0 if ours >= 2 * theirs else 1
+    return 0 if ours >= 3 * theirs else 1
 
 
 if __name__ == "__main__":

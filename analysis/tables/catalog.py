@@ -62,6 +62,7 @@ class Catalog:
         self.failed_scores: dict[tuple[str, str], AnalysisError] = {}
         self.scratch: dict[str, int] = {}  # private tables made from these replies, and their sizes
         self._variants: dict[object, Catalog] = {}
+        self._hook_columns: dict[str, dict[str, str]] = {}  # shared with the variants, in which a table may be empty
         self._altered: Mapping[str, str] | None = None
         self._altered_files: Mapping[str, str] = {}
         self._files: dict[str, LoadedFile] = {}
@@ -256,7 +257,8 @@ class Catalog:
 
         function = self.study.hook(hook)
         try:
-            store_python_table(self.database, name, function, self._names.values(), rows)
+            store_python_table(self.database, name, function, self._names.values(), rows, self._hook_columns.get(name))
+            self._hook_columns[name] = self.database.columns(name)
         except InputError:
             raise
         except (Exception, SystemExit) as error:  # the study's own code, which may raise anything

@@ -109,8 +109,14 @@ class _Tables(Mapping[str, Rows]):
 
 
 def store_python_table(
-    database: Database, name: str, function: Callable[..., Any], names: Iterable[str], fetch: Callable[[str], Rows]
+    database: Database,
+    name: str,
+    function: Callable[..., Any],
+    names: Iterable[str],
+    fetch: Callable[[str], Rows],
+    if_empty: Mapping[str, str] | None = None,
 ) -> None:
+    """With no rows to name its columns, it has those of `if_empty`."""
     made = function(_Tables(names, fetch))
     rows = list(made) if isinstance(made, Iterable) else [made]
     if not all(isinstance(row, Mapping) for row in rows):
@@ -119,4 +125,5 @@ def store_python_table(
     if not all(isinstance(column, str) and column for column in columns):
         raise TypeError("the keys of each row must be column names")
     types = {column: common_type(sql_type(row.get(column)) for row in rows) for column in columns}
-    database.store_rows(name, types or {private("empty"): UNKNOWN}, ([row.get(c) for c in columns] for row in rows))
+    types = types or dict(if_empty or {private("empty"): UNKNOWN})
+    database.store_rows(name, types, ([row.get(c) for c in columns] for row in rows))
