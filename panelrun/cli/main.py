@@ -6,15 +6,17 @@ from typing import Annotated
 
 import typer
 
-from panelrun.cli.browse_commands import browse, schema
-from panelrun.cli.collect_commands import run, worker
-from panelrun.cli.compare_commands import compare
-from panelrun.cli.read_commands import analyze, export, show, status
-from panelrun.cli.registration_commands import amend, register, verify
-from panelrun.cli.rehearse_commands import rehearse
-from panelrun.cli.smoke_commands import probe, smoke
-from panelrun.cli.streams import forgiving
-from panelrun.cli.study_commands import init, plan
+from panelrun.cli.analyze import analyze
+from panelrun.cli.app import forgiving
+from panelrun.cli.compare import compare
+from panelrun.cli.plan import init, plan, schema
+from panelrun.cli.register import amend, register
+from panelrun.cli.rehearse import rehearse
+from panelrun.cli.run import run, worker
+from panelrun.cli.show import browse, export, show
+from panelrun.cli.smoke import probe, smoke
+from panelrun.cli.status import status
+from panelrun.cli.verify import verify
 from panelrun.cli.text import fitted
 from panelrun.errors import PanelrunError, StoppedError
 

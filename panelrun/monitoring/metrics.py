@@ -1,26 +1,41 @@
-"""What is exported. Run-wide figures come from the scheduler alone, which counts them from storage."""
+"""What is exported, and answering scrapes from the latest figures, which cost nothing until someone asks for them.
+
+Run-wide figures come from the scheduler alone, which counts them from storage.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import TYPE_CHECKING, get_args
-
 from prometheus_client import Metric
 from prometheus_client.utils import floatToGoString
-
 from panelrun.money import to_usd
 from panelrun.providers.wire import FaultKind
 from panelrun.readings import STATUSES
-
-if TYPE_CHECKING:
-    from panelrun.runs.ledger import ModelTotals
-    from panelrun.runs.progress import FloorStanding, Progress
-    from panelrun.workers.worker import WorkerStatus
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Generic, TypeVar
+from prometheus_client import CollectorRegistry, Metric, MetricsHandler
+from panelrun.broker.queues import LIMITS
+from panelrun.runs.ledger import LATENCY_BOUNDS_S, ModelTotals
+from panelrun.runs.progress import FloorStanding, Progress, State
+from panelrun.workers.worker import WorkerStatus
 
 RESULTS = ("reply", *get_args(FaultKind))
 # A stratum's share says little until it has this many replies, or half of those planned.
 TELLING_REPLIES = 20
 
 Samples = Iterable[tuple[dict[str, str], float]]
+log = logging.getLogger("panelrun.scheduler")
+
+ASSUMED_INTERVAL_S = 5.0  # until two scrapes have shown the real one
+LONGEST_LINGER_S = 30.0
+
+Figures = TypeVar("Figures")
 
 
 class _Families:
@@ -43,7 +58,7 @@ class _Families:
         return metric
 
 
-def worker_metrics(status: "WorkerStatus") -> Iterator[Metric]:
+def worker_metrics(status: WorkerStatus) -> Iterator[Metric]:
     make = _Families("panelrun_worker_", {})
     yield make.gauge("calls_in_flight", "Calls that this worker has claimed and not yet landed.", status.in_flight)
     yield make.gauge("calls_in_flight_limit", "The most that it will have in flight.", status.most_in_flight)
@@ -53,31 +68,22 @@ def worker_metrics(status: "WorkerStatus") -> Iterator[Metric]:
     yield make.gauge("redis_reachable", "1 while Redis answers it.", status.is_redis_reachable)
 
 
-def run_metrics(progress: "Progress") -> Iterator[Metric]:
-    from panelrun.runs.ledger import ModelTotals
-
+def run_metrics(progress: Progress) -> Iterator[Metric]:
     labels = {"run": progress.run_id, "study": progress.name, "simulated": str(progress.simulated).lower()}
     make = _Families("panelrun_", labels)
     # Every series starts at zero, or `rate` would miss its first rise.
     models = {model: progress.models.get(model) or ModelTotals() for model in (*progress.queued, *progress.models)}
-    yield from _spend(make, progress, models)
-    yield from _calls(make, progress, models)
-    yield from _attempts(make, models)
-    yield from _floors(make, progress.floors)
-
-
-def _spend(make: _Families, progress: "Progress", models: "dict[str, ModelTotals]") -> Iterator[Metric]:
     billed = (({"model": model}, to_usd(totals.billed)) for model, totals in models.items())
     yield make.counter("billed_usd", "Spend on reported usage.", billed)
     yield make.gauge("reserved_usd", "The worst case of the calls in flight.", progress.reserved_usd)
     yield make.gauge("unconfirmed_usd", "The worst case of attempts that had no usage.", progress.unconfirmed_usd)
     yield make.gauge("cap_usd", "The most that the run may spend.", progress.cap_usd)
+    yield from _calls(make, progress, models)
+    yield from _attempts(make, models)
+    yield from _floors(make, progress.floors)
 
 
-def _calls(make: _Families, progress: "Progress", models: Iterable[str]) -> Iterator[Metric]:
-    from panelrun.broker.queues import LIMITS
-    from panelrun.runs.progress import State
-
+def _calls(make: _Families, progress: Progress, models: Iterable[str]) -> Iterator[Metric]:
     states = (({"state": state}, state == progress.state) for state in get_args(State))
     calls = (
         ({"stage": stage, "model": model, "status": status}, counts.get(status, 0))
@@ -101,9 +107,7 @@ def _calls(make: _Families, progress: "Progress", models: Iterable[str]) -> Iter
     yield make.gauge("workers", "Live workers that serve the run.", progress.workers)
 
 
-def _attempts(make: _Families, models: "dict[str, ModelTotals]") -> Iterator[Metric]:
-    from panelrun.runs.ledger import LATENCY_BOUNDS_S
-
+def _attempts(make: _Families, models: dict[str, ModelTotals]) -> Iterator[Metric]:
     attempts = (
         ({"model": model, "result": result}, totals.attempts.get(result, 0))
         for model, totals in models.items()
@@ -129,7 +133,7 @@ def _attempts(make: _Families, models: "dict[str, ModelTotals]") -> Iterator[Met
     yield latency
 
 
-def _floors(make: _Families, standings: "list[FloorStanding]") -> Iterator[Metric]:
+def _floors(make: _Families, standings: list[FloorStanding]) -> Iterator[Metric]:
     """Each gate's worst stratum, unnamed: a stratum may be an item."""
     floors: dict[str, float] = {}
     shares: dict[str, float] = {}
@@ -143,3 +147,46 @@ def _floors(make: _Families, standings: "list[FloorStanding]") -> Iterator[Metri
 
 def _by_gate(values: dict[str, float]) -> Samples:
     return (({"gate": gate}, value) for gate, value in values.items())
+
+
+class Exporter(Generic[Figures]):
+    def __init__(self, describe: Callable[[Figures], Iterable[Metric]]) -> None:
+        self._describe = describe
+        self._latest: Figures | None = None
+        self._delivered = threading.Event()  # a scraper has had `_latest` in full
+        self._scraped_at: deque[float] = deque(maxlen=8)
+
+    def publish(self, figures: Figures) -> None:
+        # In this order, so that a scrape that sets the new event has read the new figures.
+        self._latest = figures
+        self._delivered = threading.Event()
+
+    def collect(self) -> Iterable[Metric]:
+        # Nothing at first: a zero would read as a counter's reset, and a resumed run's spend would count twice.
+        return () if self._latest is None else self._describe(self._latest)
+
+    def handler(self) -> type[BaseHTTPRequestHandler]:
+        exporter, own_registry = self, CollectorRegistry()
+        own_registry.register(self)
+
+        class Handler(MetricsHandler):
+            registry = own_registry
+
+            def do_GET(self) -> None:
+                delivered = exporter._delivered
+                super().do_GET()
+                exporter._scraped_at.append(time.monotonic())
+                delivered.set()
+
+        return Handler
+
+    def linger(self) -> None:
+        """If a scraper is due back, wait for it, so that it has the final figures."""
+        if not (times := list(self._scraped_at)):
+            return
+        interval = max(map(float.__sub__, times[1:], times), default=ASSUMED_INTERVAL_S)
+        patience = min(times[-1] + 1.5 * interval + 1 - time.monotonic(), LONGEST_LINGER_S)
+        if patience > 0 and not self._delivered.is_set():
+            log.info("waiting up to %.0f s for a last scrape", patience, extra={"event": "awaiting_scrape"})
+            with suppress(KeyboardInterrupt):  # the work is done, so its outcome must still be returned
+                self._delivered.wait(patience)

@@ -20,8 +20,7 @@ def publishing(role: Literal["run", "worker"], host: str | None, port: int | Non
         raise InputError("--metrics-port must be at least 1")
 
     from panelrun.listening import listening
-    from panelrun.monitoring.exporter import Exporter
-    from panelrun.monitoring.metrics import run_metrics, worker_metrics
+    from panelrun.monitoring.metrics import Exporter, run_metrics, worker_metrics
 
     exporter: Exporter[Any] = Exporter(run_metrics) if role == "run" else Exporter(worker_metrics)
     with listening(host or LOOPBACK, port, exporter.handler(), "--metrics-port"):

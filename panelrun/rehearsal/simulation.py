@@ -5,14 +5,13 @@ from functools import lru_cache, partial
 from itertools import chain
 from random import Random
 from typing import Any
-
 import msgspec
-
 from panelrun.broker.jobs import Call
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Message, Reply, Route, Usage
 from panelrun.readings import Reading
-from panelrun.rehearsal.pilot import Observed, PilotTrials, pilot_models
+from collections.abc import Callable
+from panelrun.errors import InputError
 from panelrun.simulator.exchange import count_input_tokens
 from panelrun.simulator.script import Script
 from panelrun.storage.journal import Counted
@@ -22,9 +21,25 @@ from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial, number_trials
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from random import Random
+from statistics import fmean
+from panelrun.readings import Reading, Status
 
 PROMPTS_KEPT, TEXTS_KEPT = 50_000, 2_000
 _NO_BODY = msgspec.Raw(b"")
+
+
+class Observed(msgspec.Struct, frozen=True, array_like=True):
+    """All that is taken from a pilot's real trial. Its answer is not."""
+
+    stage: str
+    model: str
+    status: Status
+    reason: str | None
+    tokens: tuple[int, int] | None  # in and out, over all its turns; None if the provider gave no count
 
 
 class _Question(msgspec.Struct, gc=False):
@@ -100,7 +115,10 @@ class Simulation:
         self.script = Script(study, scenario)
         self.trials = number_trials(study, _CachedTrials)
         self.calls = _UnsentCalls(routes)
-        self.pilot = pilot_models(pilot)
+        grouped: dict[tuple[str, str], list[tuple[Observed, int]]] = {}
+        for kind, count in pilot:
+            grouped.setdefault((kind.stage, kind.model), []).append((kind, count))
+        self.pilot = {place: PilotModel(seen) for place, seen in grouped.items()}
 
 
 class SimulatedRun:
@@ -110,9 +128,7 @@ class SimulatedRun:
         self.collection = Collection(simulation.study, simulation.trials, simulation.calls)
         self.spent = self.calls = 0  # in nano-dollars; a dialogue has a call for each turn
         self._simulation, self._script = simulation, simulation.script.reseeded(seed)
-        self._pilot: dict[tuple[str, str], PilotTrials] = {
-            place: model.trials(Random(repr((seed, place)))) for place, model in simulation.pilot.items()
-        }
+        self._pilot = {place: model.trials(Random(repr((seed, place)))) for place, model in simulation.pilot.items()}
 
     def readings(self) -> Iterator[Reading]:
         """Sends every call that is not held, model by model and stage by stage."""
@@ -149,10 +165,54 @@ class SimulatedRun:
         usage, like = Usage(asked.input_tokens, answer.output_tokens), None
         if pilot and call.trial in collection.stages[call.stage].dialogues:
             usage = Usage(0, 0)  # the first turn was billed for them all
-        elif pilot and (like := pilot.draw()).tokens:
+        elif pilot and (like := next(pilot)).tokens:
             usage = Usage(*like.tokens)
         billed = cost(self._simulation.routes[model], usage)
         self.spent += billed
         if like and like.status != "ok":
             return collection.give_up(call, like.status, like.reason, None)
         return collection.count(call, Reply(answer.finish, answer.text, usage=usage), billed, None)
+
+
+def pilot_for(study: Study, readings: Iterable[Reading], lack: str) -> list[tuple[Observed, int]]:
+    """Failure rates and token counts from real calls. `lack` is the message if none of them fits the study."""
+    stages = study.stages
+    if not (found := observe(r for r in readings if r.stage in stages and r.model in stages[r.stage].models)):
+        raise InputError(lack)
+    return found
+
+
+def observe(readings: Iterable[Reading]) -> list[tuple[Observed, int]]:
+    """Each kind of trial and how many there were, in an order that does not depend on that of the readings."""
+    kinds = Counter(
+        Observed(each.stage, each.model, each.status, each.reason, _tokens(each))
+        for each in readings
+        if each.status != "not_sent" and not each.imported
+    )
+    return sorted(kinds.items(), key=repr)
+
+
+def _tokens(reading: Reading) -> tuple[int, int] | None:
+    if reading.input_tokens is None or reading.output_tokens is None:
+        return None if reading.answered else (0, 0)
+    return reading.input_tokens, reading.output_tokens
+
+
+class PilotModel:
+    """One model in one stage, as the pilot saw it."""
+
+    def __init__(self, seen: Sequence[tuple[Observed, int]]) -> None:
+        billed = [(kind.tokens, count) for kind, count in seen if kind.tokens and any(kind.tokens)]
+        means = [round(fmean([t[side] for t, _ in billed], [n for _, n in billed])) for side in (0, 1) if billed]
+        typical = (means[0], means[1]) if means else None
+        # Half a success and half a failure are Jeffreys's prior: two good calls do not show that none will fail.
+        stage, model = seen[0][0].stage, seen[0][0].model
+        unseen = [Observed(stage, model, "ok", None, typical), Observed(stage, model, "unparseable", None, typical)]
+        self._kinds = [*(kind for kind, _ in seen), *unseen]
+        self._counts = [*(count for _, count in seen), 0.5, 0.5]
+
+    def trials(self, random: Random) -> Iterator[Observed]:
+        """At one run's rates, drawn from what the pilot leaves possible: the Bayesian bootstrap (Rubin 1981)."""
+        weights = list(accumulate(random.gammavariate(count, 1) for count in self._counts))
+        while True:
+            yield random.choices(self._kinds, cum_weights=weights)[0]

@@ -1,6 +1,7 @@
 """The same study with more or fewer samples or items."""
 
 import copy
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -40,10 +41,7 @@ def designs(vary: Mapping[str, Sequence[int]]) -> list[dict[str, int]]:
             raise InputError(f"--vary: cannot vary {name!r}; write samples=2,4,8 or items=20,40, or STAGE.samples=2,4")
         if not values or not all(type(value) is int and 1 <= value <= MOST_OF_EACH for value in values):
             raise InputError(f"--vary {name}: give whole numbers from 1 to {MOST_OF_EACH:,}")
-    count = 1
-    for values in vary.values():
-        count *= len(set(values))
-    if count > MOST_DESIGNS:
+    if (count := math.prod(len(set(values)) for values in vary.values())) > MOST_DESIGNS:
         raise InputError(f"--vary makes {count:,} designs, and the most is {MOST_DESIGNS}; list fewer values")
     return [dict(zip(vary, values, strict=True)) for values in product(*(sorted(set(v)) for v in vary.values()))]
 

@@ -145,5 +145,8 @@ def _procedures(results: Results) -> Iterator[str]:
     for sentence, names in users.items():
         shared.setdefault(tuple(names), []).append(sentence)
     for group, sentences in shared.items():
-        yield f"For {listing(group, 30)}: {' '.join(sentences)}"
+        rest = [name for name in results.estimates if name not in group]
+        inverse = f"all but {listing(rest, 30)}" if rest else "all estimates"
+        named = min(listing(group, 30), inverse, key=len) if len(group) > max(len(rest), 1) else listing(group, 30)
+        yield f"For {named}: {' '.join(sentences)}"
     yield f"The analysis was run with panelrun, with seed {results.study.seed}."

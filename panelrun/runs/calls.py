@@ -30,6 +30,10 @@ class ShownCall(msgspec.Struct):
     simulated: bool
 
     @property
+    def request(self) -> str:
+        return bytes(self.attempts[0].intent.request).decode()
+
+    @property
     def has_answer(self) -> bool:
         """False if all that it shows is an error."""
         outcomes = (each.outcome for each in self.attempts if each.outcome)

@@ -1,7 +1,7 @@
 """The viewer's server: who may see a page, and what a browser may do with it."""
 
 import secrets
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -27,7 +27,7 @@ class Viewer:
 
     def __init__(self, run: Run, port: int) -> None:
         with ExitStack() as stack:
-            site, token = stack.enter_context(Site(run)), secrets.token_urlsafe(18)
+            site, token = stack.enter_context(closing(Site(run))), secrets.token_urlsafe(18)
             port = stack.enter_context(listening(OUR_NAMES[0], port, partial(Handler, site, token), "--port"))
             site.prepare()
             self._stack = stack.pop_all()

@@ -9,7 +9,6 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
-
 from jinja2 import FileSystemLoader
 
 from panelrun.errors import InputError, PanelrunError, suggest
@@ -19,7 +18,12 @@ from panelrun.runs.calls import CallIndex
 from panelrun.runs.run import Run
 from panelrun.storage.run import REPORT_FILE
 from panelrun.viewer.search import PAGE_ROWS, Query, StageSearch
-from panelrun.viewer.turns import Turn
+import json
+from dataclasses import dataclass
+from typing import Any
+from panelrun.providers.wire import Message
+from panelrun.readings import Reading
+from panelrun.runs.calls import Attempt
 
 TEMPLATES = Path(__file__).parent / "templates"
 COLUMN = "is."  # an address asks for a column's value as is.COLUMN=VALUE
@@ -27,6 +31,9 @@ _NOTHING = "default-src 'none'; img-src data:; base-uri 'none'; frame-ancestors 
 POLICY = f"{_NOTHING}; style-src 'self'; form-action 'self'"
 # The run may be a stranger's, and then so is its report.
 REPORT_POLICY = f"{_NOTHING}; style-src 'unsafe-inline'; form-action 'none'; sandbox"
+# Where the wire formats keep a request's system text, and its other messages.
+SYSTEM_KEYS = ("system", "instructions", "systemInstruction")
+MESSAGE_KEYS = ("messages", "input", "contents")
 
 
 @dataclass(frozen=True)
@@ -47,10 +54,7 @@ class Site:
         self._opening, self._indexing = threading.Lock(), threading.Lock()
         self._templates = html.html_environment().overlay(loader=FileSystemLoader(TEMPLATES))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with self._opening:
             self._stack.close()
 
@@ -104,13 +108,13 @@ class Site:
             raise InputError(f"stage {stage} has no trial {trial}")
         # A run that is still collecting may have gone on since its table was made.
         calls = self._indexed_turns().turns(stage, trial)[: int(row["turns"]) - (row["status"] == "not_sent")]
-        turns = [Turn(call.reading, call.attempts) for call in calls if call.reading]
         return self._render(
             "call.html",
             stage=stage,
             row=row,
             factors=self._factors(stage),
-            turns=turns,
+            turns=calls,
+            sent_messages=sent_messages,
             parent=self._study.stages[stage].parent,
             children=[name for name, other in self._study.stages.items() if other.parent == stage],
             clock=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
@@ -174,3 +178,20 @@ def _whole_number(asked: dict[str, str], name: str, default: str) -> int:
     if not re.fullmatch(r"[0-9]{1,15}", text):
         raise InputError(f"{name} must be a whole number")
     return int(text)
+
+
+
+
+def sent_messages(request: str) -> list[Message]:
+    """Read from the stored bytes, so that the page shows what was sent and not what the study would send now."""
+    body = json.loads(request)
+    messages = [Message("system", _text(body[key])) for key in SYSTEM_KEYS if key in body]
+    for key in MESSAGE_KEYS:
+        messages += [Message(each["role"], _text(each)) for each in body.get(key, ())]
+    return messages
+
+
+def _text(part: Any) -> str:
+    if isinstance(part, dict):
+        return _text([part[key] for key in ("content", "parts", "text") if key in part])
+    return "".join(map(_text, part)) if isinstance(part, list) else str(part)

@@ -9,7 +9,7 @@ import msgspec
 import panelrun
 from panelrun.analysis.results import Findings, GateFinding, GateGroup
 from panelrun.api import init as init_command
-from panelrun.cli import results_view
+from panelrun.cli.analyze import findings_sections
 from panelrun.cli.text import block_lines, columns, fitted, indented
 from panelrun.report.blocks import Section, Table, tagged
 
@@ -68,7 +68,7 @@ def test_a_gate_that_only_flags_is_shown_with_the_results():
     groups = [GateGroup({"model": "a"}, True, None, 9), GateGroup({"model": "b"}, False, "UNDERPOWERED", 2)]
     failed = GateFinding(False, "UNDERPOWERED", "count(*) > 5", "flag", groups)
     gates = {"power": failed, "fine": msgspec.structs.replace(failed, passed=True)}
-    shown = block_lines(results_view.findings_sections(Findings({}, {}, gates), None, []))
+    shown = block_lines(findings_sections(Findings({}, {}, gates), None, []))
     assert shown == ["Gates not met", "  power  UNDERPOWERED for model = b (else: flag)", ""]
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import panelrun
-from panelrun.monitoring.exporter import Exporter
+from panelrun.monitoring.metrics import Exporter
 from panelrun.simulator.config import FaultRule, Limits
 from tests.lab import free_port, wait_for
 from tests.operations.programs import Scrape, program

@@ -11,7 +11,7 @@ from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Settings
 from panelrun.simulator.config import FaultRule
 from panelrun.storage import log
-from panelrun.viewer.turns import sent_messages
+from panelrun.viewer.site import sent_messages
 from tests.lab import Lab, wait_for
 from tests.operations.programs import fetch, program
 from tests.providers import samples

@@ -1,4 +1,4 @@
-"""Sharing a rehearsal's runs among processes. They are started afresh, so a notebook or a script needs no guard."""
+"""A rehearsal's runs, shared among processes. These are started afresh, so a notebook or a script needs no guard."""
 
 import gc
 import hashlib
@@ -17,7 +17,15 @@ from panelrun.analysis.results import Findings
 from panelrun.errors import InputError, PanelrunError
 from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.providers.wire import Route
-from panelrun.rehearsal.pilot import Observed
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+from panelrun.errors import suggest
+from panelrun.rehearsal.results import Rehearsal, tally
+from panelrun.rehearsal.simulation import Observed
+from panelrun.rehearsal.variation import designs, plan_changes
+from panelrun.simulator.script import Script
+from panelrun.study.model import Study
 from panelrun.rehearsal.results import Outcome, RowOutcome
 from panelrun.rehearsal.simulation import SimulatedRun, Simulation
 from panelrun.rehearsal.variation import Change, varied
@@ -35,17 +43,76 @@ class Job(msgspec.Struct, kw_only=True):
     files: dict[str, bytes]
     routes: dict[str, Route]
     scenario: str | None
-    pilot: list[tuple[Observed, int]]
+    pilot: list[tuple[Observed, int]] = []
+    decision: str | None  # the one whose power the designs are compared on
     changes: dict[str, Change]
     designs: list[dict[str, int]]
     runs: int  # of each design
     seed: int
 
 
-def simulate_all(job: Job, processes: int) -> Generator[Outcome, None, None]:
+def new_job(
+    study: Study,
+    name: str,
+    routes: dict[str, Route],
+    scenario: str | None,
+    vary: Mapping[str, Sequence[int]],
+    decision: str | None,
+    runs: int,
+    seed: int | None,
+) -> Job:
+    if not routes:
+        raise InputError(f"{name} sends no calls, so there is nothing to rehearse")
+    Script(study, scenario)  # refuses an unknown scenario
+    sizes, decisions = designs(vary), study.spec.decisions
+    if decision is not None and decision not in decisions:
+        raise InputError(f"--decision: no decision {decision!r}; {suggest(decision, decisions)}")
+    if vary and not decisions:
+        raise InputError("--vary compares designs on a decision's power; add one under `decisions:`")
+    decision = decision or next(iter(decisions), None)
+    return Job(
+        name=name,
+        source=study.source,
+        files=study.files,
+        routes=routes,
+        scenario=scenario,
+        decision=decision,
+        changes=plan_changes(study, vary, decision, scenario) if vary and decision else {},
+        designs=sizes,
+        runs=runs,
+        seed=study.spec.seed if seed is None else seed,
+    )
+
+
+def rehearse_job(
+    study: Study, job: Job, power: float, processes: int | None, on_progress: Callable[[int, int], None] | None
+) -> Rehearsal:
+    spec, assumed = study.spec, Script(study, job.scenario).scenario
+    with closing(_simulate_all(job, processes, on_progress)) as outcomes:
+        found = [tally(spec, assumed, size, islice(outcomes, job.runs)) for size in job.designs]
+    compared = [(each, each.decisions[job.decision]) for each in found if job.decision and each.varied]
+    enough = [each for each, rates in compared if not rates.false_positive and rates.detects.share >= power]
+    return Rehearsal(
+        name=spec.name,
+        scenario=job.scenario,
+        runs=job.runs,
+        seed=job.seed,
+        cap_usd=spec.budget.max_usd if spec.budget else None,
+        pilot_calls=sum(count for _, count in job.pilot),
+        designs=found,
+        decision=job.decision,
+        target_power=power,
+        cheapest=min(enough, key=lambda each: (each.cost.usd.mean, each.calls.mean)).varied if enough else None,
+    )
+
+
+def _simulate_all(
+    job: Job, processes: int | None, on_progress: Callable[[int, int], None] | None
+) -> Generator[Outcome, None, None]:
     """Design by design and run by run, however many processes there are."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     total = len(job.designs) * job.runs
-    processes = min(processes, total)
+    processes = min(processes or cores, total)
     decode = msgspec.json.Decoder(Outcome | str).decode
     with ExitStack() as stack:
         # Their databases' folders go in here, so that none is left behind when they are ended.
@@ -67,6 +134,8 @@ def simulate_all(job: Job, processes: int) -> Generator[Outcome, None, None]:
                 raise PanelrunError(f"a rehearsal's process ended early, with status {worker.wait()}")
             if isinstance(outcome := decode(line), str):
                 raise InputError(outcome)
+            if on_progress:
+                on_progress(position + 1, total)
             yield outcome
 
 

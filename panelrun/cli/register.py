@@ -1,18 +1,50 @@
-"""A registration or an amendment, as its command shows it."""
+"""`register` and `amend`, and how a study stands to its lock."""
 
+from typing import Annotated
+import typer
+import panelrun
+from panelrun.cli.app import AsJson, RunPlace, StudyFile, Trust, print_json
+from panelrun.cli.text import say
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from panelrun.registration.binding import Standing
-from panelrun.study.lock import timing_phrase
-
 if TYPE_CHECKING:
+    from panelrun.registration.binding import Standing
     from panelrun.registration.locking import Locked
 
+OtherRuns = Annotated[
+    list[str] | None, typer.Option("--run", metavar="RUN", help="A run of this study that was moved or made elsewhere.")
+]
 MOST_CHANGES = 20
 
 
+
+
+def register(study: StudyFile, runs: OtherRuns = None, as_json: AsJson = False) -> None:
+    """Lock a study's design, and write its pre-registration."""
+    locked = panelrun.register(study, runs=runs or ())
+    print_json(locked) if as_json else say(*locked_lines(locked))
+
+
+def amend(
+    study: StudyFile,
+    trigger: Annotated[str, typer.Option(metavar="TEXT", help="What was found.", show_default=False)],
+    change: Annotated[str, typer.Option(metavar="TEXT", help="What you changed, in your own words.", show_default=False)],
+    rationale: Annotated[str, typer.Option(metavar="TEXT", help="Why that is the right change.", show_default=False)],
+    verification: Annotated[str, typer.Option(metavar="TEXT", help="How you checked it.", show_default=False)],
+    runs: OtherRuns = None,
+    as_json: AsJson = False,
+) -> None:
+    """Log a change to a registered study. Edit the study first."""
+    locked = panelrun.amend(
+        study, trigger=trigger, change=change, rationale=rationale, verification=verification, runs=runs or ()
+    )
+    print_json(locked) if as_json else say(*locked_lines(locked))
+
+
 def locked_lines(locked: "Locked") -> Iterator[str]:
+    from panelrun.study.lock import timing_phrase
+
     amended = f"Amendment {locked.amendment} of {locked.name}, made {timing_phrase(locked.timing)}"
     yield f"{amended if locked.amendment else f'Registered {locked.name}'}: lock {locked.lock_hash}"
     yield from _listed(locked.changes)
@@ -25,7 +57,7 @@ def locked_lines(locked: "Locked") -> Iterator[str]:
     yield "Commit them and the study before you run. Only an outside timestamp, such as a pushed commit, proves when."
 
 
-def standing_lines(standing: Standing) -> Iterator[str]:
+def standing_lines(standing: "Standing") -> Iterator[str]:
     if standing.lock_hash is None:
         yield "Not registered, so a run is marked EXPLORATORY; `panelrun register` locks the design."
     elif standing.changes:

@@ -1,4 +1,4 @@
-"""The command that sets a re-run beside its original."""
+"""`compare`: a re-run beside its original."""
 
 from typing import Annotated
 

@@ -1,18 +1,36 @@
-"""Verdicts and estimates, as `run` and `analyze` show them. The report has the rest."""
+"""`analyze`: verdicts and estimates, as `run` shows them too. The report has the rest."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from panelrun.analysis.results import Correction, EstimateFinding, Findings, GateFinding, Results, describe_labels
-from panelrun.cli.text import Verbatim, block_lines
+import typer
+
+import panelrun
+from panelrun.cli.app import AsJson, RunPlace, Trust, print_json
+from panelrun.cli.text import Verbatim, block_lines, say
 from panelrun.counts import plural
 from panelrun.report.blocks import Block, Paragraph, Section, Table, tagged
-from panelrun.report.estimates import row_label, row_summary
-from panelrun.report.verdicts import correction_blocks, correction_summary
+
+if TYPE_CHECKING:
+    from panelrun.analysis.results import Correction, EstimateFinding, Findings, GateFinding, Results
 
 MOST_ROWS = 4  # of one estimate or gate
 
 
-def results_lines(results: Results, report: str) -> Iterator[str]:
+def analyze(
+    run: RunPlace,
+    partial: Annotated[bool, typer.Option("--partial", help="Look at an unfinished run; this is logged.")] = False,
+    study: Annotated[Path | None, typer.Option(metavar="FILE", help="Take up its parsers and analysis.")] = None,
+    trust: Trust = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the analysis again, from the run alone."""
+    results = panelrun.analyze(run, partial=partial, trust=trust, study=study)
+    print_json(results) if as_json else say(*results_lines(results, f"{run.rstrip('/')}/report.html"))
+
+
+def results_lines(results: "Results", report: str) -> Iterator[str]:
     marks = ["SIMULATED" * results.simulated, "EXPLORATORY" * (results.registration.status != "REGISTERED")]
     analyses = [(results.findings, results.correction, marks)]
     if results.post_hoc:
@@ -23,7 +41,7 @@ def results_lines(results: Results, report: str) -> Iterator[str]:
     yield Verbatim(f"Report: {report}")
 
 
-def findings_sections(findings: Findings, correction: Correction | None, marks: list[str]) -> Iterator[Section]:
+def findings_sections(findings: "Findings", correction: "Correction | None", marks: list[str]) -> Iterator[Section]:
     tables = {
         "Verdicts": [
             [name, _verdict(name, each.verdict, correction), each.reason or each.means or ""]
@@ -35,7 +53,9 @@ def findings_sections(findings: Findings, correction: Correction | None, marks: 
     return (Section(tagged(title, marks), [Table([], rows, labels=3)]) for title, rows in tables.items())
 
 
-def correction_lines(correction: Correction | None, marks: list[str], *, with_verdicts: bool) -> Iterator[str]:
+def correction_lines(correction: "Correction | None", marks: list[str], *, with_verdicts: bool) -> Iterator[str]:
+    from panelrun.report.verdicts import correction_blocks, correction_summary
+
     if correction and correction.differs:
         rows = [[name, _verdict(name, each.corrected, correction)] for name, each in correction.verdicts.items()]
         blocks: list[Block] = [
@@ -48,20 +68,24 @@ def correction_lines(correction: Correction | None, marks: list[str], *, with_ve
         yield from (*block_lines([Paragraph(tagged(correction_summary(correction), marks))]), "")
 
 
-def _verdict(name: str, verdict: str, correction: Correction | None) -> str:
+def _verdict(name: str, verdict: str, correction: "Correction | None") -> str:
     if correction and name in correction.changed_verdicts:
         return f"{verdict} (corrected; as {correction.basis}, {correction.verdicts[name].earlier})"
     return verdict
 
 
-def _gate_row(name: str, gate: GateFinding) -> list[str]:
+def _gate_row(name: str, gate: "GateFinding") -> list[str]:
+    from panelrun.analysis.results import describe_labels
+
     groups = [describe_labels(group.by) for group in gate.failed[:MOST_ROWS] if group.by]
     groups += [f"and {len(gate.failed) - MOST_ROWS:,} more"] * (len(gate.failed) > MOST_ROWS)
     where = f" for {'; '.join(groups)}" * bool(groups)
     return [name, gate.reason or f"{gate.verdict}{where} (else: {gate.otherwise})"]
 
 
-def _estimate_rows(name: str, estimate: EstimateFinding) -> Iterator[list[str]]:
+def _estimate_rows(name: str, estimate: "EstimateFinding") -> Iterator[list[str]]:
+    from panelrun.report.estimates import row_label, row_summary
+
     for row in sorted(estimate.rows, key=lambda each: not each["term"].startswith("test("))[:MOST_ROWS]:
         is_labelled = len(estimate.rows) > 1 or estimate.by or " - " in row["term"]
         label = f"{name} ({row_label(estimate, row)})" if is_labelled else name

@@ -1,21 +1,29 @@
-"""Commands that send calls."""
+"""`run` and `worker`, and what a run says as it goes: counts and spend, never an estimate."""
 
+import sys
+from panelrun.cli.analyze import results_lines
+from panelrun.cli.app import Scenario, Simulate
+from panelrun.cli.plan import headline, key_lines
+from panelrun.cli.status import PLAIN_LINE_EVERY_S, progress_lines, summary_line
+from panelrun.cli.text import fitted
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated
-
 import typer
-
 import panelrun
 from panelrun.cli.app import AsJson, StudyFile, print_json
-from panelrun.cli.run_log import RunLog
 from panelrun.cli.text import say
 from panelrun.errors import PanelrunError, StoppedError
 from panelrun.logs import FORMAT_VARIABLE, LogFormat, start_logging
 from panelrun.scheduler.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE_S
+import logging
+import time
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rich.live import Live
+
     from panelrun.api.run import RunOutcome
     from panelrun.planning.plan import Plan
     from panelrun.runs.progress import Progress
@@ -24,11 +32,9 @@ Concurrency = Annotated[int, typer.Option(help="The most calls in flight in one 
 MetricsPort = Annotated[int | None, typer.Option(metavar="PORT", help="Serve Prometheus metrics on this port.")]
 MetricsHost = Annotated[str | None, typer.Option(metavar="HOST", help="Serve them here, and not on loopback.")]
 Logs = Annotated[LogFormat, typer.Option(envvar=FORMAT_VARIABLE, help="json: a line on stderr for each event.")]
+log = logging.getLogger("panelrun.scheduler")
 
 
-def _redis_option(text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option("--redis", metavar="URL", envvar="PANELRUN_REDIS", help=text)
-    return option
 
 
 def run(
@@ -36,12 +42,14 @@ def run(
     out: Annotated[str, typer.Option(metavar="RUN", help="A folder or s3:// address.", show_default=False)],
     max_usd: Annotated[float | None, typer.Option(help="Replace the cap; this is logged in the run.")] = None,
     allow_partial: Annotated[bool, typer.Option("--allow-partial", help="Accept a cap below the estimate.")] = False,
-    simulate: Annotated[bool, typer.Option("--simulate", help="Answer from the simulator, at no cost.")] = False,
-    scenario: Annotated[str | None, typer.Option(help="Which of the study's scenarios to simulate.")] = None,
+    simulate: Simulate = False,
+    scenario: Scenario = None,
     simulator_host: Annotated[
         str | None, typer.Option(metavar="HOST", help="This machine's name, for simulating with workers elsewhere.")
     ] = None,
-    redis: Annotated[str | None, _redis_option("Use this Redis in place of a private one.")] = None,
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="PANELRUN_REDIS", help="Use this Redis in place of a private one.")
+    ] = None,
     workers: Annotated[int, typer.Option(help="Workers to start here; 0 only schedules.")] = 1,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
     lease: Annotated[float, typer.Option(help="Seconds of silence after which a worker is dead.")] = DEFAULT_LEASE_S,
@@ -86,7 +94,7 @@ def run(
             raise StoppedError("interrupted; the same command resumes") from None
         finally:
             if isinstance(narrator, _Terminal):
-                narrator.display.close()
+                narrator.close()
         if narrator:
             narrator.ended(outcome)
         if as_json:
@@ -96,7 +104,9 @@ def run(
 
 
 def worker(
-    redis: Annotated[str, _redis_option("The Redis that schedulers post their runs on.")],
+    redis: Annotated[
+        str, typer.Option(metavar="URL", envvar="PANELRUN_REDIS", help="The Redis that schedulers post their runs on.")
+    ],
     allow: Annotated[
         list[str] | None,
         typer.Option(metavar="VARIABLE=ADDRESS", help="Let this key go to an address that is not its vendor's."),
@@ -114,34 +124,48 @@ def worker(
 
 
 class _Terminal:
-    """Tells a person what `RunLog` tells a machine."""
+    """Tells a person: by a table that redraws itself on a terminal, and elsewhere a plain line every few seconds."""
 
     def __init__(self, simulate: bool) -> None:
-        from panelrun.cli.progress_view import Display
-
-        self.display = Display()
         self._simulate = simulate
+        self._live: Live | None = None
+        self._printed_at = time.monotonic()
+        self._said: set[str] = set()
 
     def planned(self, plan: "Plan") -> None:
-        from panelrun.cli.plan_view import headline, key_lines
-
-        notes = ["SIMULATED: no provider is called and no key is read"] if self._simulate else key_lines(plan)
-        say(headline(plan), *notes)
+        say(headline(plan), *key_lines(plan, simulated=self._simulate))
 
     def progressed(self, progress: "Progress") -> None:
         if progress.state == "running":
             # The disk that holds a log can fill up. Calls in flight must still land.
             with suppress(OSError):
-                self.display(progress)
+                self._redraw(progress) if sys.stdout.isatty() else self._print(progress)
 
     def ended(self, outcome: "RunOutcome") -> None:
-        from panelrun.cli.progress_view import progress_lines
-
         say("", *progress_lines(outcome.progress))
         if outcome.results and outcome.report:
-            from panelrun.cli.results_view import results_lines
-
             say("", *results_lines(outcome.results, outcome.report))
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def _print(self, progress: "Progress") -> None:
+        news = [reason for reason in progress.reasons if reason not in self._said]
+        self._said.update(news)
+        if news or time.monotonic() - self._printed_at >= PLAIN_LINE_EVERY_S:
+            self._printed_at = time.monotonic()
+            say(summary_line(progress), *news)
+
+    def _redraw(self, progress: "Progress") -> None:
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._live is None:
+            self._live = Live(auto_refresh=False, transient=True)
+            self._live.start()
+        lines = progress_lines(progress, most_rows=max(self._live.console.height - 12, 4))
+        self._live.update(Text(fitted(lines, sys.stdout)), refresh=True)
 
 
 @contextmanager
@@ -156,3 +180,42 @@ def _logging(log_format: LogFormat, text_layout: str, level: int) -> Iterator[No
         extra = {"event": "command_failed", "facts": {"exit_status": status}}
         logging.getLogger("panelrun").error("%s", error, exc_info=not isinstance(error, PanelrunError), extra=extra)
         raise typer.Exit(status) from None
+
+
+class RunLog:
+    """Tells a machine, in events."""
+
+    def __init__(self, simulate: bool) -> None:
+        self._simulate = simulate
+        self._logged_at = float("-inf")
+        self._notices: list[str] = []
+
+    def planned(self, plan: "Plan") -> None:
+        keys = [{"variable": use.variable, "host": use.host} for use in plan.keys if not self._simulate]
+        facts = {"study": plan.name, "simulated": self._simulate, "planned_calls": plan.calls, "keys": keys}
+        log.info("planned %s", plan.name, extra={"event": "run_planned", "facts": facts})
+
+    def progressed(self, progress: "Progress") -> None:
+        if progress.state != "running":
+            return
+        for notice in progress.reasons:
+            if notice not in self._notices:
+                log.warning("%s", notice, extra={"event": "run_notice", "facts": {"run": progress.run_id}})
+        self._notices = progress.reasons
+        if time.monotonic() - self._logged_at >= PLAIN_LINE_EVERY_S:
+            self._logged_at = time.monotonic()
+            log.info("collecting", extra={"event": "run_progress", "facts": _facts(progress)})
+
+    def ended(self, outcome: "RunOutcome") -> None:
+        progress = outcome.progress
+        facts = _facts(progress) | {"location": outcome.location, "report": outcome.report}
+        message = "; ".join(progress.reasons) or progress.state
+        event, level = ("run_finished", logging.INFO) if outcome.finished else ("run_stopped", logging.WARNING)
+        log.log(level, "%s", message, extra={"event": event, "facts": facts})
+
+
+def _facts(progress: "Progress") -> dict[str, object]:
+    same = ("simulated", "calls_to_come", "in_flight", "workers")
+    spend = ("billed_usd", "unconfirmed_usd", "reserved_usd", "cap_usd")
+    facts: dict[str, object] = {"run": progress.run_id, "study": progress.name, "calls": progress.totals}
+    return facts | {name: getattr(progress, name) for name in (*same, *spend)}

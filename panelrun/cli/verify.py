@@ -1,16 +1,27 @@
-"""What `verify` found to match, and what it cannot show."""
+"""`verify`: what was found to match, and what that cannot show."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from panelrun.cli.progress_view import marks
-from panelrun.cli.results_view import correction_lines
-from panelrun.cli.text import columns
+import panelrun
+from panelrun.cli.analyze import correction_lines
+from panelrun.cli.app import AsJson, RunPlace, Trust, print_json
+from panelrun.cli.status import marks
+from panelrun.cli.text import columns, say
 from panelrun.counts import plural
 from panelrun.money import format_usd
-from panelrun.registration.verification import Verification
+
+if TYPE_CHECKING:
+    from panelrun.registration.verification import Verification
 
 
-def verification_lines(found: Verification) -> Iterator[str]:
+def verify(run: RunPlace, trust: Trust = False, as_json: AsJson = False) -> None:
+    """Recompute a run from its raw bytes, and check its lock."""
+    verification = panelrun.verify(run, trust=trust)
+    print_json(verification) if as_json else say(*verification_lines(verification))
+
+
+def verification_lines(found: "Verification") -> Iterator[str]:
     state = "verified" if found.finished else "UNFINISHED; what it holds so far matches"
     prefix = marks(simulated=found.simulated, registered=found.lock_hash is not None)
     yield f"{prefix}{found.name}: {state}"
@@ -36,7 +47,7 @@ def verification_lines(found: Verification) -> Iterator[str]:
     yield "The run's times are its own. Only an outside timestamp, such as a pushed commit, proves when."
 
 
-def _corrections(found: Verification) -> Iterator[str]:
+def _corrections(found: "Verification") -> Iterator[str]:
     """Before all else, as a reader must not stop at the word `verified`."""
     differs = any(each and each.differs for each in (found.correction, found.post_hoc_correction))
     yield from [""] * differs

@@ -1,24 +1,53 @@
-"""A plan, as `plan` and the start of `run` show it."""
+"""`init`, `schema` and `plan`: a study before any run."""
 
+import shlex
+from pathlib import Path
+from typing import Annotated
+import typer
+import panelrun
+from panelrun.cli.app import AsJson, StudyFile, Trust, print_json
+from panelrun.cli.text import Verbatim, say
 import os
 from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
-
-from panelrun.cli.registration_view import standing_lines
+from panelrun.cli.register import standing_lines
 from panelrun.cli.text import columns, duration, indented
 from panelrun.counts import plural
 from panelrun.money import format_usd
-from panelrun.planning.plan import Plan
 
 if TYPE_CHECKING:
-    from panelrun.planning.plan import CallPlan
-    from panelrun.runs.attempt_log import Spend
+    from panelrun.planning.plan import CallPlan, Plan
 
 PROMPT_CHARACTERS = 600
 
 
-def plan_lines(plan: Plan) -> Iterator[str]:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Nothing in it is overwritten.", show_default=False)],
+    example: Annotated[
+        str | None, typer.Option(help="first (the default), framing, rerun, preambles or agreement.")
+    ] = None,
+    from_run: Annotated[str | None, typer.Option(metavar="RUN", help="Take the study that this run froze.")] = None,
+    trust: Trust = False,
+) -> None:
+    """Start a study from an example, or from an earlier run."""
+    study = shlex.quote(str(panelrun.init(folder, example=example, from_run=from_run, trust=trust)))
+    out = shlex.quote(str(folder / "runs" / "simulated"))
+    say(Verbatim(f"Wrote {study}. Next:\n  panelrun plan {study}\n  panelrun run {study} --out {out} --simulate"))
+
+
+def schema() -> None:
+    """Print the study file's JSON Schema, for editors."""
+    print_json(panelrun.schema())
+
+
+def plan(study: StudyFile, as_json: AsJson = False) -> None:
+    """Check a study, and show its calls, prompts, cost and time. No call is sent."""
+    planned = panelrun.plan(study)
+    print_json(planned) if as_json else say(*plan_lines(planned))
+
+
+def plan_lines(plan: "Plan") -> Iterator[str]:
     yield headline(plan)
     yield from standing_lines(plan.standing) if plan.standing else ()
     yield from (f"! {note}" for note in plan.unused_parts)
@@ -48,7 +77,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     yield from (cost_line(plan), *_time_lines(plan))
 
 
-def cost_line(plan: Plan) -> str:
+def cost_line(plan: "Plan") -> str:
     low, expected, worst = map(format_usd, (plan.low_usd, plan.expected_usd, plan.worst_usd))
     if all(each.is_measured for each in plan.forecasts):
         line = f"A run would cost about {expected} (low {low}, worst case {worst})"
@@ -60,7 +89,7 @@ def cost_line(plan: Plan) -> str:
     return f"{line}. The cap is {format_usd(plan.cap_usd)}{refusal}."
 
 
-def _basis_lines(plan: Plan) -> Iterator[str]:
+def _basis_lines(plan: "Plan") -> Iterator[str]:
     if not plan.smoke_calls:
         yield "Low and expected count only the input, at its fewest tokens; `panelrun smoke` measures real calls."
     else:
@@ -74,7 +103,7 @@ def _basis_lines(plan: Plan) -> Iterator[str]:
         yield "≤ If every parent is ok and the model is admitted. The totals allow for candidates that are not."
 
 
-def _time_lines(plan: Plan) -> Iterator[str]:
+def _time_lines(plan: "Plan") -> Iterator[str]:
     batched = [model for model, route in plan.routes.items() if route.batch]
     if plan.expected_seconds is not None:
         yield f"Time: about {duration(plan.expected_seconds)}, at the measured latency and the declared limits"
@@ -86,25 +115,17 @@ def _time_lines(plan: Plan) -> Iterator[str]:
         yield f"Batches ({', '.join(batched)}): half price, and up to a day for each stage or turn of a dialogue"
 
 
-def headline(plan: Plan) -> str:
+def headline(plan: "Plan") -> str:
     bound = "up to " * any(each.is_upper_bound for each in plan.forecasts)
     parts = [f"{bound}{plural(plan.calls, 'call')} to {plural(len(plan.routes), 'model')}"] * bool(plan.routes)
     parts += [f"{plan.imported:,} imported replies"] * bool(plan.imported)
     return f"{plan.name}: {', '.join(parts) or 'no calls, only an analysis of files'}"
 
 
-def call_plan_lines(calls: "CallPlan") -> Iterator[str]:
-    worst, cap = format_usd(calls.worst_usd), format_usd(calls.cap_usd)
-    yield f"{calls.name}: up to {plural(calls.calls, 'call')}, {worst} at worst, under a cap of {cap}"
-    yield from ["SIMULATED: no provider is called and no key is read"] if calls.simulated else key_lines(calls)
-
-
-def spend_words(spend: "Spend") -> str:
-    unconfirmed = f", and up to {format_usd(spend.unconfirmed_usd)} unconfirmed" * bool(spend.unconfirmed_usd)
-    return f"{format_usd(spend.billed_usd)}{unconfirmed}"
-
-
-def key_lines(plan: "Plan | CallPlan") -> Iterator[str]:
+def key_lines(plan: "Plan | CallPlan", *, simulated: bool = False) -> Iterator[str]:
+    if simulated:
+        yield "SIMULATED: no provider is called and no key is read"
+        return
     for use in plan.keys:
         key = f"{use.variable}{'' if os.environ.get(use.variable) else ' (not set here)'}" if use.variable else "No key"
         yield f"{key} goes to {use.host}, for {', '.join(use.models)}"

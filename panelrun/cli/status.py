@@ -1,4 +1,4 @@
-"""Progress, as `run`, `status` and `rehearse` show it: counts and spend, never estimates."""
+"""`status`: progress, as `run` shows it too. It has counts and spend, never estimates."""
 
 import sys
 import time
@@ -10,15 +10,20 @@ from typing import TYPE_CHECKING
 from panelrun.cli.text import columns, duration, fitted, say
 from panelrun.counts import plural
 from panelrun.money import format_usd
-from panelrun.readings import STATUSES
+import panelrun
+from panelrun.cli.app import AsJson, RunPlace, print_json
 
 if TYPE_CHECKING:
-    from rich.live import Live
-
     from panelrun.runs.progress import Progress
 
 BAR_WIDTH = 24
 PLAIN_LINE_EVERY_S = 5.0
+
+
+def status(run: RunPlace, as_json: AsJson = False) -> None:
+    """Show a run's progress and spend."""
+    progress = panelrun.status(run)
+    print_json(progress) if as_json else say(*progress_lines(progress))
 
 
 def marks(*, simulated: bool, registered: bool) -> str:
@@ -43,68 +48,16 @@ def progress_lines(progress: "Progress", most_rows: int | None = None) -> Iterat
 
 
 def summary_line(progress: "Progress") -> str:
+    from panelrun.readings import STATUSES
+
     statuses = ", ".join(f"{count:,} {status}" for status in STATUSES[:-1] if (count := progress.totals[status]))
     prefix = marks(simulated=progress.simulated, registered=progress.registered)
     return f"{prefix}{_calls(progress)}{f' ({statuses})' * bool(statuses)}; {_spend(progress)}"
 
 
-class Display:
-    """A table that redraws itself on a terminal; elsewhere, a plain line every few seconds."""
-
-    def __init__(self) -> None:
-        self._live: Live | None = None
-        self._printed_at = time.monotonic()
-        self._said: set[str] = set()
-
-    def __call__(self, progress: "Progress") -> None:
-        if sys.stdout.isatty():
-            self._redraw(progress)
-            return
-        news = [reason for reason in progress.reasons if reason not in self._said]
-        self._said.update(news)
-        if news or time.monotonic() - self._printed_at >= PLAIN_LINE_EVERY_S:
-            self._printed_at = time.monotonic()
-            say(summary_line(progress), *news)
-
-    def close(self) -> None:
-        if self._live:
-            self._live.stop()
-
-    def _redraw(self, progress: "Progress") -> None:
-        from rich.live import Live
-        from rich.text import Text
-
-        if self._live is None:
-            self._live = Live(auto_refresh=False, transient=True)
-            self._live.start()
-        lines = progress_lines(progress, most_rows=max(self._live.console.height - 12, 4))
-        self._live.update(Text(fitted(lines, sys.stdout)), refresh=True)
-
-
-@contextmanager
-def rehearsal_progress() -> Iterator[Callable[[int, int], None]]:
-    """On standard error: a bar on a terminal, and elsewhere a plain line every few seconds."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
-
-        parts = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(*parts, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-            task = bar.add_task("Rehearsing", total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
-    printed_at = time.monotonic()
-
-    def plain_line(done: int, total: int) -> None:
-        nonlocal printed_at
-        if time.monotonic() - printed_at >= PLAIN_LINE_EVERY_S:
-            printed_at = time.monotonic()
-            print(f"{done:,} of {total:,} simulated runs", file=sys.stderr)
-
-    yield plain_line
-
-
 def _call_table(progress: "Progress", most_rows: int | None) -> list[str]:
+    from panelrun.readings import STATUSES
+
     shown = [status for status in STATUSES if progress.totals[status] or status == "ok"]
     rows = {
         (stage, model): Counter(counts) for stage, models in progress.calls.items() for model, counts in models.items()

@@ -1,5 +1,10 @@
-"""The command that rehearses a study."""
+"""`rehearse`, and its progress."""
 
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from panelrun.cli.status import PLAIN_LINE_EVERY_S
 import re
 from pathlib import Path
 from typing import Annotated
@@ -32,12 +37,11 @@ def rehearse(
     as_json: AsJson = False,
 ) -> None:
     """Simulate many runs, for power, coverage and cost. No call is sent."""
-    from panelrun.cli.progress_view import rehearsal_progress
     from panelrun.rehearsal.content import rehearsal_document
 
     varied = _varied(vary or [])
     try:
-        with rehearsal_progress() as show:
+        with _progress() as show:
             rehearsal = panelrun.rehearse(
                 study,
                 scenario=scenario,
@@ -70,3 +74,26 @@ def _varied(options: list[str]) -> dict[str, list[int]]:
             raise InputError(f"--vary: cannot read {option!r}; write samples=2,4,8 or items=20,40")
         varied.setdefault(match[1], []).extend(map(int, match[2].split(",")))
     return varied
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    """On standard error: a bar on a terminal, and elsewhere a plain line every few seconds."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        parts = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*parts, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task("Rehearsing", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    printed_at = time.monotonic()
+
+    def plain_line(done: int, total: int) -> None:
+        nonlocal printed_at
+        if time.monotonic() - printed_at >= PLAIN_LINE_EVERY_S:
+            printed_at = time.monotonic()
+            print(f"{done:,} of {total:,} simulated runs", file=sys.stderr)
+
+    yield plain_line

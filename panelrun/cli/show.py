@@ -1,0 +1,104 @@
+"""`show`, `browse` and `export`: a run's replies in the terminal, a browser or a file."""
+
+from pathlib import Path
+from typing import Annotated
+import typer
+import panelrun
+from panelrun.cli.app import AsJson, RunPlace, Trust, print_json
+from panelrun.cli.text import say
+from panelrun.counts import plural
+import threading
+from typing import Annotated
+import typer
+import panelrun
+from panelrun.cli.app import RunPlace, Trust, print_json
+from panelrun.cli.text import say
+from panelrun.interpreter import catching_signals
+import json
+from collections.abc import Iterator
+from panelrun.cli.text import indented
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from panelrun.runs.calls import Attempt, ShownCall
+
+
+
+
+
+def show(
+    run: RunPlace,
+    call: Annotated[str | None, typer.Option(help="A call's id, or its start.")] = None,
+    stage: Annotated[str | None, typer.Option(help="Only this stage's calls.")] = None,
+    model: Annotated[str | None, typer.Option(help="A model's name in the study.")] = None,
+    status: Annotated[str | None, typer.Option(help="Such as ok, unparseable, truncated or failed.")] = None,
+    item: Annotated[str | None, typer.Option(help="An item's id.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most calls to show.")] = 5,
+    trust: Trust = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show calls with their exact requests and raw replies."""
+    calls = panelrun.show(run, call=call, stage=stage, model=model, status=status, item=item, limit=limit, trust=trust)
+    if as_json:
+        print_json(calls)
+    else:
+        say(*(line for shown in calls for line in call_lines(shown)), *["No call matches."] * (not calls))
+
+
+
+
+def export(
+    run: RunPlace,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .jsonl or .parquet file.", show_default=False)],
+    stage: Annotated[str | None, typer.Option(help="A stage, or one of the study's tables.")] = None,
+    trust: Trust = False,
+) -> None:
+    """Write a stage as a flat table. It has a row for each planned call."""
+    say(f"Wrote {plural(panelrun.export(run, to, stage=stage, trust=trust), 'row')} to {to}")
+
+
+def browse(
+    run: RunPlace,
+    port: Annotated[int, typer.Option(help="On loopback. By default, any free one.", show_default=False)] = 0,
+    trust: Trust = False,
+) -> None:
+    """Filter, search and read a run's replies in a browser. Ctrl-C ends the viewer."""
+    ended = threading.Event()
+    with panelrun.browse(run, port=port, trust=trust) as viewer, catching_signals(ended.set):
+        say(f"Open {viewer.url}", "Ctrl-C ends the viewer.")
+        while not ended.wait(0.2):  # a signal that another thread was handed is noticed only on waking
+            pass
+
+
+
+
+def call_lines(shown: "ShownCall") -> Iterator[str]:
+    reading, mark = shown.reading, "[SIMULATED] " * shown.simulated
+    if reading is None:
+        yield f"{mark}{shown.call_id}: no final record"
+    else:
+        place = f"stage {reading.stage}, item {shown.item_id}, model {reading.model}, sample {reading.sample}"
+        yield f"{mark}{shown.call_id}: {place}{', imported' * reading.imported}"
+        yield "  status: " + ": ".join(filter(None, (reading.status, reading.reason, reading.detail)))
+        if reading.fields:
+            yield f"  fields: {json.dumps(reading.fields, ensure_ascii=False)}"
+        if reading.transcript:
+            for message in reading.transcript:
+                yield from (f"  {message.role}:", indented(message.content))
+        elif reading.text is not None:
+            yield from ("  text:", indented(reading.text))
+    if shown.attempts:
+        yield from ("  request:", indented(shown.request))
+    for number, attempt in enumerate(shown.attempts, 1):
+        yield f"  attempt {number}{' (counted)' * attempt.is_counted}: {_summary(attempt)}"
+        if attempt.outcome and attempt.outcome.body:
+            yield indented(attempt.outcome.body_bytes.decode(errors="backslashreplace"))
+    yield ""
+
+
+def _summary(attempt: "Attempt") -> str:
+    if (outcome := attempt.outcome) is None:
+        return "no outcome is stored; it is in flight, or its worker died"
+    parts = [outcome.status and f"HTTP {outcome.status}", outcome.error, outcome.detail]
+    parts += [f"{outcome.seconds:.3g} s" * bool(outcome.seconds), "an echoed key was redacted" * outcome.redacted]
+    return ", ".join(part for part in parts if part)
