@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from panelrun.errors import InputError
 from panelrun.runs.progress import Progress
-from panelrun.runs.recovery import Records, new_collection, recover
+from panelrun.runs.replay import Records, new_collection, recover
 from panelrun.runs.replay import StoredReplies
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.feed import RunFeed

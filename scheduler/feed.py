@@ -6,7 +6,7 @@ from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Fault, Reply, Route
 from panelrun.readings import Status
 from panelrun.runs.ledger import Landed
-from panelrun.runs.recovery import Records
+from panelrun.runs.replay import Records
 from panelrun.scheduler.health import Health, Rejections, Suspects
 from panelrun.scheduler.retries import Pending, PendingCalls
 from panelrun.scheduler.window import Pilot, Window

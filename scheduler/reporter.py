@@ -11,7 +11,7 @@ from panelrun.broker.queues import Tick
 from panelrun.money import to_usd
 from panelrun.runs.ledger import ModelTotals
 from panelrun.runs.progress import CHECKPOINT_FILE, Checkpoint, Progress, SlowCall, State
-from panelrun.runs.recovery import Records
+from panelrun.runs.replay import Records
 from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.storage.run import StoredRun
 from panelrun.trials.collection import Collection, StageState

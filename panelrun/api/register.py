@@ -6,7 +6,7 @@ from pathlib import Path
 from panelrun.errors import InputError
 from panelrun.planning.plan import check_study
 from panelrun.registration.binding import load_with_lock
-from panelrun.registration.locking import Locked, checked_account, write_amendment, write_registration
+from panelrun.registration.locking import Locked, checked_account, write_entry
 from panelrun.study.load import load_study
 from panelrun.study.lock import Account, lock_path, read_lock
 
@@ -19,7 +19,7 @@ def register(study: str | Path, *, runs: Iterable[str | Path] = ()) -> Locked:
     if read_lock(path):
         raise InputError(f"{path} is already registered, in {lock_path(path)}; log a change with `panelrun amend`")
     checked = check_study(loaded)
-    return write_registration(loaded, path, checked.plan.routes, checked.defaults, runs)
+    return write_entry(loaded, path, checked.plan.routes, checked.defaults, runs)
 
 
 def amend(
@@ -31,4 +31,4 @@ def amend(
     if lock is None:
         raise InputError(f"{path} is not registered (there is no {lock_path(path)}); use `panelrun register`")
     checked = check_study(loaded)
-    return write_amendment(loaded, path, checked.plan.routes, checked.defaults, runs, lock, account)
+    return write_entry(loaded, path, checked.plan.routes, checked.defaults, runs, lock, account)

@@ -11,6 +11,8 @@ from panelrun.errors import InputError, StoppedError
 from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.monitoring.publishing import publishing
 from panelrun.registration.binding import load_bound_study
+from panelrun.runs.attempt_log import blaming_storage
+from panelrun.runs.progress import Progress
 from panelrun.runs.run import Run
 from panelrun.runs.trust import remember_code
 from panelrun.scheduler.options import RunKeywords, RunOptions
@@ -25,12 +27,11 @@ from panelrun.workers.keys import read_key
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
     from panelrun.planning.plan import Plan
-    from panelrun.runs.progress import Progress
 
 
 class RunOutcome(msgspec.Struct):
     location: str
-    progress: "Progress"
+    progress: Progress
     results: "Results | None"  # None if the run stopped early; `progress.reasons` says why
 
     @property
@@ -47,7 +48,7 @@ def run(
     out: str | Path,
     *,
     on_plan: "Callable[[Plan], None] | None" = None,
-    on_progress: "Callable[[Progress], None] | None" = None,
+    on_progress: Callable[[Progress], None] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> RunOutcome:
     """Raises InputError only before anything is sent."""
@@ -66,7 +67,7 @@ def run(
 
     with publishing("run", options.metrics_host, options.metrics_port) as publish:
 
-        def watch(progress: "Progress") -> None:
+        def watch(progress: Progress) -> None:
             publish(progress)
             if on_progress:
                 on_progress(progress)
@@ -85,7 +86,7 @@ def _carry_out(
     services: Services | None,
     options: RunOptions,
     on_plan: "Callable[[Plan], None] | None",
-    watch: "Callable[[Progress], None]",
+    watch: Callable[[Progress], None],
 ) -> "tuple[Progress, Results | None]":
     # Only now, so that the processes just started load side by side with the rest of ours.
     from panelrun.planning.plan import check_study
@@ -95,13 +96,11 @@ def _carry_out(
     checked = check_study(study, path)
     remember_code(study)
     with ExitStack() as stack:
-        try:
+        with blaming_storage(store, before_sending=True):
             if services:
                 services.wait_until_ready()
-            candidate = Candidate(study, checked.defaults, checked.plan.expected_usd)
-            opened = stack.enter_context(open_run(candidate, path, store, options))
-        except OSError as error:
-            raise InputError(f"cannot use {store.location}: {error.strerror or error}") from None
+            candidate = Candidate(study, path, checked.defaults, checked.plan.expected_usd)
+            opened = stack.enter_context(open_run(candidate, store, options))
         if on_plan:
             on_plan(checked.plan)
         stack.enter_context(collecting_garbage_rarely())

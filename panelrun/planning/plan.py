@@ -9,9 +9,9 @@ import msgspec
 from panelrun.analysis.checks.unused import unused_parts
 from panelrun.analysis.tables.crossings import run_checks
 from panelrun.money import to_usd
-from panelrun.planning.duration import expected_seconds, least_seconds
+from panelrun.planning.forecast import expected_seconds, least_seconds
 from panelrun.planning.forecast import ModelForecast, add_up, forecast
-from panelrun.planning.rendering import refuse_failing_prompts
+from panelrun.planning.prompts import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.registration.binding import Standing
@@ -107,15 +107,16 @@ def make_plan(study: Study, trials: dict[str, StageTrials], path: Path | None) -
     routes = routes_of(study)
     evidence = smoke_evidence(study, trials, routes, path)
     forecasts = forecast(trials, routes, evidence)
-    totals, cap_usd = add_up(trials, forecasts), study.spec.budget.max_usd if study.spec.budget else None
+    calls, low, expected, worst = add_up(trials, forecasts)
+    cap_usd = study.spec.budget.max_usd if study.spec.budget else None
     live = [each for each in forecasts if not routes[each.model].batch]
     return Plan(
         name=study.spec.name,
-        calls=totals.calls,
+        calls=calls,
         imported=sum(stage.size for stage in trials.values() if stage.is_imported),
-        low_usd=totals.low_usd,
-        expected_usd=totals.expected_usd,
-        worst_usd=totals.worst_usd,
+        low_usd=low,
+        expected_usd=expected,
+        worst_usd=worst,
         cap_usd=cap_usd,
         least_seconds=least_seconds(live, routes),
         expected_seconds=expected_seconds(live, routes, cap_usd or 0, DEFAULT_CONCURRENCY),

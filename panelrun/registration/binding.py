@@ -59,13 +59,8 @@ def binding_lock(study_path: Path, run: StoredRun | None) -> StudyLock | None:
 
 def refuse_departure(study: Study, study_path: Path, lock: StudyLock | None, defaults: Defaults | None = None) -> None:
     if lock and (changes := changes_since(lock.head, study, defaults)):
-        raise InputError(
-            refusal(
-                f"the study differs from its registration in {lock_path(study_path)}",
-                changes,
-                "Undo the change, or log it with `panelrun amend`.",
-            )
-        )
+        differs = f"the study differs from its registration in {lock_path(study_path)}"
+        raise InputError(refusal(differs, changes, "Undo the change, or log it with `panelrun amend`."))
 
 
 def refuse_stranding_batches(run: StoredRun, routes: Mapping[str, Route]) -> None:

@@ -54,7 +54,7 @@ def analyse_design(
     mismatch = first_mismatch(study, published, registered) if published else None
     earlier = registered if mismatch or not published else published
     basis: Basis = "published" if earlier is published else "registered" if run.manifest.registration else "planned"
-    correction = correct((today, study), StudyDesign.of(today), findings, earlier, basis)
+    correction = correct(today, study, findings, earlier, basis)
     correction.mismatch = mismatch
     return Analysed(findings, correction)
 
@@ -64,13 +64,9 @@ def refuse_other_defaults(run: StoredRun, study: Study) -> None:
     if run.design.defaults:
         defaults = resolved_defaults(study, StudyDesign.of(study).for_lock())
         if changes := changed_defaults(run.design.defaults, defaults):
-            raise InputError(
-                refusal(
-                    f"this panelrun has other defaults than {run.store.location}/designs/{run.design.number}",
-                    changes,
-                    f"Use the panelrun that it was made with; the run began with {run.manifest.panelrun_version}.",
-                )
-            )
+            differs = f"this panelrun has other defaults than {run.store.location}/designs/{run.design.number}"
+            advice = f"Use the panelrun that it was made with; the run began with {run.manifest.panelrun_version}."
+            raise InputError(refusal(differs, changes, advice))
 
 
 _PATH_OF_AN_ESTIMATE = r"^estimates\.[^:]+: "
@@ -78,16 +74,10 @@ _NEW_INTERVALS = {"jackknife": "a cluster jackknife", "wilson": "Wilson's, for a
 _BOUNDS = {"sensitivity_low", "sensitivity_high", "sign_flip"}
 
 
-def correct(
-    studies: tuple[Study, Study],
-    design: StudyDesign,
-    corrected: Findings,
-    earlier: Findings,
-    basis: Basis,
-) -> Correction:
-    """`studies` has its files typed as today, and then as in format 1. `design` is that of the first."""
-    estimates = {}
-    for name, spec in studies[0].spec.estimates.items():
+def correct(today: Study, released: Study, corrected: Findings, earlier: Findings, basis: Basis) -> Correction:
+    """`today` and `released` are one study, with its files typed as today and as in format 1."""
+    estimates, design = {}, StudyDesign.of(today)
+    for name, spec in today.spec.estimates.items():
         now, then = corrected.estimates[name], earlier.estimates[name]
         if changed_rows(now, then):
             notes = [*_withholding(now, then), *_figures(spec, design.estimates.get(name), now, then)]
@@ -96,7 +86,7 @@ def correct(
         name: CorrectedVerdict(decision.verdict, earlier.decisions[name].verdict)
         for name, decision in corrected.decisions.items()
     }
-    return Correction(basis, verdicts, estimates, [*_retyped(*studies), *_gates_and_rules(corrected, earlier)])
+    return Correction(basis, verdicts, estimates, [*_retyped(today, released), *_gates_and_rules(corrected, earlier)])
 
 
 def _retyped(today: Study, released: Study) -> Iterator[str]:

@@ -25,7 +25,7 @@ from panelrun.runs.history import (
 )
 from panelrun.runs.inventory import INVENTORY_FILE, refuse_edited_record
 from panelrun.runs.published import keep_published
-from panelrun.runs.recovery import new_collection, recover
+from panelrun.runs.replay import new_collection, recover
 from panelrun.runs.run import Run, frozen_prices
 from panelrun.runs.trust import remember_code
 from panelrun.scheduler.collecting import OpenedRun
@@ -47,6 +47,7 @@ class Candidate(NamedTuple):
     """A checked study that a run may be put under."""
 
     study: Study
+    path: Path
     defaults: Defaults
     expected_usd: float = 0
 
@@ -56,39 +57,33 @@ class Candidate(NamedTuple):
 
 
 @contextmanager
-def open_run(checked: Candidate, study_path: Path, store: Store, options: RunOptions) -> Iterator[OpenedRun]:
+def open_run(checked: Candidate, store: Store, options: RunOptions) -> Iterator[OpenedRun]:
+    cap_usd = (checked.cap_usd or 0) if options.max_usd is None else options.max_usd
     if StoredRun.find(store) is None:  # refused before the lock makes a folder
-        refuse_foreign_folder(store)
-        if not options.allow_partial:
-            refuse_low_cap(checked, _first_cap(checked, options))
+        # `designs` alone is what a start that was cut short leaves behind.
+        if strangers := [name for name in store.children("") if name != "designs"]:
+            raise InputError(
+                f"{store.location} is not a run, and is not empty (it holds {strangers[0]}); name a new folder"
+            )
+        if cap_usd < checked.expected_usd and not options.allow_partial:
+            raise InputError(
+                f"the cap of {format_usd(cap_usd)} is below the expected cost of {format_usd(checked.expected_usd)}; "
+                "raise it, or accept a partial run with --allow-partial"
+            )
     with store.lock() as lock:
         run, is_amended, stays_finished = StoredRun.find(store), False, False
-        study_lock = binding_lock(study_path, run)
-        refuse_departure(checked.study, study_path, study_lock, checked.defaults)
+        study_lock = binding_lock(checked.path, run)
+        refuse_departure(checked.study, checked.path, study_lock, checked.defaults)
         if run is None:
-            run = _create(store, checked, study_path, study_lock, options)
+            run = _create(store, checked, study_lock, options, cap_usd)
         else:
             is_same_study = history_of(run) is None or is_current(run, checked, study_lock)  # bar its cap
             asks_for_more = options.keep_going or options.retry_failed
             stays_finished = checked.study.migrated and is_same_study and not asks_for_more
-            is_amended = _continue(run, checked, study_path, study_lock, options)
+            is_amended = _continue(run, checked, study_lock, options)
         yield OpenedRun(run, lock, is_amended, stays_finished)
 
 
-def refuse_low_cap(checked: Candidate, cap_usd: float) -> None:
-    if cap_usd < checked.expected_usd:
-        raise InputError(
-            f"the cap of {format_usd(cap_usd)} is below the expected cost of {format_usd(checked.expected_usd)}; "
-            "raise it, or accept a partial run with --allow-partial"
-        )
-
-
-def refuse_foreign_folder(store: Store) -> None:
-    # `designs` alone is what a start that was cut short leaves behind.
-    if strangers := [name for name in store.children("") if name != "designs"]:
-        raise InputError(
-            f"{store.location} is not a run, and is not empty (it holds {strangers[0]}); name a new folder"
-        )
 
 
 def is_current(run: StoredRun, checked: Candidate, study_lock: StudyLock | None) -> bool:
@@ -106,15 +101,13 @@ def changes_to(run: StoredRun, checked: Candidate) -> list[Change]:
     return [*written, *changed_defaults(run.design.defaults, checked.defaults)]
 
 
-def adopt(run: StoredRun, checked: Candidate, study_path: Path, study_lock: StudyLock | None) -> bool:
+def adopt(run: StoredRun, checked: Candidate, study_lock: StudyLock | None) -> bool:
     """Put the run under a changed study, in memory. True if its raw record must be read afresh."""
     study, history = checked.study, history_of(run)
     old, new = resolved_design(Run(run).study_as_data), resolved_design(study)
     earlier = run.design
     _add_design(run, checked, study_lock if history else None)
-    if history and study_lock:
-        record_lock(run, history, study_lock, lock_path(study_path))
-    record_run(study_path, run)  # a simulated run may only now import real replies
+    record_run(checked.path, run)  # a simulated run may only now import real replies
     if old.get("budget") != new.get("budget") and checked.cap_usd is not None:
         run.manifest.cap = to_nano(checked.cap_usd)  # the later decision wins, even over an earlier --max-usd
     # Other defaults may parse a reply or admit a model differently.
@@ -125,18 +118,14 @@ def adopt(run: StoredRun, checked: Candidate, study_path: Path, study_lock: Stud
 
 
 def _add_design(run: StoredRun, checked: Candidate, study_lock: StudyLock | None) -> None:
-    study = checked.study
+    study, history = checked.study, history_of(run) or History()
     defaults = study_lock.head.defaults if study_lock else {} if study.migrated else checked.defaults
-    run.add_design(design_hash(resolved_design(study)), study.source, study.files, routes_of(checked.study), defaults)
+    run.add_design(design_hash(resolved_design(study)), study.source, study.files, routes_of(study), defaults)
+    if study_lock:
+        record_lock(run, history, study_lock, lock_path(checked.path))
 
 
-def _first_cap(checked: Candidate, options: RunOptions) -> float:
-    return (checked.cap_usd or 0) if options.max_usd is None else options.max_usd
-
-
-def _create(
-    store: Store, checked: Candidate, study_path: Path, study_lock: StudyLock | None, options: RunOptions
-) -> StoredRun:
+def _create(store: Store, checked: Candidate, study_lock: StudyLock | None, options: RunOptions, cap_usd: float) -> StoredRun:
     manifest = Manifest(
         id=secrets.token_hex(8),
         name=checked.study.spec.name,
@@ -144,32 +133,34 @@ def _create(
         panelrun_version=version("panelrun"),
         simulated=options.simulate,
         scenario=options.scenario,
-        cap=to_nano(cap_usd := _first_cap(checked, options)),
+        cap=to_nano(cap_usd),
         designs=[],
     )
     run = StoredRun(store, manifest)
     _add_design(run, checked, study_lock)
-    if study_lock:
-        record_lock(run, History(), study_lock, lock_path(study_path))
     if cap_usd != (checked.cap_usd or 0):
         record_cap(run, checked.cap_usd or 0, cap_usd)
         detail = f"the study's cap was replaced by {format_usd(cap_usd)} from the start"
         run.log_event(CAP_CHANGED, detail, cap=manifest.cap)
-    copy_history(study_path, run, study_lock)
+    copy_history(checked.path, run, study_lock)
     run.save()
     return run
 
 
-def _continue(
-    run: StoredRun, checked: Candidate, study_path: Path, study_lock: StudyLock | None, options: RunOptions
-) -> bool:
+def _continue(run: StoredRun, checked: Candidate, study_lock: StudyLock | None, options: RunOptions) -> bool:
     _refuse_other_mode(run, options)
     refuse_edited_record(run)
     is_registered, is_changed = history_of(run) is not None, not is_current(run, checked, study_lock)
     if is_changed and is_registered:
         refuse_stranding_batches(run, routes_of(checked.study))
-    elif is_changed:
-        _refuse_mixing(run, checked)
+    elif is_changed and (changes := [change for change in changes_to(run, checked) if not change.is_of_the_cap]):
+        # An exploratory run goes on under another cap, but no other change.
+        advice = (
+            "Undo the change, or name a new folder. `panelrun analyze RUN --study FILE` takes up a changed "
+            "parser or analysis."
+        )
+        differs = f"the study differs from the one that {run.store.location} was started with"
+        raise InputError(refusal(differs, changes, advice))
     primary = primary_design(run)  # its analysis is run beside the amended one
     if primary is not run.design or (is_registered and timing_in(run) == "after results"):
         from panelrun.registration.corrections import refuse_other_defaults
@@ -179,13 +170,13 @@ def _continue(
     goes_on = is_changed or options.retry_failed or not run.seal()
     goes_on = goes_on or (options.keep_going and Run(run).progress().totals["not_sent"] > 0)
     if goes_on:
-        copy_history(study_path, run, study_lock)
+        copy_history(checked.path, run, study_lock)
     else:
-        record_run(study_path, run)
+        record_run(checked.path, run)
     keep_published(run)
     run.store.delete(INVENTORY_FILE)
     cap_before = run.manifest.cap
-    is_amended = is_changed and adopt(run, checked, study_path, study_lock)
+    is_amended = is_changed and adopt(run, checked, study_lock)
     if options.max_usd is not None and to_nano(options.max_usd) != run.manifest.cap:
         record_cap(run, to_usd(run.manifest.cap), options.max_usd)
         run.manifest.cap = to_nano(options.max_usd)
@@ -207,17 +198,6 @@ def _refuse_other_mode(run: StoredRun, options: RunOptions) -> None:
         raise InputError(f"{run.store.location} was started {how}; resume it the same way, or name a new folder")
 
 
-def _refuse_mixing(run: StoredRun, checked: Candidate) -> None:
-    """An exploratory run goes on under another cap, but no other change."""
-    if changes := [change for change in changes_to(run, checked) if not change.is_of_the_cap]:
-        raise InputError(
-            refusal(
-                f"the study differs from the one that {run.store.location} was started with",
-                changes,
-                "Undo the change, or name a new folder. `panelrun analyze RUN --study FILE` takes up a changed "
-                "parser or analysis.",
-            )
-        )
 
 
 def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *, partial: bool) -> None:
@@ -226,10 +206,12 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
     opened.check_seal()
     study, study_lock = load_bound_study(study_path, run, simulated=True)
     written = changes_between(opened.study_as_data, study)
-    _refuse_more_than_analysis(run, study_path, written)
+    if others := [change for change in written if change.may_send_calls]:
+        advice = "Use `panelrun run`." if history_of(run) else "Undo that, or start a new run."
+        raise InputError(refusal(f"{study_path} changes more than the run's parsers and analysis", others, advice))
     if written and study.migrated and history_of(run) is None:  # a new analysis takes today's defaults
         study = load_study(study_path, prices=frozen_prices(run.design), simulated=True)
-    checked = Candidate(study, check(study))
+    checked = Candidate(study, study_path, check(study))
     refuse_departure(study, study_path, study_lock, checked.defaults)
     if is_current(run, checked, study_lock):
         return
@@ -249,7 +231,7 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
     if history_of(run) is None:
         more = f"; and {len(lines) - MOST_LINES} more" * (len(lines) > MOST_LINES)
         run.log_event(ANALYSIS_CHANGED, "; ".join(lines[:MOST_LINES]) + more)
-    if adopt(run, checked, study_path, study_lock) or (seal and has_calls):
+    if adopt(run, checked, study_lock) or (seal and has_calls):
         _read_afresh(run, study, is_finished=bool(seal) and not has_calls)
         if seal and not has_calls:
             write_document(run.store, SEAL_FILE, msgspec.structs.replace(seal, segments=seal_segments(run.store)))
@@ -257,10 +239,6 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
         run.save()
 
 
-def _refuse_more_than_analysis(run: StoredRun, study_path: Path, changes: list[Change]) -> None:
-    if others := [change for change in changes if change.may_send_calls]:
-        advice = "Use `panelrun run`." if history_of(run) else "Undo that, or start a new run."
-        raise InputError(refusal(f"{study_path} changes more than the run's parsers and analysis", others, advice))
 
 
 def _leaves_calls_to_send(run: Run, study: Study) -> bool:

@@ -7,7 +7,8 @@ Records are held as hashes, so that a million fit in memory; only one that does 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
@@ -36,6 +37,7 @@ _LATE = "; if a worker stored these records late, the same `panelrun run` comman
 
 class Reread(NamedTuple):
     collection: Collection
+    readings: Callable[[], Iterator[Reading]]  # one for each planned trial
     ledger: Ledger
     requests: int
     decisions: int
@@ -58,7 +60,7 @@ def check_records(designs: Sequence[Run]) -> Reread:
     """Of a run under each of its designs. The journal is read first, since a scheduler may be adding to the run."""
     latest = designs[-1]
     run, is_finished = latest.stored, latest.finished_at is not None
-    recorded, decisions = _recorded_decisions(run)
+    decisions = len(recorded := _recorded_decisions(run))
     unmatched = {_request_key(intent) for intent in _intents(run)}
     requests = len(unmatched)
     collection = _collection(latest, unmatched)
@@ -68,7 +70,7 @@ def check_records(designs: Sequence[Run]) -> Reread:
         # A roster stands whatever is retried later, so after a retry the readings that decided it are gone.
         if is_finished and not any(event.kind == "retry_failed" for event in run.events()):
             stored.rosters.clear()
-        for entry in stored.replay(collection, lambda: journal_readings(run)):
+        for entry in stored.replay(collection, lambda: _readings(run)):
             if isinstance(entry, Admitted) and entry.stage in rosters and rosters[entry.stage].models == entry.models:
                 # Format 1 gave another reason for leaving out a model that never answered.
                 entry.left_out = collection.stages[entry.stage].left_out = rosters[entry.stage].left_out
@@ -89,10 +91,10 @@ def check_records(designs: Sequence[Run]) -> Reread:
                 f"(call {intent.call}), is not one that the design renders"
             )
     stored.ledger.abandon()
-    return Reread(collection, stored.ledger, requests, decisions)
+    return Reread(collection, lambda: chain(_readings(run), collection.unsent()), stored.ledger, requests, decisions)
 
 
-def journal_readings(run: StoredRun) -> Iterator[Reading]:
+def _readings(run: StoredRun) -> Iterator[Reading]:
     for entry in read_journal(run.store, run.manifest.edition):
         if type(entry) is Counted and entry.next_message is None:
             yield entry.reading
@@ -123,13 +125,13 @@ def _decision_key(entry: JournalEntry) -> int:
     return hash(_encode(entry))
 
 
-def _recorded_decisions(run: StoredRun) -> tuple[set[int], int]:
+def _recorded_decisions(run: StoredRun) -> set[int]:
     recorded: set[int] = set()
     for number, entry in enumerate(read_journal(run.store, run.manifest.edition), 1):
         recorded.add(_decision_key(entry))
         if len(recorded) != number:
             raise DamagedRunError(f"{_journal(run)}: record {number} repeats an earlier one")
-    return recorded, len(recorded)
+    return recorded
 
 
 def _disagreement(run: StoredRun, found: JournalEntry) -> DamagedRunError:

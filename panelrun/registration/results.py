@@ -29,7 +29,7 @@ from panelrun.runs.history import Adoption, CapChange, History, history_of, prim
 from panelrun.runs.inventory import write_inventory
 from panelrun.runs.ledger import Books, Ledger
 from panelrun.runs.published import keep_published, read_published
-from panelrun.runs.recovery import Records
+from panelrun.runs.replay import Records
 from panelrun.runs.run import Run
 from panelrun.scheduler.floors.watch import has_calls_to_send
 from panelrun.storage.journal import Counted, read_journal

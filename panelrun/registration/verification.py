@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 import msgspec
@@ -19,7 +19,6 @@ from panelrun.registration.record_checks import (
     check_open_segments,
     check_records,
     check_segments,
-    journal_readings,
 )
 from panelrun.registration.result_checks import check_published, check_results, check_tables
 from panelrun.registration.results import compute_results, registration_facts
@@ -97,7 +96,9 @@ def verify_run(opened: Run) -> Verification:
     run = opened.stored
     seal, inventory = _ending(run)
     designs = [opened.as_under(design) for design in run.manifest.designs]
-    _check_designs(designs)
+    for each in designs:
+        _check_design(each)
+    _check_terms(run, designs[-1].study_as_data)
     if seal and inventory:
         check_record(run, inventory)
         check_segments(run.store, seal)
@@ -115,12 +116,14 @@ def verify_run(opened: Run) -> Verification:
         lock_hash=history.adoptions[-1].lock_hash if history else None,
         amendments=len(stored_lock(run, run.design).entries) - 1 + len(history.cap_changes) if history else 0,
         commit=history.adoptions[-1].commit if history else None,
-        history=list(_history(run)),
+        history=list(history_sentences(registration_facts(run))),
         designs=len(designs),
         requests=reread.requests,
         readings=reread.decisions,
         billed_usd=to_usd(reread.ledger.billed),
     )
+    if since := list(known_since(run)):
+        verification.history.append(f"Known since, from the study's history beside the run: {'; '.join(since)}.")
     if seal and inventory:
         verification.fingerprint = inventory.fingerprint
         _check_outputs(opened, reread, verification, same_wording=inventory.wording == wording())
@@ -128,10 +131,6 @@ def verify_run(opened: Run) -> Verification:
     return verification
 
 
-def _history(run: StoredRun) -> Iterator[str]:
-    yield from history_sentences(registration_facts(run))
-    if since := list(known_since(run)):
-        yield f"Known since, from the study's history beside the run: {'; '.join(since)}."
 
 
 def _ending(run: StoredRun) -> tuple[Seal | None, Inventory | None]:
@@ -154,26 +153,15 @@ def _ending(run: StoredRun) -> tuple[Seal | None, Inventory | None]:
     return seal, inventory
 
 
-def _check_designs(designs: list[Run]) -> None:
-    for run in designs:
-        try:
-            routes = routes_of(run.study_as_data)
-        except InputError as error:
-            raise DamagedRunError(str(error)) from None
-        _check_design(run.stored, run.design, run.study_as_data, routes)
-    _check_terms(designs[-1].stored, designs[-1].study_as_data)
 
 
 def _check_outputs(opened: Run, reread: Reread, found: Verification, *, same_wording: bool) -> None:
     checkpoint = read_checkpoint(run := opened.stored)
     reread.ledger.books.lost = checkpoint.books.lost if checkpoint else 0  # by its nature, in no raw record
 
-    def readings() -> Iterator[Reading]:
-        return chain(journal_readings(run), reread.collection.unsent())
-
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
         tables = Path(scratch) / "recomputed"
-        results = compute_results(opened, reread.collection, readings, reread.ledger, tables)
+        results = compute_results(opened, reread.collection, reread.readings, reread.ledger, tables)
         published = read_published(run)
         is_analysed_again = published is None or bool(published.prefix)
         if published and (not is_analysed_again or is_as_published(run)):
@@ -186,7 +174,12 @@ def _check_outputs(opened: Run, reread: Reread, found: Verification, *, same_wor
     found.is_corrected_in_run = is_analysed_again and results.correction is not None
 
 
-def _check_design(run: StoredRun, design: Design, study: Study, routes: dict[str, Route]) -> None:
+def _check_design(opened: Run) -> None:
+    run, design = opened.stored, opened.design
+    try:
+        routes = routes_of(study := opened.study_as_data)
+    except InputError as error:
+        raise DamagedRunError(str(error)) from None
     if history := history_of(run):
         _check_lock(run, history, design, study)
     if design_hash(resolved_design(study)) != design.hash:
@@ -219,7 +212,10 @@ def _check_lock(run: StoredRun, history: History, design: Design, study: Study) 
         raise DamagedRunError(f"{name}: this is not the lock that {MANIFEST_FILE} names")
     if not all(lock.continues(earlier.lock_hash) for earlier in history.adoptions[: design.number]):
         raise DamagedRunError(f"{name}: it does not continue the locks that the run was under before")
-    _check_listed_changes(lock, name)
+    for position, (before, entry) in enumerate(pairwise(lock.entries), 1):
+        listed = [msgspec.structs.replace(change, where=[]) for change in entry.changes]
+        if entry.account is None or listed != amended(before, entry):
+            raise DamagedRunError(f"{name}: {entry_name(position)} does not say what it changed")
     if (design.format, design.defaults) != (lock.head.format, lock.head.defaults):
         raise DamagedRunError(f"{MANIFEST_FILE}: the defaults of design {design.number} are not those that were locked")
     if changes := change_lines(changes_since(lock.head, study)):
@@ -229,8 +225,3 @@ def _check_lock(run: StoredRun, history: History, design: Design, study: Study) 
             raise DamagedRunError(f"{MANIFEST_FILE}: the price of {model} is not the one that was locked")
 
 
-def _check_listed_changes(lock: StudyLock, name: str) -> None:
-    for position, (before, entry) in enumerate(zip(lock.entries, lock.entries[1:], strict=False), 1):
-        listed = [msgspec.structs.replace(change, where=[]) for change in entry.changes]
-        if entry.account is None or listed != amended(before, entry):
-            raise DamagedRunError(f"{name}: {entry_name(position)} does not say what it changed")

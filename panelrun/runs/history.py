@@ -21,7 +21,7 @@ CAP_CHANGED = "cap_changed"
 GIT_PATIENCE_S = 20
 
 
-class Adoption(msgspec.Struct, kw_only=True):
+class Adoption(msgspec.Struct):
     """A run's taking up of a lock, and how far the run had come."""
 
     lock_hash: str
@@ -68,11 +68,8 @@ def timing_in(run: StoredRun) -> Timing:
 def record_lock(run: StoredRun, history: History, lock: StudyLock, path: Path) -> None:
     """For the design just added. It takes effect with the run's next `save`."""
     run.store.write(stored_lock_name(run.design), encode_lock(lock))
-    commit = _commit_holding(lock, path)
-    adoption = Adoption(
-        lock_hash=lock.head.hash, timing=timing_in(run), commit=commit.id, why_no_commit=commit.why_none
-    )
-    run.manifest.registration = _plain(History([*history.adoptions, adoption], history.cap_changes))
+    adoption = Adoption(lock.head.hash, timing_in(run), *_commit_holding(lock, path))
+    run.manifest.registration = msgspec.to_builtins(History([*history.adoptions, adoption], history.cap_changes))
 
 
 def record_cap(run: StoredRun, old_usd: float, new_usd: float) -> None:
@@ -80,7 +77,7 @@ def record_cap(run: StoredRun, old_usd: float, new_usd: float) -> None:
         history.cap_changes.append(
             CapChange(at=timestamp(), design=run.design.number, timing=timing_in(run), old_usd=old_usd, new_usd=new_usd)
         )
-        run.manifest.registration = _plain(history)
+        run.manifest.registration = msgspec.to_builtins(history)
 
 
 def primary_design(run: StoredRun) -> Design:
@@ -105,30 +102,21 @@ def stored_lock(run: StoredRun, design: Design) -> StudyLock:
         raise DamagedRunError(str(error)) from None
 
 
-def _plain(history: History) -> dict[str, Any]:
-    return dict(msgspec.to_builtins(history))
-
-
-class Commit(NamedTuple):
-    id: str | None
-    why_none: str | None = None
-
-
-def _commit_holding(lock: StudyLock, path: Path) -> Commit:
-    """That shows what was locked; only pushing it shows when."""
+def _commit_holding(lock: StudyLock, path: Path) -> tuple[str, None] | tuple[None, str]:
+    """Its id, or else why there is none. That shows what was locked; only pushing it shows when."""
     if shutil.which("git") is None:
-        return Commit(None, "git was not installed")
+        return None, "git was not installed"
     folder = path.absolute().parent
     try:
         if not _git(folder, "rev-parse", "--git-dir"):
-            return Commit(None, "the study was not in a git repository")
+            return None, "the study was not in a git repository"
         if commit := _git(folder, "--literal-pathspecs", "rev-list", "-1", "HEAD", "--", path.name).decode().strip():
             with suppress(InputError):  # compared as a lock, since git may have changed its line ends
                 if decode_lock(_git(folder, "cat-file", "blob", f"{commit}:./{path.name}"), path.name) == lock:
-                    return Commit(commit)
+                    return commit, None
     except (OSError, subprocess.TimeoutExpired):
-        return Commit(None, "git did not answer")
-    return Commit(None, "the lock had not been committed")
+        return None, "git did not answer"
+    return None, "the lock had not been committed"
 
 
 def tracked_files(folder: Path, name: str) -> list[Path]:

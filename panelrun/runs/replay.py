@@ -1,27 +1,88 @@
-"""Reading the raw record afresh under a design. Any call whose id has a stored reply gets that reply, so an amended
-or reopened run keeps all that still applies, and a verification needs nothing but raw bytes and recorded choices."""
+"""Picking a run up from storage alone: from its journal, or by reading the raw record afresh under a design.
 
+Any call whose id has a stored reply gets that reply, so an amended or reopened run keeps all that still applies, and a
+verification needs nothing but raw bytes and recorded choices.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from panelrun.readings import Reading
+from panelrun.storage.journal import Counted, JournalEntry, journal_folder, read_journal
+from panelrun.storage.log import LogWriter
+from panelrun.storage.store import Store
+from panelrun.trials.collection import Collection
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Self
-
 import msgspec
-
 from panelrun.providers.wire import Reply
 from panelrun.readings import Reading, Status
-from panelrun.runs.journal import Journal
 from panelrun.runs.ledger import Books, Ledger
 from panelrun.storage.folder import Folder
 from panelrun.storage.journal import Admitted, Counted, JournalEntry, read_journal
 from panelrun.storage.run import StoredRun
 from panelrun.trials.admission import Admissions
 from panelrun.trials.collection import Collection
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain
+import msgspec
+from panelrun.errors import DamagedRunError
+from panelrun.money import format_usd, to_usd
+from panelrun.readings import Reading
+from panelrun.runs.ledger import Books, Ledger
+from panelrun.runs.progress import Checkpoint, read_checkpoint
+from panelrun.storage.attempts import RAW
+from panelrun.storage.journal import journal_folder
+from panelrun.storage.run import StoredRun
+from panelrun.study.model import Study
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.collection import Collection
+from panelrun.trials.trials import StageTrials, number_trials
 
+GROUP_ENTRIES = 4000
 _StoredReply = tuple[Reply, int, str]  # with its cost and its attempt
 _decode = msgspec.msgpack.Decoder(_StoredReply).decode
+
+
+class Journal:
+    """Buffers the scheduler's decisions, and reads them back as a table's worth of readings."""
+
+    def __init__(self, store: Store, edition: int, seq: int = 0) -> None:
+        self._store = store
+        self._edition = edition
+        self._writer = LogWriter(store, journal_folder(edition), seq)
+
+    @classmethod
+    def resume(cls, store: Store, edition: int, collection: Collection) -> "Journal":
+        """Bring a new collection to where the journal left off."""
+        reader = read_journal(store, edition)
+        for entry in reader:
+            collection.restore(entry)
+        return cls(store, edition, reader.cursor.seq)
+
+    @property
+    def seq(self) -> int:
+        return self._writer.seq
+
+    def add(self, entry: JournalEntry) -> None:
+        self._writer.add((entry,))
+        if self._writer.seq % GROUP_ENTRIES == 0:
+            with suppress(OSError):  # the next `flush` raises it, at a point where the caller can cope
+                self.flush()
+
+    def flush(self) -> None:
+        self._writer.flush()
+
+    def readings(self) -> Iterator[Reading]:
+        self.flush()
+        for entry in islice(read_journal(self._store, self._edition), self.seq):  # a scheduler may be adding more
+            if type(entry) is Counted and entry.next_message is None:
+                yield entry.reading
 
 
 class StoredReplies:
@@ -106,3 +167,68 @@ class StoredReplies:
                 elif reading.call_id and not reading.answered and edition >= wanted and keep_failures:
                     self.failures[reading.call_id] = reading.status, reading.reason, reading.detail
         return chosen
+
+
+class Records(msgspec.Struct):
+    """A run's state in memory, in step with its storage."""
+
+    collection: Collection
+    journal: Journal
+    ledger: Ledger
+
+    def readings(self) -> Iterator[Reading]:
+        """One for each planned trial."""
+        return chain(self.journal.readings(), self.collection.unsent())
+
+
+def new_collection(run: StoredRun, study: Study, trials: dict[str, StageTrials] | None = None) -> Collection:
+    calls = CallMaker(run.manifest.id, run.design.routes, simulated=run.manifest.simulated)
+    return Collection(study, trials or number_trials(study), calls)
+
+
+def recover(
+    run: StoredRun, collection: Callable[[], Collection], *, reread: bool = False, retry_failed: bool = False
+) -> Records:
+    """Resume from the journal and checkpoint if they can be trusted, or else read the raw record afresh."""
+    checkpoint = None
+    with suppress(DamagedRunError):
+        checkpoint = read_checkpoint(run)
+    edition = run.manifest.edition
+    if not (reread or retry_failed):
+        is_usable = checkpoint and checkpoint.edition == edition and checkpoint.fits_raw_record(run)
+        if is_usable or not run.store.children(RAW):
+            restored = collection()
+            journal = Journal.resume(run.store, edition, restored)
+            if not checkpoint or (is_usable and journal.seq >= checkpoint.journal_seq):
+                return Records(restored, journal, Ledger(run, checkpoint.books if checkpoint else Books()))
+    return _reread(run, collection(), checkpoint, amended=reread, retry_failed=retry_failed)
+
+
+def _reread(
+    run: StoredRun, collection: Collection, checkpoint: Checkpoint | None, *, amended: bool, retry_failed: bool
+) -> Records:
+    run.reopen()
+    edition = run.manifest.edition + 1
+    for name in run.store.sizes(journal_folder(edition)):
+        run.store.delete(name)  # left by a reread that was cut short, and never acted on
+    journal = Journal(run.store, edition)
+    with StoredReplies(run, keep_failures=not retry_failed) as stored:
+        if amended:
+            stored.rosters.clear()  # an amendment may add a candidate, or change a gate
+        for entry in stored.replay(collection, journal.readings):
+            journal.add(entry)
+    journal.flush()
+    run.manifest.edition = edition
+    if checkpoint:
+        _keep_vanished_spend(run, checkpoint, stored.ledger)
+    run.save()
+    return Records(collection, journal, stored.ledger)
+
+
+def _keep_vanished_spend(run: StoredRun, checkpoint: Checkpoint, ledger: Ledger) -> None:
+    """Deleting records does not give the money back."""
+    known = checkpoint.books.lost + sum(totals.billed for totals in checkpoint.books.models.values())
+    ledger.books.lost = max(0, known - ledger.billed - ledger.unconfirmed - ledger.reserved, checkpoint.books.lost)
+    if (vanished := ledger.books.lost - checkpoint.books.lost) > 0:
+        detail = f"records of {format_usd(to_usd(vanished))} of spend are missing; it stays charged as unconfirmed"
+        run.log_event("records_missing", detail)

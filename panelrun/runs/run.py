@@ -22,8 +22,7 @@ from panelrun.storage.seal import check_sealed_bytes
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
     from panelrun.readings import Reading
-    from panelrun.runs.recovery import Records
-    from panelrun.runs.replay import StoredReplies
+    from panelrun.runs.replay import Records, StoredReplies
     from panelrun.study.model import Study
     from panelrun.study.routes import Prices
     from panelrun.trials.collection import Collection
@@ -122,7 +121,7 @@ class Run:
         return content
 
     def new_collection(self, study: Study | None = None, trials: dict[str, StageTrials] | None = None) -> Collection:
-        from panelrun.runs.recovery import new_collection
+        from panelrun.runs.replay import new_collection
 
         return new_collection(self.then, study or self.study, trials)
 
@@ -186,8 +185,7 @@ class Run:
             self._done.add("seal")
 
     def _records(self) -> Records:
-        from panelrun.runs.journal import Journal
-        from panelrun.runs.recovery import Records
+        from panelrun.runs.replay import Journal, Records
 
         self.check_seal()
         stored, collection = self.stored, self.new_collection()

@@ -1,19 +1,24 @@
-"""From a trial to the exact request that is sent, with its id and its worst-case cost."""
+"""From a trial to the exact request that is sent, with its id and its worst-case cost; and from its reply to a status.
+
+Only a complete reply reaches the parser, and nothing is repaired.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-
 import msgspec
-
 from panelrun.broker.jobs import Call
 from panelrun.providers.cost import estimated_input_tokens, output_bound, worst_case
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Route, Settings
 from panelrun.trials.trials import StageTrials, Trial
+from panelrun.providers.wire import Reply
+from panelrun.readings import Reading, Status
+from panelrun.study.parsers.result import Parsed, Unparseable
 
 ID_VERSION = 1
 _encode_identity = msgspec.json.Encoder(order="sorted").encode
+_USAGE = ("input_tokens", "output_tokens", "reasoning_tokens", "cost")
 
 
 class CallMaker:
@@ -84,3 +89,43 @@ def simulator_label(stage: str, trial: Trial) -> str:
     origin = trial.origin
     conditions, models = (*origin.conditions, trial.condition), (*origin.models, trial.model)
     return json.dumps([stage, origin.item_row, conditions, models, (*origin.samples, trial.sample)])
+
+
+def non_answer(reply: Reply) -> tuple[Status, str] | None:
+    # A cut-off list still parses, as a shorter list, so the finish is judged before the text.
+    if reply.finish == "truncated":
+        return "truncated", reply.finish_reason or "length"
+    if reply.finish == "refused":
+        return "refused", reply.finish_reason or "refusal"
+    if reply.finish != "complete":
+        return "failed", f"finish_{reply.finish_reason or 'missing'}"
+    if reply.invalid_unicode:
+        return "unparseable", "invalid_unicode"
+    return None if reply.text.strip() else ("empty", "no_text")
+
+
+def continue_from(reading: Reading, earlier: Reading) -> None:
+    """A dialogue's row keeps what its earlier turns used, whatever becomes of this one."""
+    reading.turns = earlier.turns + 1
+    for name in (*_USAGE, "served_model", "served_by", "fingerprint"):
+        setattr(reading, name, getattr(earlier, name))
+
+
+def describe_reply(reading: Reading, reply: Reply, cost: int) -> None:
+    """Copy what the provider said about a reply. A total is unknown as soon as one turn's part of it is."""
+    reading.text, reading.request_id, reading.fingerprint = reply.text, reply.request_id, reply.fingerprint
+    reading.served_model, reading.served_by = reply.served_model, reply.served_by
+    earlier = [getattr(reading, name) for name in _USAGE] if reading.turns > 1 else None
+    if usage := reply.usage:
+        reading.input_tokens, reading.output_tokens = usage.input, usage.output
+        reading.reasoning_tokens, reading.cost = usage.reasoning, cost
+    for name, before in zip(_USAGE, earlier, strict=True) if earlier else ():
+        now = getattr(reading, name) if usage else None
+        setattr(reading, name, None if now is None or before is None else now + before)
+
+
+def take_parsed(reading: Reading, parsed: Parsed) -> None:
+    if isinstance(parsed, Unparseable):
+        reading.status, reading.reason, reading.detail = "unparseable", parsed.reason, parsed.detail or None
+    else:
+        reading.status, reading.fields = "ok", parsed or None

@@ -16,7 +16,7 @@ from panelrun.providers.batches.base import BatchResults, Search
 from panelrun.providers.cost import worst_case
 from panelrun.providers.steps import StepError
 from panelrun.providers.wire import Fault, Route
-from panelrun.runs.recovery import Records
+from panelrun.runs.replay import Records
 from panelrun.scheduler.batches.exchanges import Batch
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.feed import Feed

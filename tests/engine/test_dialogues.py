@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import panelrun
-from panelrun.runs.recovery import new_collection, recover
+from panelrun.runs.replay import new_collection, recover
 from panelrun.runs.run import Run
 from panelrun.simulator.config import FaultRule
 from panelrun.storage.journal import read_journal
