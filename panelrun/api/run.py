@@ -52,12 +52,12 @@ def run(
     **keywords: Unpack[RunKeywords],
 ) -> RunOutcome:
     """Raises InputError only before anything is sent."""
-    options, store = RunOptions(**keywords), open_store(out)
+    path, options, store = Path(study), RunOptions(**keywords), open_store(out)
     try:
         found = StoredRun.find(store)
     except OSError as error:
         raise InputError(f"cannot use {out}: {error.strerror or error}") from None
-    loaded, _ = load_bound_study(Path(study), found, simulated=options.simulate)
+    loaded, _ = load_bound_study(path, found, simulated=options.simulate)
     routes = routes_of(loaded)
     is_finished = found and found.seal() and found.design.hash == design_hash(resolved_design(loaded))
     for route in routes.values():
@@ -72,44 +72,31 @@ def run(
             if on_progress:
                 on_progress(progress)
 
-        simulator = simulator_for(Path(study), options)
-        with Services(store.location, routes, options, simulator) if routes else nullcontext() as services:
-            progress, results = _carry_out(loaded, Path(study), store, services, options, on_plan, watch)
+        with ExitStack() as stack:
+            simulator = simulator_for(path, options)
+            services = stack.enter_context(Services(store.location, routes, options, simulator)) if routes else None
+            # Only now, so that the processes just started load side by side with the rest of ours.
+            from panelrun.planning.plan import check_study
+            from panelrun.registration.opening import Candidate, open_run
+            from panelrun.scheduler.collecting import Collector
+
+            checked = check_study(loaded, path)
+            remember_code(loaded)
+            with blaming_storage(store, before_sending=True):
+                if services:
+                    services.wait_until_ready()
+                candidate = Candidate(loaded, path, checked.defaults, checked.plan.expected_usd)
+                opened = stack.enter_context(open_run(candidate, store, options))
+            if on_plan:
+                on_plan(checked.plan)
+            stack.enter_context(collecting_garbage_rarely())
+            try:
+                collector, results = Collector(opened, loaded, checked.trials, options, watch), None
+                if (progress := collector.collect(services)).state == "finished":
+                    from panelrun.registration.results import write_results
+
+                    results = write_results(Run(opened.run), collector.records)
+            except OSError as error:
+                raise StoppedError(f"cannot use the run's storage: {error}; mend that, and resume") from None
         publish(progress)
     return RunOutcome(store.location, progress, results)
-
-
-def _carry_out(
-    study: Study,
-    path: Path,
-    store: Store,
-    services: Services | None,
-    options: RunOptions,
-    on_plan: "Callable[[Plan], None] | None",
-    watch: Callable[[Progress], None],
-) -> "tuple[Progress, Results | None]":
-    # Only now, so that the processes just started load side by side with the rest of ours.
-    from panelrun.planning.plan import check_study
-    from panelrun.registration.opening import Candidate, open_run
-    from panelrun.scheduler.collecting import Collector
-
-    checked = check_study(study, path)
-    remember_code(study)
-    with ExitStack() as stack:
-        with blaming_storage(store, before_sending=True):
-            if services:
-                services.wait_until_ready()
-            candidate = Candidate(study, path, checked.defaults, checked.plan.expected_usd)
-            opened = stack.enter_context(open_run(candidate, store, options))
-        if on_plan:
-            on_plan(checked.plan)
-        stack.enter_context(collecting_garbage_rarely())
-        try:
-            collector = Collector(opened, study, checked.trials, options, watch)
-            if (progress := collector.collect(services)).state != "finished":
-                return progress, None
-            from panelrun.registration.results import write_results
-
-            return progress, write_results(Run(opened.run), collector.records)
-        except OSError as error:
-            raise StoppedError(f"cannot use the run's storage: {error}; mend that, and resume") from None

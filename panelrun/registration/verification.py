@@ -14,12 +14,7 @@ from panelrun.providers.wire import Route
 from panelrun.readings import Reading
 from panelrun.registration.corrections import REGISTERED_TABLES
 from panelrun.registration.known_runs import known_since
-from panelrun.registration.record_checks import (
-    Reread,
-    check_open_segments,
-    check_records,
-    check_segments,
-)
+from panelrun.registration.record_checks import Reread, check_open_segments, check_records, check_segments
 from panelrun.registration.result_checks import check_published, check_results, check_tables
 from panelrun.registration.results import compute_results, registration_facts
 from panelrun.report.methods import history_sentences

@@ -85,16 +85,16 @@ class Journal:
                 yield entry.reading
 
 
-class StoredReplies:
+class StoredReplies(ExitStack):
     """The reply that counts for each call: the one that the journal chose, else the first stored. Kept on disk."""
 
     def __init__(self, run: StoredRun, *, keep_failures: bool, edition: int | None = None) -> None:
         """Rosters and failures are those of the journal's latest edition, or of an earlier design's `edition`."""
+        super().__init__()
         self.ledger = Ledger(run, Books())
         self.failures: dict[str, tuple[Status, str | None, str | None]] = {}
         self.rosters: dict[str, Admitted] = {}
-        self._stack = ExitStack()
-        self._file = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._places: dict[str, int] = {}  # offset and length in one number, to keep a million of them small
         chosen = self._read_choices(run, keep_failures, edition or run.manifest.edition)
         offset = 0
@@ -104,12 +104,6 @@ class StoredReplies:
                 length = self._file.write(msgspec.msgpack.encode((landed.answer, landed.billed, attempt)))
                 self._places[call] = offset << 32 | length
                 offset += length
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
 
     def ignore_late_replies(self) -> list[str]:
         """Keep to the journal where it gave up on a call before a reply came. Returns those calls."""
@@ -136,7 +130,7 @@ class StoredReplies:
 
     def replay_aside(self, collection: Collection) -> Callable[[], Iterator[Reading]]:
         """Replay into a journal of its own, which lasts as long as this does. Returns what gives the readings."""
-        journal = Journal(Folder(Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="panelrun-")))), 1)
+        journal = Journal(Folder(Path(self.enter_context(tempfile.TemporaryDirectory(prefix="panelrun-")))), 1)
         for entry in self.replay(collection, journal.readings):
             journal.add(entry)
         return lambda: chain(journal.readings(), collection.unsent())

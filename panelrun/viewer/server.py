@@ -22,28 +22,20 @@ HEADERS = {
 }
 
 
-class Viewer:
+class Viewer(ExitStack):
     """Serves in the background until it is closed, or its `with` block or the program ends."""
 
     def __init__(self, run: Run, port: int) -> None:
+        super().__init__()
         with ExitStack() as stack:
             site, token = stack.enter_context(closing(Site(run))), secrets.token_urlsafe(18)
             port = stack.enter_context(listening(OUR_NAMES[0], port, partial(Handler, site, token), "--port"))
             site.prepare()
-            self._stack = stack.pop_all()
+            self.push(stack.pop_all())
         self.url = f"http://{OUR_NAMES[0]}:{port}/{token}/"  # holds a secret: whoever has it here can read the run
 
     def __repr__(self) -> str:
         return f"Viewer({self.url!r})"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._stack.close()
 
 
 class Handler(BaseHTTPRequestHandler):
