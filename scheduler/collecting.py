@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from panelrun.errors import InputError
 from panelrun.runs.progress import Progress
-from panelrun.runs.replay import Records, new_collection, recover
-from panelrun.runs.replay import StoredReplies
+from panelrun.runs.replay import Records, StoredReplies, new_collection, recover
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.feed import RunFeed
 from panelrun.scheduler.floors.watch import FloorWatch

@@ -1,23 +1,16 @@
 """`rehearse`: many simulated runs of a study, with no call."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from panelrun.errors import InputError, suggest
+from panelrun.errors import InputError
 from panelrun.planning.plan import check_study
-from panelrun.readings import Reading
 from panelrun.rehearsal.content import rehearsal_document
 from panelrun.rehearsal.job import new_job, rehearse_job
+from panelrun.rehearsal.results import Rehearsal
 from panelrun.rehearsal.simulation import pilot_for
-from panelrun.rehearsal.results import Outcome, Rehearsal, tally
-from panelrun.rehearsal.variation import designs, plan_changes
 from panelrun.runs.run import Run
-from panelrun.simulator.script import Script
 from panelrun.study.load import load_study
-from panelrun.study.model import Study
 
 MOST_RUNS, MOST_PROCESSES = 100_000, 256
 

@@ -1,7 +1,7 @@
 """`run`: collect a study's calls, then analyse them. The same call resumes."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -19,9 +19,9 @@ from panelrun.scheduler.options import RunKeywords, RunOptions
 from panelrun.scheduler.services import Services
 from panelrun.simulator.process import simulator_for
 from panelrun.storage.run import REPORT_FILE, StoredRun
-from panelrun.storage.store import Store, open_store
+from panelrun.storage.store import open_store
 from panelrun.study.design import design_hash, resolved_design
-from panelrun.study.model import Study, routes_of
+from panelrun.study.model import routes_of
 from panelrun.workers.keys import read_key
 
 if TYPE_CHECKING:

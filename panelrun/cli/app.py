@@ -1,13 +1,12 @@
 """The arguments and output that commands share. Output cannot end a command: a run matters more than what is said."""
 
-import sys
-from pathlib import Path
-from typing import Annotated
-import typer
 import errno
 import io
 import sys
-from typing import Any, TextIO
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.", show_default=False)]
 RunPlace = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or s3:// address.", show_default=False)]

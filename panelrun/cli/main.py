@@ -16,8 +16,8 @@ from panelrun.cli.run import run, worker
 from panelrun.cli.show import browse, export, show
 from panelrun.cli.smoke import probe, smoke
 from panelrun.cli.status import status
-from panelrun.cli.verify import verify
 from panelrun.cli.text import fitted
+from panelrun.cli.verify import verify
 from panelrun.errors import PanelrunError, StoppedError
 
 BEFORE_A_RUN = (init, plan, smoke, probe, rehearse, register, amend)

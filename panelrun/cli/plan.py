@@ -1,18 +1,18 @@
 """`init`, `schema` and `plan`: a study before any run."""
 
-import shlex
-from pathlib import Path
-from typing import Annotated
-import typer
-import panelrun
-from panelrun.cli.app import AsJson, StudyFile, Trust, print_json
-from panelrun.cli.text import Verbatim, say
 import os
+import shlex
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import panelrun
+from panelrun.cli.app import AsJson, StudyFile, Trust, print_json
 from panelrun.cli.register import standing_lines
-from panelrun.cli.text import columns, duration, indented
+from panelrun.cli.text import Verbatim, columns, duration, indented, say
 from panelrun.counts import plural
 from panelrun.money import format_usd
 

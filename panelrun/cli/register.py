@@ -1,12 +1,13 @@
 """`register` and `amend`, and how a study stands to its lock."""
 
-from typing import Annotated
-import typer
-import panelrun
-from panelrun.cli.app import AsJson, RunPlace, StudyFile, Trust, print_json
-from panelrun.cli.text import say
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import panelrun
+from panelrun.cli.app import AsJson, StudyFile, print_json
+from panelrun.cli.text import say
 
 if TYPE_CHECKING:
     from panelrun.registration.binding import Standing
@@ -18,8 +19,6 @@ OtherRuns = Annotated[
 MOST_CHANGES = 20
 
 
-
-
 def register(study: StudyFile, runs: OtherRuns = None, as_json: AsJson = False) -> None:
     """Lock a study's design, and write its pre-registration."""
     locked = panelrun.register(study, runs=runs or ())
@@ -29,7 +28,9 @@ def register(study: StudyFile, runs: OtherRuns = None, as_json: AsJson = False) 
 def amend(
     study: StudyFile,
     trigger: Annotated[str, typer.Option(metavar="TEXT", help="What was found.", show_default=False)],
-    change: Annotated[str, typer.Option(metavar="TEXT", help="What you changed, in your own words.", show_default=False)],
+    change: Annotated[
+        str, typer.Option(metavar="TEXT", help="What you changed, in your own words.", show_default=False)
+    ],
     rationale: Annotated[str, typer.Option(metavar="TEXT", help="Why that is the right change.", show_default=False)],
     verification: Annotated[str, typer.Option(metavar="TEXT", help="How you checked it.", show_default=False)],
     runs: OtherRuns = None,

@@ -1,11 +1,10 @@
 """`rehearse`, and its progress."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from panelrun.cli.status import PLAIN_LINE_EVERY_S
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ import typer
 
 import panelrun
 from panelrun.cli.app import AsJson, StudyFile, Trust, print_json
+from panelrun.cli.status import PLAIN_LINE_EVERY_S
 from panelrun.cli.text import document_lines, say
 from panelrun.errors import InputError, StoppedError
 

@@ -1,25 +1,23 @@
 """`run` and `worker`, and what a run says as it goes: counts and spend, never an estimate."""
 
-import sys
-from panelrun.cli.analyze import results_lines
-from panelrun.cli.app import Scenario, Simulate
-from panelrun.cli.plan import headline, key_lines
-from panelrun.cli.status import PLAIN_LINE_EVERY_S, progress_lines, summary_line
-from panelrun.cli.text import fitted
 import logging
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated
+
 import typer
+
 import panelrun
-from panelrun.cli.app import AsJson, StudyFile, print_json
-from panelrun.cli.text import say
+from panelrun.cli.analyze import results_lines
+from panelrun.cli.app import AsJson, Scenario, Simulate, StudyFile, print_json
+from panelrun.cli.plan import headline, key_lines
+from panelrun.cli.status import PLAIN_LINE_EVERY_S, progress_lines, summary_line
+from panelrun.cli.text import fitted, say
 from panelrun.errors import PanelrunError, StoppedError
 from panelrun.logs import FORMAT_VARIABLE, LogFormat, start_logging
 from panelrun.scheduler.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE_S
-import logging
-import time
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -35,8 +33,6 @@ Logs = Annotated[LogFormat, typer.Option(envvar=FORMAT_VARIABLE, help="json: a l
 log = logging.getLogger("panelrun.scheduler")
 
 
-
-
 def run(
     study: StudyFile,
     out: Annotated[str, typer.Option(metavar="RUN", help="A folder or s3:// address.", show_default=False)],
@@ -48,7 +44,8 @@ def run(
         str | None, typer.Option(metavar="HOST", help="This machine's name, for simulating with workers elsewhere.")
     ] = None,
     redis: Annotated[
-        str | None, typer.Option(metavar="URL", envvar="PANELRUN_REDIS", help="Use this Redis in place of a private one.")
+        str | None,
+        typer.Option(metavar="URL", envvar="PANELRUN_REDIS", help="Use this Redis in place of a private one."),
     ] = None,
     workers: Annotated[int, typer.Option(help="Workers to start here; 0 only schedules.")] = 1,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,

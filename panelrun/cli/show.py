@@ -1,29 +1,21 @@
 """`show`, `browse` and `export`: a run's replies in the terminal, a browser or a file."""
 
+import json
+import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+
 import panelrun
 from panelrun.cli.app import AsJson, RunPlace, Trust, print_json
-from panelrun.cli.text import say
+from panelrun.cli.text import indented, say
 from panelrun.counts import plural
-import threading
-from typing import Annotated
-import typer
-import panelrun
-from panelrun.cli.app import RunPlace, Trust, print_json
-from panelrun.cli.text import say
 from panelrun.interpreter import catching_signals
-import json
-from collections.abc import Iterator
-from panelrun.cli.text import indented
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from panelrun.runs.calls import Attempt, ShownCall
-
-
-
 
 
 def show(
@@ -43,8 +35,6 @@ def show(
         print_json(calls)
     else:
         say(*(line for shown in calls for line in call_lines(shown)), *["No call matches."] * (not calls))
-
-
 
 
 def export(
@@ -68,8 +58,6 @@ def browse(
         say(f"Open {viewer.url}", "Ctrl-C ends the viewer.")
         while not ended.wait(0.2):  # a signal that another thread was handed is noticed only on waking
             pass
-
-
 
 
 def call_lines(shown: "ShownCall") -> Iterator[str]:

@@ -1,29 +1,26 @@
 """`smoke` and `probe`: the commands that send a few calls before a run."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-import typer
-import panelrun
-from panelrun.cli.app import AsJson, StudyFile, print_json
-from panelrun.cli.text import say
-from panelrun.errors import StoppedError
 import json
 from collections import Counter
 from collections.abc import Iterator
-from panelrun.cli.app import Scenario, Simulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import panelrun
+from panelrun.cli.app import AsJson, Scenario, Simulate, StudyFile, print_json
 from panelrun.cli.plan import cost_line, key_lines
-from panelrun.cli.text import columns, indented
-from panelrun.money import format_usd
-import json
-from collections.abc import Iterator
-from panelrun.cli.text import columns, indented
+from panelrun.cli.text import columns, indented, say
 from panelrun.counts import plural
+from panelrun.errors import StoppedError
+from panelrun.money import format_usd
 
 if TYPE_CHECKING:
     from panelrun.api.smoke import SmokeReport
+    from panelrun.planning.plan import CallPlan
     from panelrun.probe.rounds import ProbeReport
     from panelrun.smoke.trials import SmokeTrial
-    from panelrun.planning.plan import CallPlan
 
 MaxUsd = Annotated[float | None, typer.Option(help="The most that this may cost; by default the study's cap.")]
 CHARACTERS_SHOWN = 600

@@ -1,17 +1,14 @@
 """`status`: progress, as `run` shows it too. It has counts and spend, never estimates."""
 
-import sys
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from panelrun.cli.text import columns, duration, fitted, say
-from panelrun.counts import plural
-from panelrun.money import format_usd
 import panelrun
 from panelrun.cli.app import AsJson, RunPlace, print_json
+from panelrun.cli.text import columns, duration, say
+from panelrun.counts import plural
+from panelrun.money import format_usd
 
 if TYPE_CHECKING:
     from panelrun.runs.progress import Progress

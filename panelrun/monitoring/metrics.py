@@ -3,24 +3,23 @@
 Run-wide figures come from the scheduler alone, which counts them from storage.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate
-from typing import TYPE_CHECKING, get_args
-from prometheus_client import Metric
-from prometheus_client.utils import floatToGoString
-from panelrun.money import to_usd
-from panelrun.providers.wire import FaultKind
-from panelrun.readings import STATUSES
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
-from typing import Generic, TypeVar
+from itertools import accumulate
+from typing import Generic, TypeVar, get_args
+
 from prometheus_client import CollectorRegistry, Metric, MetricsHandler
+from prometheus_client.utils import floatToGoString
+
 from panelrun.broker.queues import LIMITS
+from panelrun.money import to_usd
+from panelrun.providers.wire import FaultKind
+from panelrun.readings import STATUSES
 from panelrun.runs.ledger import LATENCY_BOUNDS_S, ModelTotals
 from panelrun.runs.progress import FloorStanding, Progress, State
 from panelrun.workers.worker import WorkerStatus

@@ -1,23 +1,20 @@
 """What a study will send and cost, and how long it takes by the declared limits and measured latency."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
+
 import msgspec
+
+from panelrun.broker.jobs import limit_scopes
 from panelrun.money import to_usd
 from panelrun.planning.prompts import PromptSampler, SampledPrompt
 from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
-from panelrun.providers.wire import Message, Route, Usage
-from panelrun.scheduler.window import pilot_size
+from panelrun.providers.wire import Limits, Message, Route, Usage
+from panelrun.scheduler.window import FIRST_CALLS, pilot_size
 from panelrun.smoke.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, text_bytes
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import StageTrials
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
-from panelrun.broker.jobs import limit_scopes
-from panelrun.providers.wire import Limits, Route
-from panelrun.scheduler.window import FIRST_CALLS
-
 
 # Past this many different prompts in a stage, a random sample of them stands for the rest.
 PROMPTS_RENDERED, FEWEST_PROMPTS_EACH = 2000, 20
@@ -200,8 +197,6 @@ def _share_admitted(stage: StageTrials | None, admitted: Callable[[int | None, i
     return own * _share_admitted(stage.parent, admitted)
 
 
-
-
 def least_seconds(live: Sequence[ModelForecast], routes: Mapping[str, Route]) -> float | None:
     """At the declared rates."""
     seconds = []
@@ -241,7 +236,9 @@ def _busy_seconds(group: Sequence[ModelForecast]) -> float:
     return sum(each.calls * (each.seconds_each or 0) for each in group)
 
 
-def _sharing(forecasts: Sequence[ModelForecast], routes: Mapping[str, Route]) -> list[tuple[Limits, list[ModelForecast]]]:
+def _sharing(
+    forecasts: Sequence[ModelForecast], routes: Mapping[str, Route]
+) -> list[tuple[Limits, list[ModelForecast]]]:
     """Each account's and each model's limits, with the forecasts that share them."""
     groups: dict[tuple[str, Limits], list[ModelForecast]] = {}
     for each in forecasts:

@@ -9,8 +9,7 @@ import msgspec
 from panelrun.analysis.checks.unused import unused_parts
 from panelrun.analysis.tables.crossings import run_checks
 from panelrun.money import to_usd
-from panelrun.planning.forecast import expected_seconds, least_seconds
-from panelrun.planning.forecast import ModelForecast, add_up, forecast
+from panelrun.planning.forecast import ModelForecast, add_up, expected_seconds, forecast, least_seconds
 from panelrun.planning.prompts import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route

@@ -1,19 +1,18 @@
 """Prompts rendered before any call: those that stand for a stage's in a forecast, and a first stage's that fail."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
+
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
-from panelrun.trials.calls import CallMaker
-from panelrun.trials.trials import Origin, StageTrials, Trial
-from collections.abc import Hashable, Sequence
-from typing import Any
-import numpy as np
-from numpy.typing import NDArray
 from panelrun.study.model import Stage
 from panelrun.study.templates import Template, Use
+from panelrun.trials.calls import CallMaker
+from panelrun.trials.trials import Origin, StageTrials, Trial
 
 _BYTES_PER_TOKEN = 4
 _UNKNOWN_PROMPT = [Message("user", "<a prompt computed from the parent's reply>")]

@@ -1,22 +1,31 @@
 """Writing a registration or an amendment: the lock's new entry, and the pre-registration that people read."""
 
+import io
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
+
 import msgspec
+from ruamel.yaml import YAML
+
 from panelrun.analysis.design.sentences import planned_defaults
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.estimators.descriptions import EXPLANATIONS, describe_procedures, describe_target
 from panelrun.analysis.outline import planned_stages
+from panelrun.counts import plural
 from panelrun.errors import InputError
 from panelrun.money import format_usd
 from panelrun.providers.wire import Route
 from panelrun.registration.binding import parent_of, refuse_stranding_batches
 from panelrun.registration.known_runs import StudyHistory
+from panelrun.report.blocks import Block, Document, ItemList, Paragraph, Preformatted, Section, Span
+from panelrun.report.markdown import to_markdown
+from panelrun.report.text import moment
 from panelrun.storage.folder import Folder
 from panelrun.storage.run import timestamp
 from panelrun.study.changes import amended, change_lines, changes_since, deviations, located, table_checksums
-from panelrun.study.defaults import Defaults
+from panelrun.study.defaults import Defaults, stated_defaults
 from panelrun.study.design import resolved_design
 from panelrun.study.lock import (
     LOCK_FORMAT,
@@ -31,18 +40,6 @@ from panelrun.study.lock import (
     lock_path,
 )
 from panelrun.study.model import Study
-import io
-import json
-from collections.abc import Iterator
-from ruamel.yaml import YAML
-from panelrun.counts import plural
-from panelrun.money import format_usd
-from panelrun.report.blocks import Block, Document, ItemList, Paragraph, Preformatted, Section, Span
-from panelrun.report.markdown import to_markdown
-from panelrun.report.text import moment
-from panelrun.study.changes import change_lines, deviations
-from panelrun.study.defaults import stated_defaults
-from panelrun.study.lock import LockEntry, StudyLock
 
 MOST_ACCOUNT_CHARACTERS = 20_000
 _TITLE = "Pre-registration: "

@@ -84,8 +84,6 @@ def open_run(checked: Candidate, store: Store, options: RunOptions) -> Iterator[
         yield OpenedRun(run, lock, is_amended, stays_finished)
 
 
-
-
 def is_current(run: StoredRun, checked: Candidate, study_lock: StudyLock | None) -> bool:
     if study_lock and (history := history_of(run)):
         return history.adoptions[-1].lock_hash == study_lock.head.hash
@@ -125,7 +123,9 @@ def _add_design(run: StoredRun, checked: Candidate, study_lock: StudyLock | None
         record_lock(run, history, study_lock, lock_path(checked.path))
 
 
-def _create(store: Store, checked: Candidate, study_lock: StudyLock | None, options: RunOptions, cap_usd: float) -> StoredRun:
+def _create(
+    store: Store, checked: Candidate, study_lock: StudyLock | None, options: RunOptions, cap_usd: float
+) -> StoredRun:
     manifest = Manifest(
         id=secrets.token_hex(8),
         name=checked.study.spec.name,
@@ -198,8 +198,6 @@ def _refuse_other_mode(run: StoredRun, options: RunOptions) -> None:
         raise InputError(f"{run.store.location} was started {how}; resume it the same way, or name a new folder")
 
 
-
-
 def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *, partial: bool) -> None:
     """The caller holds the run's lock. `check` checks a study as `plan` does, and gives its defaults."""
     run = opened.stored
@@ -237,8 +235,6 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
             write_document(run.store, SEAL_FILE, msgspec.structs.replace(seal, segments=seal_segments(run.store)))
     else:
         run.save()
-
-
 
 
 def _leaves_calls_to_send(run: Run, study: Study) -> bool:

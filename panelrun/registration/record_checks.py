@@ -6,8 +6,7 @@ Records are held as hashes, so that a million fit in memory; only one that does 
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 

@@ -1,8 +1,7 @@
 """Checking a run against its lock and its own raw bytes. Each check raises DamagedRunError at the first mismatch."""
 
 import tempfile
-from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -10,8 +9,6 @@ import msgspec
 from panelrun.analysis.results import Correction
 from panelrun.errors import DamagedRunError, InputError
 from panelrun.money import to_nano, to_usd
-from panelrun.providers.wire import Route
-from panelrun.readings import Reading
 from panelrun.registration.corrections import REGISTERED_TABLES
 from panelrun.registration.known_runs import known_since
 from panelrun.registration.record_checks import Reread, check_open_segments, check_records, check_segments
@@ -46,7 +43,7 @@ from panelrun.storage.seal import SEAL_FILE, Seal
 from panelrun.storage.store import open_store, read_if_present
 from panelrun.study.changes import amended, change_lines, changes_since
 from panelrun.study.design import design_hash, resolved_design
-from panelrun.study.lock import StudyLock, entry_name
+from panelrun.study.lock import entry_name
 from panelrun.study.model import Study, routes_of
 
 _LOCKED_IN_A_ROUTE = ("model_id", "api", "dialect", "base_url", "price", "max_billed_output", "batch")
@@ -126,8 +123,6 @@ def verify_run(opened: Run) -> Verification:
     return verification
 
 
-
-
 def _ending(run: StoredRun) -> tuple[Seal | None, Inventory | None]:
     """Both or neither: a finished run must not pass as an unfinished one."""
     seal, inventory = run.seal(), read_inventory(run)
@@ -146,8 +141,6 @@ def _ending(run: StoredRun) -> tuple[Seal | None, Inventory | None]:
             journal = journal_folder(checkpoint.edition)
             raise DamagedRunError(f"{journal}: it is shorter than {CHECKPOINT_FILE} says that it was")
     return seal, inventory
-
-
 
 
 def _check_outputs(opened: Run, reread: Reread, found: Verification, *, same_wording: bool) -> None:
@@ -218,5 +211,3 @@ def _check_lock(run: StoredRun, history: History, design: Design, study: Study) 
     for model, (price, _) in lock.prices.items():
         if model in design.routes and design.routes[model].price != price:
             raise DamagedRunError(f"{MANIFEST_FILE}: the price of {model} is not the one that was locked")
-
-

@@ -7,29 +7,23 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import islice
 
 import msgspec
 
 from panelrun.analysis.pipeline import Analysis
 from panelrun.analysis.results import Findings
-from panelrun.errors import InputError, PanelrunError
+from panelrun.errors import InputError, PanelrunError, suggest
 from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.providers.wire import Route
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from itertools import islice
-from panelrun.errors import suggest
-from panelrun.rehearsal.results import Rehearsal, tally
-from panelrun.rehearsal.simulation import Observed
-from panelrun.rehearsal.variation import designs, plan_changes
+from panelrun.rehearsal.results import Outcome, Rehearsal, RowOutcome, tally
+from panelrun.rehearsal.simulation import Observed, SimulatedRun, Simulation
+from panelrun.rehearsal.variation import Change, designs, plan_changes, varied
 from panelrun.simulator.script import Script
-from panelrun.study.model import Study
-from panelrun.rehearsal.results import Outcome, RowOutcome
-from panelrun.rehearsal.simulation import SimulatedRun, Simulation
-from panelrun.rehearsal.variation import Change, varied
 from panelrun.study.load import open_study
+from panelrun.study.model import Study
 
 # One thread each, as there is a process for each core. A hook that walks a set then does so alike in all of them.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}

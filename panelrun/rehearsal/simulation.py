@@ -1,17 +1,20 @@
 """Simulated runs with no queue, server or storage: the script answers, and the real collection reads."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import accumulate, chain
 from random import Random
+from statistics import fmean
 from typing import Any
+
 import msgspec
+
 from panelrun.broker.jobs import Call
+from panelrun.errors import InputError
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Message, Reply, Route, Usage
-from panelrun.readings import Reading
-from collections.abc import Callable
-from panelrun.errors import InputError
+from panelrun.readings import Reading, Status
 from panelrun.simulator.exchange import count_input_tokens
 from panelrun.simulator.script import Script
 from panelrun.storage.journal import Counted
@@ -21,12 +24,6 @@ from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial, number_trials
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
-from random import Random
-from statistics import fmean
-from panelrun.readings import Reading, Status
 
 PROMPTS_KEPT, TEXTS_KEPT = 50_000, 2_000
 _NO_BODY = msgspec.Raw(b"")

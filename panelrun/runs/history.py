@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import msgspec
 

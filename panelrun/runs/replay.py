@@ -4,42 +4,28 @@ Any call whose id has a stored reply gets that reply, so an amended or reopened 
 verification needs nothing but raw bytes and recorded choices.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
-from panelrun.readings import Reading
-from panelrun.storage.journal import Counted, JournalEntry, journal_folder, read_journal
-from panelrun.storage.log import LogWriter
-from panelrun.storage.store import Store
-from panelrun.trials.collection import Collection
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from itertools import chain
+from contextlib import ExitStack, suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import Self
+
 import msgspec
+
+from panelrun.errors import DamagedRunError
+from panelrun.money import format_usd, to_usd
 from panelrun.providers.wire import Reply
 from panelrun.readings import Reading, Status
 from panelrun.runs.ledger import Books, Ledger
-from panelrun.storage.folder import Folder
-from panelrun.storage.journal import Admitted, Counted, JournalEntry, read_journal
-from panelrun.storage.run import StoredRun
-from panelrun.trials.admission import Admissions
-from panelrun.trials.collection import Collection
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import chain
-import msgspec
-from panelrun.errors import DamagedRunError
-from panelrun.money import format_usd, to_usd
-from panelrun.readings import Reading
-from panelrun.runs.ledger import Books, Ledger
 from panelrun.runs.progress import Checkpoint, read_checkpoint
 from panelrun.storage.attempts import RAW
-from panelrun.storage.journal import journal_folder
+from panelrun.storage.folder import Folder
+from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_folder, read_journal
+from panelrun.storage.log import LogWriter
 from panelrun.storage.run import StoredRun
+from panelrun.storage.store import Store
 from panelrun.study.model import Study
+from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, number_trials

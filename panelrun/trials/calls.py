@@ -6,15 +6,16 @@ Only a complete reply reaches the parser, and nothing is repaired.
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+
 import msgspec
+
 from panelrun.broker.jobs import Call
 from panelrun.providers.cost import estimated_input_tokens, output_bound, worst_case
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Message, Route, Settings
-from panelrun.trials.trials import StageTrials, Trial
-from panelrun.providers.wire import Reply
+from panelrun.providers.wire import Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
 from panelrun.study.parsers.result import Parsed, Unparseable
+from panelrun.trials.trials import StageTrials, Trial
 
 ID_VERSION = 1
 _encode_identity = msgspec.json.Encoder(order="sorted").encode

@@ -15,8 +15,7 @@ from panelrun.storage.journal import Admitted, Counted, JournalEntry
 from panelrun.study.model import Study
 from panelrun.study.protocol import Dialogue
 from panelrun.study.stage import NoPromptError
-from panelrun.trials.calls import CallMaker, digest
-from panelrun.trials.calls import continue_from, describe_reply, non_answer, take_parsed
+from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest, non_answer, take_parsed
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
 

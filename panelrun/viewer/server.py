@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, Self
+from typing import Any
 from urllib.parse import parse_qsl
 
 from panelrun.listening import listening

@@ -1,5 +1,6 @@
 """The viewer's pages: a stage's calls, one call, and the report."""
 
+import json
 import re
 import threading
 from contextlib import ExitStack, closing, suppress
@@ -7,23 +8,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlencode
+
 from jinja2 import FileSystemLoader
 
 from panelrun.errors import InputError, PanelrunError, suggest
+from panelrun.providers.wire import Message
 from panelrun.readings import STATUSES
 from panelrun.report import html
 from panelrun.runs.calls import CallIndex
 from panelrun.runs.run import Run
 from panelrun.storage.run import REPORT_FILE
 from panelrun.viewer.search import PAGE_ROWS, Query, StageSearch
-import json
-from dataclasses import dataclass
-from typing import Any
-from panelrun.providers.wire import Message
-from panelrun.readings import Reading
-from panelrun.runs.calls import Attempt
 
 TEMPLATES = Path(__file__).parent / "templates"
 COLUMN = "is."  # an address asks for a column's value as is.COLUMN=VALUE
@@ -178,8 +175,6 @@ def _whole_number(asked: dict[str, str], name: str, default: str) -> int:
     if not re.fullmatch(r"[0-9]{1,15}", text):
         raise InputError(f"{name} must be a whole number")
     return int(text)
-
-
 
 
 def sent_messages(request: str) -> list[Message]:

@@ -9,8 +9,7 @@ import panelrun
 from panelrun.analysis.pipeline import analyse
 from panelrun.money import to_usd
 from panelrun.readings import Reading
-from panelrun.rehearsal.simulation import observe
-from panelrun.rehearsal.simulation import SimulatedRun
+from panelrun.rehearsal.simulation import SimulatedRun, observe
 from panelrun.rehearsal.variation import plan_changes, varied
 from panelrun.study.load import load_study
 from tests.lab import REPO

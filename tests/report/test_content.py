@@ -10,6 +10,7 @@ from panelrun.report.blocks import Document, Paragraph, Span, Table
 from panelrun.report.content import render_html, render_markdown
 from panelrun.report.estimates import estimate_sections, row_label
 from panelrun.report.markdown import to_markdown
+from panelrun.report.methods import methods_paragraphs
 from panelrun.report.plots import Scale
 from panelrun.report.text import figure, p_value, share
 from tests.analysis.studies import ASK, collect, study
@@ -164,3 +165,13 @@ def test_a_singular_fit_is_noted_with_its_estimate_and_is_no_alert(render, resul
     fitted.estimates["warm"].rows[0]["singular"] = True
     opening, _, rest = render(fitted).partition("Estimates")
     assert "singular" not in opening and "singular fit" in rest
+
+
+def test_methods_name_the_exceptions_where_that_is_shorter(results):
+    results = copy.deepcopy(results)
+    first, *rest = results.estimates
+    for name, estimate in results.estimates.items():
+        estimate.procedures = ["Shared.", "Own." if name == first else "Usual."]
+    said = " ".join(methods_paragraphs(results))
+    assert len(rest) > 2
+    assert f"For all estimates: Shared. For {first}: Own. For all but {first}: Usual." in said
