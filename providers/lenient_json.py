@@ -9,6 +9,7 @@ from msgspec import inspect
 
 _Shape = TypeVar("_Shape", bound=msgspec.Struct)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def read_json(body: bytes) -> Any:
@@ -27,6 +28,18 @@ def dig(document: Any, *names: str) -> Any:
     for name in names:
         document = document.get(name) if isinstance(document, dict) else None
     return document
+
+
+def inner_bytes(fields: dict[str, Any], line: bytes, *names: str) -> bytes:
+    """The part of a batch's line that a live call would have received, byte for byte."""
+    part = line
+    try:
+        for name in names:
+            part = bytes(_read_object(part)[name])
+    except (ValueError, KeyError, RecursionError):
+        # Not strict JSON (a lone surrogate, say). Written again with escapes, it still shows its flaw.
+        return json.dumps(dig(fields, *names)).encode()
+    return part
 
 
 class ShapeReader(Generic[_Shape]):

@@ -10,6 +10,7 @@ from panelrun.providers.wire import Message
 
 CHARACTERS_PER_TOKEN = 4
 SURROGATE_MARK = "\uf8ff"  # stands in until the JSON is written, as no encoder will write a lone surrogate
+REASONING_TEXT = "Simulated reasoning."
 _REFUSAL = "I cannot help with that."
 
 Finish = Literal["complete", "truncated", "refused"]

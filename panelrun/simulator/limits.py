@@ -3,24 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from panelrun.simulator.config import Limits
 from panelrun.simulator.exchange import RejectedError
 
 Quantity = Literal["requests", "tokens", "input-tokens", "output-tokens"]
-
-
-class Meter(Protocol):
-    """An amount larger than the whole capacity passes when nothing else is in use, and is then owed."""
-
-    capacity: float
-
-    def used(self, now: float) -> float: ...
-
-    def wait(self, amount: float, now: float) -> float: ...
-
-    def take(self, amount: float, now: float) -> None: ...
 
 
 class Bucket:
@@ -83,11 +71,9 @@ class SlidingWindow:
         self._used += amount
 
 
-_METERS: dict[str, Callable[[float, Limits], Meter]] = {
-    "bucket": Bucket,
-    "fixed_window": FixedWindow,
-    "sliding_window": SlidingWindow,
-}
+# In each, an amount larger than the whole capacity passes when nothing else is in use, and is then owed.
+Meter = Bucket | FixedWindow | SlidingWindow
+_METERS: dict[str, type[Meter]] = {"bucket": Bucket, "fixed_window": FixedWindow, "sliding_window": SlidingWindow}
 
 
 class LimitStatus(NamedTuple):

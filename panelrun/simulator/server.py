@@ -37,7 +37,7 @@ class Server:
     def __init__(self, account: Account) -> None:
         self._account = account
         self._control: dict[str, Handler] = {
-            "GET /_sim/ledger": self._ledger,
+            "GET /_sim/ledger": lambda _: json_response(account.recorder.summed()),
             "GET /_sim/requests": self._requests,
             "POST /_sim/config": self._configure,
             "POST /_sim/trials": self._announce_trials,
@@ -46,10 +46,10 @@ class Server:
         gemini = GeminiBatches(self._batch_queue)
         self._services: list[tuple[Format, bool, dict[str, Handler]]] = [  # the format of errors; needs the key
             (CHAT, False, {"GET .*/models": self._catalogue}),
-            (CHAT, True, OpenAIBatches(self._batch_queue).routes),
-            (ANTHROPIC, True, AnthropicBatches(self._batch_queue).routes),
-            (GEMINI, True, gemini.routes),
-            (GEMINI, False, gemini.keyless_routes),
+            (CHAT, True, OpenAIBatches(self._batch_queue).routes()),
+            (ANTHROPIC, True, AnthropicBatches(self._batch_queue).routes()),
+            (GEMINI, True, gemini.routes()),
+            (GEMINI, False, {"POST /upload/v1beta/(files/[^/]+)": gemini.continue_upload}),
         ]
         self._handler = lru_cache(maxsize=1024)(self._find_handler)
 
@@ -98,9 +98,6 @@ class Server:
             for model_id, model in self._account.catalogue().items()
         ]
         return json_response({"object": "list", "data": rows, "links": {"next": None}, "total_count": len(rows)})
-
-    def _ledger(self, _: Request) -> Response:
-        return json_response(self._account.recorder.summed())
 
     def _requests(self, _: Request) -> Response:
         if self._account.config.log is None:

@@ -5,18 +5,10 @@ from typing import Any
 
 import msgspec
 
-from panelrun.providers.batches.base import (
-    BatchApi,
-    BatchLimits,
-    BatchState,
-    Search,
-    Submission,
-    inner_bytes,
-    never_ran,
-)
+from panelrun.providers.batches.base import BatchApi, BatchLimits, BatchState, Search, Submission, never_ran
 from panelrun.providers.cost import total
 from panelrun.providers.faults import status_of_error
-from panelrun.providers.lenient_json import dig
+from panelrun.providers.lenient_json import dig, inner_bytes
 from panelrun.providers.rate_limit_headers import unix_time
 from panelrun.providers.steps import Steps, document, rows_at, segment, text_at
 from panelrun.providers.wire import Fault, RawPayload

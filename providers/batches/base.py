@@ -1,6 +1,5 @@
 """What the three batch APIs share: splitting, one result for every call, and the types that a driver stores."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -17,7 +16,6 @@ Call = tuple[str, bytes]  # its id, and the body that it would have as a live ca
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _LONGEST_TOKEN = 32
 _ENVELOPE_BYTES = 128  # more than any API wraps round a body, beside the call's id
-_read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class BatchLimits(msgspec.Struct, frozen=True):
@@ -147,15 +145,3 @@ class BatchApi(ABC):
 
 def never_ran(why: str) -> Fault:
     return Fault("transient", f"batch_{why}", f"no reply came for this call, as its batch ended as {why}")
-
-
-def inner_bytes(fields: dict[str, Any], line: bytes, *names: str) -> bytes:
-    """The part of a line that a live call would have received, byte for byte."""
-    part = line
-    try:
-        for name in names:
-            part = bytes(_read_object(part)[name])
-    except (ValueError, KeyError, RecursionError):
-        # Not strict JSON (a lone surrogate, say). Written again with escapes, it still shows its flaw.
-        return json.dumps(dig(fields, *names)).encode()
-    return part

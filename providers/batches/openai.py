@@ -6,17 +6,9 @@ from typing import Any
 
 import msgspec
 
-from panelrun.providers.batches.base import (
-    BatchApi,
-    BatchLimits,
-    BatchState,
-    Search,
-    Submission,
-    inner_bytes,
-    never_ran,
-)
+from panelrun.providers.batches.base import BatchApi, BatchLimits, BatchState, Search, Submission, never_ran
 from panelrun.providers.faults import read_failure, status_of_error
-from panelrun.providers.lenient_json import dig, valid_unicode
+from panelrun.providers.lenient_json import dig, inner_bytes, valid_unicode
 from panelrun.providers.steps import Steps, document, rows_at, segment, text_at
 from panelrun.providers.wire import Fault, RawPayload
 

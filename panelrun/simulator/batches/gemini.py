@@ -2,7 +2,7 @@
 
 import msgspec
 
-from panelrun.simulator.batches.queue import Batch, BatchQueue, Files, Line, find, json_lines, line_request
+from panelrun.simulator.batches.queue import Batch, BatchApi, Line, json_lines, line_request
 from panelrun.simulator.exchange import Handler, RejectedError, Request, Response, json_response
 from panelrun.simulator.formats.base import Json, decode, rfc3339
 from panelrun.simulator.formats.gemini import GEMINI
@@ -44,37 +44,31 @@ class _FileLine(msgspec.Struct):
 _CREATION, _FILE_LINE = msgspec.json.Decoder(_Creation), msgspec.json.Decoder(_FileLine)
 
 
-class GeminiBatches:
-    def __init__(self, batch_queue: BatchQueue) -> None:
-        self._batch_queue = batch_queue
-        self._files = Files()
-        self._batches: dict[str, Batch] = {}
-        self._from_file: set[str] = set()
-        self.routes: dict[str, Handler] = {
+class GeminiBatches(BatchApi):
+    def routes(self) -> dict[str, Handler]:
+        return {
             "POST .*/upload/v1beta/files": self._start_upload,
-            "GET .*/v1beta/(files/[^/]+):download": self._files.download,
+            "GET .*/v1beta/(files/[^/]+):download": self.download,
             "POST .*/v1beta/(models/.+):batchGenerateContent": self._create,
             "GET .*/v1beta/batches": self._list,
-            "GET .*/v1beta/(batches/[^/]+)": lambda _, name: json_response(self._describe(find(self._batches, name))),
+            "GET .*/v1beta/(batches/[^/]+)": self.show,
         }
-        self.keyless_routes: dict[str, Handler] = {"POST /upload/v1beta/(files/[^/]+)": self._continue_upload}
 
     def _start_upload(self, request: Request) -> Response:
-        if (request.header(b"x-goog-upload-protocol"), request.header(b"x-goog-upload-command")) != (
-            "resumable",
-            "start",
-        ):
+        protocol, command = request.header(b"x-goog-upload-protocol"), request.header(b"x-goog-upload-command")
+        if (protocol, command) != ("resumable", "start"):
             raise RejectedError("bad_request", "Start a resumable upload first.")
-        name = self._files.put(f"files/{self._batch_queue.account.new_id()}", b"")
+        name = f"files/{self.new_id()}"
+        self.files[name] = b""
         headers = {"x-goog-upload-url": f"{request.origin}/upload/v1beta/{name}", "x-goog-upload-status": "active"}
         return Response(200, b"", headers)
 
-    def _continue_upload(self, request: Request, name: str) -> Response:
-        received = self._files.get(name)
+    def continue_upload(self, request: Request, name: str) -> Response:
+        received = self.file(name)
         if request.header(b"x-goog-upload-offset") != str(len(received)):
             raise RejectedError("bad_request", f"X-Goog-Upload-Offset must be {len(received)}.")
-        self._batch_queue.check_size(size := len(received) + len(request.body))
-        self._files.put(name, received + request.body)
+        self.queue.check_size(size := len(received) + len(request.body))
+        self.files[name] = received + request.body
         if "finalize" not in request.header(b"x-goog-upload-command"):
             return Response(200, b"", {"x-goog-upload-status": "active"})
         file = {"name": name, "sizeBytes": str(size), "state": "ACTIVE", "source": "UPLOADED"}
@@ -82,9 +76,9 @@ class GeminiBatches:
 
     def _create(self, request: Request, model: str) -> Response:
         new = decode(_CREATION, request.body).batch
-        path, batch_id = f"/v1beta/{model}:generateContent", f"batches/{self._batch_queue.account.new_id()}"
+        path, batch_id = f"/v1beta/{model}:generateContent", f"batches/{self.new_id()}"
         if new.input_config.requests:
-            self._batch_queue.check_size(len(request.body))
+            self.queue.check_size(len(request.body))
             if len(request.body) > _INLINE_BYTES:
                 raise RejectedError("bad_request", f"An inline batch may have at most {_INLINE_BYTES} bytes.")
             lines = [
@@ -92,19 +86,18 @@ class GeminiBatches:
                 for position, line in enumerate(new.input_config.requests.requests)
             ]
         else:
-            written = [decode(_FILE_LINE, line) for line in self._files.get(new.input_config.file_name).splitlines()]
+            written = [decode(_FILE_LINE, line) for line in self.file(new.input_config.file_name).splitlines()]
             lines = [Line(line.key, line_request(request, path, line.request)) for line in written]
-            self._from_file.add(batch_id)
         batch = Batch(batch_id, GEMINI, lines, {"model": model, "displayName": new.display_name}, expires_whole=True)
-        return self._batch_queue.accept(batch, self._batches, self._describe(batch))
+        batch.from_file = not new.input_config.requests
+        return self.accept(batch)
 
     def _list(self, request: Request) -> Response:
-        query = request.query
-        batches, more = self._batch_queue.page(self._batches, query.get("pageToken"), query.get("pageSize", "50"))
-        page: Json = {"operations": [self._describe(batch) for batch in batches]} if batches else {}
-        return json_response(page | {"nextPageToken": batches[-1].id} if more and batches else page)
+        rows, more = self.page(request.query.get("pageToken"), request.query.get("pageSize", "50"))
+        page: Json = {"operations": rows} if rows else {}
+        return json_response(page | {"nextPageToken": rows[-1]["name"]} if more and rows else page)
 
-    def _describe(self, batch: Batch) -> Json:
+    def describe(self, batch: Batch) -> Json:
         metadata = batch.echoed | {
             "@type": "type.googleapis.com/google.ai.generativelanguage.v1main.GenerateContentBatch",
             "name": batch.id,
@@ -123,11 +116,12 @@ class GeminiBatches:
         return operation
 
     def _output(self, batch: Batch) -> Json:
-        if batch.id not in self._from_file:
+        if not batch.from_file:
             rows = [_result(line) | ({"metadata": line.metadata} if line.metadata else {}) for line in batch.lines]
             return {"inlinedResponses": {"inlinedResponses": rows}}
-        rows = [{"key": line.custom_id} | _result(line) for line in batch.lines]
-        return {"responsesFile": self._files.put(batch.id.replace("batches/", "files/batch"), json_lines(rows))}
+        name = batch.id.replace("batches/", "files/batch")
+        self.files[name] = json_lines([{"key": line.custom_id} | _result(line) for line in batch.lines])
+        return {"responsesFile": name}
 
 
 def _label(metadata: Json | None, position: int) -> str:

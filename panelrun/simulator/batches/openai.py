@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from panelrun.simulator.batches.queue import DAY, Batch, BatchQueue, Files, Line, find, json_lines, line_request
+from panelrun.simulator.batches.queue import DAY, Batch, BatchApi, Line, json_lines, line_request
 from panelrun.simulator.exchange import Handler, RejectedError, Request, Response, json_response
 from panelrun.simulator.formats.base import Format, Json, decode
 from panelrun.simulator.formats.openai import CHAT, RESPONSES
@@ -36,19 +36,14 @@ _CREATION, _INPUT_LINE = msgspec.json.Decoder(_Creation), msgspec.json.Decoder(_
 _NAMES_MODEL = msgspec.json.Decoder(_NamesModel)
 
 
-class OpenAIBatches:
-    def __init__(self, batch_queue: BatchQueue) -> None:
-        self._batch_queue = batch_queue
-        self._files = Files()
-        self._batches: dict[str, Batch] = {}
-        self.routes: dict[str, Handler] = {
+class OpenAIBatches(BatchApi):
+    def routes(self) -> dict[str, Handler]:
+        return {
             "POST (?:/openai)?/v1/files": self._upload,
-            "GET (?:/openai)?/v1/files/([^/]+)/content": self._files.download,
+            "GET (?:/openai)?/v1/files/([^/]+)/content": self.download,
             "POST (?:/openai)?/v1/batches": self._create,
             "GET (?:/openai)?/v1/batches": self._list,
-            "GET (?:/openai)?/v1/batches/([^/]+)": lambda _, name: json_response(
-                self._describe(find(self._batches, name))
-            ),
+            "GET (?:/openai)?/v1/batches/([^/]+)": self.show,
         }
 
     def _upload(self, request: Request) -> Response:
@@ -60,10 +55,12 @@ class OpenAIBatches:
             raise RejectedError("bad_request", "Send a multipart form with `file` and `purpose=batch`.")
         content = parts["file"].get_payload(decode=True)
         assert isinstance(content, bytes)
-        self._batch_queue.check_size(len(content))
+        self.queue.check_size(len(content))
+        file_id = f"file-{self.new_id()}"
+        self.files[file_id] = content
         return json_response(
             {
-                "id": self._files.put(f"file-{self._batch_queue.account.new_id()}", content),
+                "id": file_id,
                 "object": "file",
                 "bytes": len(content),
                 "created_at": int(time.time()),
@@ -75,29 +72,27 @@ class OpenAIBatches:
 
     def _create(self, request: Request) -> Response:
         creation = decode(_CREATION, request.body)
-        written = [decode(_INPUT_LINE, line) for line in self._files.get(creation.input_file_id).splitlines()]
+        written = [decode(_INPUT_LINE, line) for line in self.file(creation.input_file_id).splitlines()]
         if any(line.url != creation.endpoint for line in written):
             raise RejectedError("bad_request", "Each line's url must be the batch's endpoint.")
         if len({decode(_NAMES_MODEL, bytes(line.body)).model for line in written}) > 1:
             raise RejectedError("bad_request", "A batch may name only one model.")
         lines = [Line(line.custom_id, line_request(request, line.url, line.body)) for line in written]
-        batch_id = f"batch_{self._batch_queue.account.new_id()}"
+        batch_id = f"batch_{self.new_id()}"
         batch = Batch(batch_id, _ENDPOINTS[creation.endpoint], lines, msgspec.structs.asdict(creation))
-        return self._batch_queue.accept(batch, self._batches, self._describe(batch))
+        return self.accept(batch)
 
     def _list(self, request: Request) -> Response:
-        batches, more = self._batch_queue.page(
-            self._batches, request.query.get("after"), request.query.get("limit", "20")
-        )
-        return json_response(listing([self._describe(batch) for batch in batches], more) | {"object": "list"})
+        return json_response(self.listing(request, "after") | {"object": "list"})
 
-    def _describe(self, batch: Batch) -> Json:
+    def describe(self, batch: Batch) -> Json:
         answered = batch.state in ("completed", "expired")
         if answered and "output_file_id" not in batch.echoed:
             for name, succeeded in (("output", True), ("error", False)):
                 rows = [_result(batch, line) for line in batch.lines if line.succeeded == succeeded]
-                file_id = self._files.put(f"file-{batch.id}-{name}", json_lines(rows)) if rows else None
-                batch.echoed[f"{name}_file_id"] = file_id
+                file_id = batch.echoed[f"{name}_file_id"] = f"file-{batch.id}-{name}" if rows else None
+                if file_id:
+                    self.files[file_id] = json_lines(rows)
         description = {
             "id": batch.id,
             "object": "batch",
@@ -118,11 +113,6 @@ class OpenAIBatches:
             reason = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached.", "line": None}
             description["errors"] = {"object": "list", "data": [reason]}
         return description | batch.echoed
-
-
-def listing(rows: list[Json], more: bool) -> Json:
-    first, last = (rows[0]["id"], rows[-1]["id"]) if rows else (None, None)
-    return {"data": rows, "has_more": more, "first_id": first, "last_id": last}
 
 
 def _result(batch: Batch, line: Line) -> Json:

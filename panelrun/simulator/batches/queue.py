@@ -1,6 +1,7 @@
 """What the three batch APIs share: accepting a batch, and answering its lines once its time has come."""
 
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from random import Random
 from typing import Literal
@@ -33,6 +34,7 @@ class Batch:
     wire: Format
     lines: list[Line]
     echoed: Json  # what its API repeats from the request that made it
+    from_file: bool = False  # Gemini then answers with a file
     expires_whole: bool = False  # no line is answered if any expires
     state: Literal["running", "completed", "expired", "failed"] = "running"
     created_at: float = field(default_factory=time.time)
@@ -60,13 +62,12 @@ class BatchQueue:
         if size > (limit := self.account.config.batches.max_bytes):
             raise RejectedError("bad_request", f"A batch may have at most {limit} bytes; this one has {size}.")
 
-    def accept(self, batch: Batch, shelf: dict[str, Batch], description: Json) -> Response:
+    def accept(self, batch: Batch, description: Json) -> Response:
         config, ledger = self.account.config.batches, self.account.recorder.ledger
         if not 0 < len(batch.lines) <= config.max_requests:
             raise RejectedError("bad_request", f"A batch must have 1 to {config.max_requests} requests.")
         if len({line.custom_id for line in batch.lines}) < len(batch.lines):
             raise RejectedError("bad_request", "Each request of a batch needs an id of its own.")
-        shelf[batch.id] = batch
         self._running.append(batch)
         ledger.batches += 1
         ledger.batch_lines += len(batch.lines)
@@ -75,15 +76,6 @@ class BatchQueue:
             self._dropped += 1
             response.delivery = "drop"
         return response
-
-    def page(self, shelf: dict[str, Batch], after: str | None, limit: str) -> tuple[list[Batch], bool]:
-        """Newest first, and whether more follow."""
-        shown_until = time.time() - self.account.config.batches.listing_delay
-        ids = [batch.id for batch in reversed(shelf.values()) if batch.created_at <= shown_until]
-        if not limit.isdecimal() or (after and after not in ids):
-            raise RejectedError("bad_request", "No such page of batches.")
-        rest = ids[ids.index(after) + 1 :] if after else ids
-        return [shelf[batch_id] for batch_id in rest[: int(limit)]], len(rest) > int(limit)
 
     def catch_up(self) -> None:
         """Ends the batches that are due. Called before anyone looks, so that no timer is needed."""
@@ -116,12 +108,6 @@ def _fits_a_line(response: Response) -> bool:
     return response.delivery == "whole" and response.body.startswith(b"{") and b"\n" not in response.body
 
 
-def find(shelf: dict[str, Batch], batch_id: str) -> Batch:
-    if batch_id not in shelf:
-        raise RejectedError("not_found", f"No batch {batch_id}.")
-    return shelf[batch_id]
-
-
 def line_request(creation: Request, path: str, body: msgspec.Raw) -> Request:
     return Request(b"POST", path, "", creation.headers, bytes(body))
 
@@ -130,18 +116,49 @@ def json_lines(rows: list[Json]) -> bytes:
     return msgspec.json.Encoder().encode_lines(rows)
 
 
-class Files:
-    def __init__(self) -> None:
-        self._contents: dict[str, bytes] = {}
+class BatchApi(ABC):
+    """One vendor's batches and files."""
 
-    def put(self, file_id: str, content: bytes) -> str:
-        self._contents[file_id] = content
-        return file_id
+    def __init__(self, queue: BatchQueue) -> None:
+        self.queue, self.new_id = queue, queue.account.new_id
+        self.files: dict[str, bytes] = {}
+        self._batches: dict[str, Batch] = {}
 
-    def get(self, file_id: str) -> bytes:
-        if file_id not in self._contents:
+    @abstractmethod
+    def describe(self, batch: Batch) -> Json: ...
+
+    def accept(self, batch: Batch) -> Response:
+        response = self.queue.accept(batch, self.describe(batch))
+        self._batches[batch.id] = batch
+        return response
+
+    def batch(self, batch_id: str) -> Batch:
+        if batch_id not in self._batches:
+            raise RejectedError("not_found", f"No batch {batch_id}.")
+        return self._batches[batch_id]
+
+    def file(self, file_id: str) -> bytes:
+        if file_id not in self.files:
             raise RejectedError("not_found", f"No file {file_id}.")
-        return self._contents[file_id]
+        return self.files[file_id]
+
+    def show(self, _: Request, batch_id: str) -> Response:
+        return json_response(self.describe(self.batch(batch_id)))
 
     def download(self, _: Request, file_id: str) -> Response:
-        return Response(200, self.get(file_id), {"content-type": "application/octet-stream"})
+        return Response(200, self.file(file_id), {"content-type": "application/octet-stream"})
+
+    def page(self, after: str | None, limit: str) -> tuple[list[Json], bool]:
+        """Newest first, and whether more follow."""
+        shown_until = time.time() - self.queue.account.config.batches.listing_delay
+        ids = [batch.id for batch in reversed(self._batches.values()) if batch.created_at <= shown_until]
+        if not limit.isdecimal() or (after and after not in ids):
+            raise RejectedError("bad_request", "No such page of batches.")
+        rest = ids[ids.index(after) + 1 :] if after else ids
+        return [self.describe(self._batches[batch_id]) for batch_id in rest[: int(limit)]], len(rest) > int(limit)
+
+    def listing(self, request: Request, cursor: str) -> Json:
+        """As OpenAI and Anthropic write a page."""
+        rows, more = self.page(request.query.get(cursor), request.query.get("limit", "20"))
+        first, last = (rows[0]["id"], rows[-1]["id"]) if rows else (None, None)
+        return {"data": rows, "has_more": more, "first_id": first, "last_id": last}

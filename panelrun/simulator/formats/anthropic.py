@@ -8,8 +8,8 @@ import msgspec
 
 from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
-from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, RejectedError, Request
-from panelrun.simulator.formats.base import REASONING_TEXT, Json, Part, decode, joined, refuse_streaming, rfc3339
+from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, RejectedError, Request
+from panelrun.simulator.formats.base import Format, Json, Part, decode, joined, refuse_streaming, rfc3339
 from panelrun.simulator.limits import LimitStatus
 
 _VERSION_WITH_SAMPLING, _VERSION_WITHOUT_SAMPLING = b"2023-06-01", b"2026-10-21"
@@ -47,11 +47,9 @@ class _Body(msgspec.Struct, gc=False):
 _BODY = msgspec.json.Decoder(_Body)
 
 
-class Anthropic:
-    usage_keys: tuple[str, ...] = ("usage",)
+class Anthropic(Format):
     answer_key = "content"
-    counts_cache_reads = counts_cache_writes = True
-    request_id_header: str | None = "request-id"
+    request_id_header = "request-id"
 
     def read(self, request: Request) -> Prompt:
         version = request.headers.get(b"anthropic-version")

@@ -14,15 +14,13 @@ Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
 Body = TypeVar("Body")
 
-REASONING_TEXT = "Simulated reasoning."
-
 
 class Format(Protocol):
-    usage_keys: tuple[str, ...]
     answer_key: str
-    counts_cache_reads: bool
-    counts_cache_writes: bool
-    request_id_header: str | None
+    usage_keys: tuple[str, ...] = ("usage",)
+    counts_cache_reads: bool = True
+    counts_cache_writes: bool = True
+    request_id_header: str | None = "x-request-id"
 
     def read(self, request: Request) -> Prompt: ...
 
@@ -32,7 +30,8 @@ class Format(Protocol):
 
     def error(self, kind: ErrorKind, message: str) -> tuple[int, Json]: ...
 
-    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]: ...
+    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]:
+        return {}
 
 
 class Part(msgspec.Struct, gc=False):

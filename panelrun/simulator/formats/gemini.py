@@ -1,15 +1,13 @@
 """Gemini's generateContent format."""
 
-from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
 
 from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
-from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, Request
-from panelrun.simulator.formats.base import REASONING_TEXT, Json, Part, decode, joined
-from panelrun.simulator.limits import LimitStatus
+from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
+from panelrun.simulator.formats.base import Format, Json, Part, decode, joined
 
 _FINISH_REASONS = {"complete": "STOP", "truncated": "MAX_TOKENS", "refused": "SAFETY"}
 _ERRORS: dict[ErrorKind, tuple[int, str]] = {
@@ -44,15 +42,11 @@ class _Body(msgspec.Struct, rename="camel", gc=False):
 _BODY = msgspec.json.Decoder(_Body)
 
 
-def model_in(path: str) -> str:
-    return path.partition("/models/")[2].rpartition(":")[0]
-
-
-class Gemini:
-    usage_keys: tuple[str, ...] = ("usageMetadata",)
+class Gemini(Format):
+    usage_keys = ("usageMetadata",)
     answer_key = "candidates"
-    counts_cache_reads, counts_cache_writes = True, False
-    request_id_header: str | None = None
+    counts_cache_writes = False
+    request_id_header = None
 
     def read(self, request: Request) -> Prompt:
         body = decode(_BODY, request.body)
@@ -61,7 +55,8 @@ class Gemini:
         ]
         if body.system_instruction:
             messages.insert(0, Message("system", joined(body.system_instruction.parts)))
-        return Prompt(model_in(request.path), messages, body.generation_config.max_output_tokens)
+        model = request.path.partition("/models/")[2].rpartition(":")[0]
+        return Prompt(model, messages, body.generation_config.max_output_tokens)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         parts: list[Json] = [{"text": completion.text}] if completion.text else []
@@ -91,9 +86,6 @@ class Gemini:
         if kind == "bad_key":
             error["details"] = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "API_KEY_INVALID"}]
         return status, {"error": error}
-
-    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]:
-        return {}
 
 
 GEMINI = Gemini()

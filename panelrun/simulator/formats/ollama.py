@@ -1,16 +1,14 @@
 """Ollama's own chat format. It has no way to say that a model refused, and no id for a reply."""
 
 import time
-from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
 
 from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
-from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, Request
-from panelrun.simulator.formats.base import REASONING_TEXT, Json, Role, decode, refuse_streaming, rfc3339
-from panelrun.simulator.limits import LimitStatus
+from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
+from panelrun.simulator.formats.base import Format, Json, Role, decode, refuse_streaming, rfc3339
 
 _STATUSES: dict[ErrorKind, int] = {
     "bad_request": 400,
@@ -45,11 +43,11 @@ class _Body(msgspec.Struct, gc=False):
 _BODY = msgspec.json.Decoder(_Body)
 
 
-class Ollama:
-    usage_keys: tuple[str, ...] = ("prompt_eval_count", "eval_count")
+class Ollama(Format):
+    usage_keys = ("prompt_eval_count", "eval_count")
     answer_key = "message"
     counts_cache_reads = counts_cache_writes = False
-    request_id_header: str | None = "x-request-id"  # ours, so that a test can tell any two replies apart
+    request_id_header = "x-request-id"  # ours, so that a test can tell any two replies apart
 
     def read(self, request: Request) -> Prompt:
         body = decode(_BODY, request.body)
@@ -78,9 +76,6 @@ class Ollama:
 
     def error(self, kind: ErrorKind, message: str) -> tuple[int, Json]:
         return _STATUSES[kind], {"error": message}
-
-    def limit_headers(self, statuses: Iterable[LimitStatus]) -> dict[str, str]:
-        return {}
 
 
 OLLAMA = Ollama()

@@ -8,8 +8,8 @@ import msgspec
 
 from panelrun.providers.wire import Message
 from panelrun.simulator.config import Behaviour
-from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, Request
-from panelrun.simulator.formats.base import REASONING_TEXT, Json, Part, decode, duration, joined, refuse_streaming
+from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
+from panelrun.simulator.formats.base import Format, Json, Part, decode, duration, joined, refuse_streaming
 from panelrun.simulator.limits import LimitStatus
 
 _Cap = Annotated[int, msgspec.Meta(ge=1)]
@@ -37,11 +37,7 @@ def _messages(turns: list[_Turn]) -> list[Message]:
     return [Message("system" if turn.role == "developer" else turn.role, joined(turn.content)) for turn in turns]
 
 
-class _OpenAI:
-    usage_keys: tuple[str, ...] = ("usage",)
-    counts_cache_reads = counts_cache_writes = True
-    request_id_header: str | None = "x-request-id"
-
+class _OpenAI(Format):
     def error(self, kind: ErrorKind, message: str) -> tuple[int, Json]:
         status, error_type, code = _ERRORS[kind]
         param = "temperature" if kind == "rejected_setting" else None

@@ -101,14 +101,14 @@ def _patterns(written: list[str], types: Mapping[str, FieldSpec]) -> ReplyShape:
     patterns = [compile_pattern(pattern) for pattern in written]
     fields = {name: types.get(name) or FieldSpec() for pattern in patterns for name in pattern.groupindex}
     try:
-        sources = [RegexExamples(pattern) for pattern in written]
+        trees = [_syntax_tree(pattern) for pattern in written]
     except re.error:
         return ReplyShape(lambda _: (), fields)
 
     def draw(random: Random) -> Example:
         pieces: list[str | Slot] = []
-        for pattern, source in zip(patterns, sources, strict=True):
-            text, end = source.draw(random), 0
+        for pattern, tree in zip(patterns, trees, strict=True):
+            text, end = _write(tree, random, {}), 0
             match = pattern.fullmatch(text, timeout=1)
             spans = [(*match.span(name), name) for name in pattern.groupindex] if match else []
             for start, stop, name in sorted(spans, key=lambda span: (span[0], -span[1])):
@@ -169,21 +169,16 @@ def _code(spec: CodeSpec) -> ReplyShape:
     return ReplyShape(draw, {spec.field: FieldSpec()})
 
 
-class RegexExamples:
-    """Short texts that a regular expression is likely to match. The caller tries them on the real parser."""
-
-    def __init__(self, pattern: str) -> None:
-        """Raises `re.error` for the syntax that only the `regex` package knows, but for its commonest forms."""
-        pattern = re.sub(r"\(\?<(?=\w)", "(?P<", pattern)
-        pattern = re.sub(r"\\p\{(\w)\w*\}", lambda match: r"\d" if match[1] == "N" else r"\w", pattern)
-        with warnings.catch_warnings(action="ignore"):
-            self._tree = _parser.parse(pattern)
-
-    def draw(self, random: Random) -> str:
-        return _write(self._tree, random, {})
+def _syntax_tree(pattern: str) -> Any:
+    """Raises `re.error` for the syntax that only the `regex` package knows, but for its commonest forms."""
+    pattern = re.sub(r"\(\?<(?=\w)", "(?P<", pattern)
+    pattern = re.sub(r"\\p\{(\w)\w*\}", lambda match: r"\d" if match[1] == "N" else r"\w", pattern)
+    with warnings.catch_warnings(action="ignore"):
+        return _parser.parse(pattern)
 
 
 def _write(tree: Any, random: Random, groups: dict[int, str]) -> str:
+    """A short text that the pattern is likely to match. The caller tries it on the real parser."""
     return "".join([_write_node(str(kind), value, random, groups) for kind, value in tree])
 
 

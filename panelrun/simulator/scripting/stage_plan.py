@@ -98,13 +98,7 @@ class StagePlan:
         self._templates = [] if script.python else self._derived(examples) if derives else self._written()
 
     def cell(self, item: Mapping[str, str], factors: Mapping[str, str], model: str, parent: Mapping[str, Any]) -> Cell:
-        key = (
-            item["id"],
-            model,
-            parent.get("model"),
-            parent.get("sample"),
-            *factors.items(),
-        )
+        key = (item["id"], model, parent.get("model"), parent.get("sample"), *factors.items())
         if (cell := self._cells.get(key)) is None:
             if len(self._cells) >= _CELLS_KEPT:
                 self._cells.clear()
