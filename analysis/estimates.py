@@ -8,7 +8,7 @@ from panelrun.analysis.design.sentences import TAKEN_OUT, procedures
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.design.unsound import NEED_EACH_NON_ANSWER
 from panelrun.analysis.estimate_data import EstimateData, UnsoundError
-from panelrun.analysis.estimators.columns import Columns, Row
+from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.compute import estimate_all
 from panelrun.analysis.estimators.descriptions import describe_procedures, describe_target
 from panelrun.analysis.gates.verdicts import precedence

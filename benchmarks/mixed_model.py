@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from panelrun.analysis.estimators.columns import Columns
+from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.mixed.estimate import mixed_model
 from panelrun.study.estimate_schema import MixedModel
 

@@ -22,5 +22,5 @@ from .errors import DamagedRunError as DamagedRunError
 from .errors import InputError as InputError
 from .errors import PanelrunError as PanelrunError
 from .errors import StoppedError as StoppedError
+from .study.hooks import Dialogue as Dialogue
 from .study.parsers.result import Unparseable as Unparseable
-from .study.protocol import Dialogue as Dialogue

@@ -12,8 +12,7 @@ from typing import Any, Protocol, Self
 
 import msgspec
 
-from panelrun.broker.address import shown_address
-from panelrun.broker.jobs import ORDERS_VARIABLE, Call, Orders
+from panelrun.broker.jobs import ORDERS_VARIABLE, Call, Orders, shown_address
 from panelrun.broker.private import PrivateRedis
 from panelrun.errors import PanelrunError
 from panelrun.providers.presets import origin

@@ -16,8 +16,7 @@ import uvloop
 from redis import AuthenticationError, RedisError
 from redis.asyncio import ConnectionPool
 
-from panelrun.broker.address import CONNECTION_OPTIONS, shown_address
-from panelrun.broker.jobs import JOB_FUNCTION, RUNS_KEY, Posting
+from panelrun.broker.jobs import CONNECTION_OPTIONS, JOB_FUNCTION, RUNS_KEY, Posting, shown_address
 from panelrun.errors import InputError, PanelrunError
 from panelrun.interpreter import catching_signals, collecting_garbage_rarely
 from panelrun.storage.run import MARKER_FILE, Marker, read_document

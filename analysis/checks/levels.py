@@ -127,11 +127,11 @@ def _may_make(node: Node, column: str) -> bool:
 def _stage_levels(catalog: Catalog, name: str, column: str) -> set[str] | None:
     stage, models = catalog.study.stages[name], catalog.study.spec.models
     bank, columns = catalog.stage_tables.columns(stage)
-    factors = {claimed.lower(): levels for claimed, levels in zip(columns.factors, _factors(stage), strict=True)}
+    factors = dict(zip(map(str.lower, columns.factors), stage.levels.values(), strict=True))
     items = {"item_id": "id"} | {claimed.lower(): own for own, claimed in columns.item_columns.items()}
     tags = {value for model in models.values() for tag, value in model.tags.items() if tag.lower() == column}
     if column in factors:
-        return factors[column]
+        return set(factors[column])
     if column in items:
         return _distinct(catalog, bank.typed[items[column]], quote(bank.name))
     if column == "status":
@@ -184,12 +184,6 @@ def _alternatives(pattern: str) -> dict[str, Sequence[str]]:
 
 def _letters(first: str, last: str) -> str:
     return "".join(map(chr, range(ord(first), ord(last) + 1)))
-
-
-def _factors(stage: Stage) -> list[set[str]]:
-    """The levels of each factor, from the first stage in its line down."""
-    own = [{condition[factor] for condition in stage.conditions} for factor in stage.conditions[0]]
-    return [*(_factors(stage.source) if stage.source else ()), *own]
 
 
 def _distinct(catalog: Catalog, column: str, table: str) -> set[str]:

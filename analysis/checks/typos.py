@@ -10,7 +10,8 @@ from panelrun.analysis.checks.levels import levels_of, levels_read
 from panelrun.analysis.design.made_up import load_made_up
 from panelrun.analysis.design.resolve import OWN_CODE, selection_of
 from panelrun.analysis.design.study_design import StudyDesign
-from panelrun.analysis.estimators.columns import Columns, NotANumberError, is_numeric_text, take
+from panelrun.analysis.estimators.base import Columns
+from panelrun.analysis.estimators.columns import NotANumberError, is_numeric_text, take
 from panelrun.analysis.estimators.compute import columns_needed, estimate_all
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.selection import fetch

@@ -10,8 +10,7 @@ from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.database import Bulk, private
 from panelrun.analysis.tables.sorted_readings import READING_TYPES
 from panelrun.analysis.tables.sql import literal, quote
-from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL
-from panelrun.analysis.tables.stage_tables import StageTable
+from panelrun.analysis.tables.stage_tables import IMPORTED_MODEL, StageTable
 from panelrun.study.base import walk
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.schema import FieldSpec

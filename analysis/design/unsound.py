@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import Resolved, selection_of
+from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.estimators.codings import check_level
-from panelrun.analysis.estimators.columns import Columns
 from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.estimators.mixed.constant_effects import constant_effects, design_columns, group_of_two
 from panelrun.analysis.tables.selection import fetch

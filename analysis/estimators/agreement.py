@@ -7,27 +7,12 @@ from itertools import combinations
 import numpy as np
 
 from panelrun.analysis.estimators.alpha import alpha, can_tabulate
+from panelrun.analysis.estimators.base import Columns, Floats, Ints, Scalar
 from panelrun.analysis.estimators.codings import NO_PAIRS, Codings, Tally, measured, read_codings
-from panelrun.analysis.estimators.columns import (
-    Columns,
-    Floats,
-    Ints,
-    Scalar,
-    coded,
-    label_text,
-    members,
-    numbers,
-    one_row_each,
-)
+from panelrun.analysis.estimators.columns import coded, label_text, members, numbers, one_row_each
 from panelrun.analysis.estimators.statistic import Statistic, combine, undefined
 from panelrun.errors import InputError
-from panelrun.study.estimate_schema import (
-    CohenKappa,
-    Concordance,
-    FleissKappa,
-    KrippendorffAlpha,
-    PairwiseAlpha,
-)
+from panelrun.study.estimate_schema import CohenKappa, Concordance, FleissKappa, KrippendorffAlpha, PairwiseAlpha
 
 MAX_PAIRED_CODERS = 100
 _Shares = tuple[Ints, Ints, Floats]  # unit, category, and the share of that unit's codings
@@ -36,21 +21,19 @@ _Shares = tuple[Ints, Ints, Floats]  # unit, category, and the share of that uni
 def krippendorff_alpha(spec: KrippendorffAlpha, columns: Columns) -> list[Statistic]:
     """One alpha over all units and coders (Krippendorff 2011)."""
     codings, _ = read_codings(spec, columns, measured(columns, spec.value, spec.level_used))
-    return _with_missing(
-        [replace(alpha("alpha", codings, spec.level_used), extra={"coders": len(codings.coders)})], codings
-    )
+    return [_with(alpha("alpha", codings, spec.level_used), coders=len(codings.coders), missing=codings.missing)]
 
 
 def fleiss_kappa(spec: FleissKappa, columns: Columns) -> list[Statistic]:
     """One kappa over all units and coders (Fleiss 1971)."""
     codings, _ = read_codings(spec, columns, measured(columns, spec.value, "nominal"))
-    return _with_missing([replace(fleiss("kappa", codings), extra={"coders": len(codings.coders)})], codings)
+    return [_with(fleiss("kappa", codings), coders=len(codings.coders), missing=codings.missing)]
 
 
 def cohen_kappa(spec: CohenKappa, columns: Columns) -> list[Statistic]:
     """Two coders' kappa (Cohen 1960); with more coders, its mean over their pairs (Light 1971)."""
     codings, _ = read_codings(spec, columns, measured(columns, spec.value, "nominal"))
-    return _with_missing([_average("kappa", [cohen("kappa", pair) for _, _, pair in _pairs(codings)])], codings)
+    return [_with(_average("kappa", [cohen("kappa", pair) for _, _, pair in _pairs(codings)]), missing=codings.missing)]
 
 
 def pairwise_alpha(spec: PairwiseAlpha, columns: Columns) -> list[Statistic]:
@@ -67,8 +50,8 @@ def pairwise_alpha(spec: PairwiseAlpha, columns: Columns) -> list[Statistic]:
         known = {(a, b): pair for (a, b), pair in alphas.items() if kind[a] is not None and kind[b] is not None}
         averages.append(_average("within", [pair for (a, b), pair in known.items() if kind[a] == kind[b]]))
         averages.append(_average("between", [pair for (a, b), pair in known.items() if kind[a] != kind[b]]))
-    averages = [replace(each, extra={**each.extra, "coder_a": None, "coder_b": None}) for each in averages]
-    return _with_missing([*averages, *alphas.values()], codings)
+    averages = [_with(each, coder_a=None, coder_b=None) for each in averages]
+    return [_with(each, missing=codings.missing) for each in (*averages, *alphas.values())]
 
 
 def concordance(spec: Concordance, columns: Columns) -> list[Statistic]:
@@ -86,12 +69,11 @@ def concordance(spec: Concordance, columns: Columns) -> list[Statistic]:
         pair = replace(codings, unit=codings.unit[own].repeat(2), coder=np.tile([0, 1], len(own)), value=paired)
         name = label_text(coder)
         alphas.append(replace(alpha(f"{name} & reference", pair, spec.level_used), extra={"coder": name}))
-    average = _average("mean", alphas)
-    return _with_missing([replace(average, extra={**average.extra, "coder": None}), *alphas], codings)
+    return [_with(each, missing=codings.missing) for each in (_with(_average("mean", alphas), coder=None), *alphas)]
 
 
-def _with_missing(statistics: list[Statistic], codings: Codings) -> list[Statistic]:
-    return [replace(each, extra={**each.extra, "missing": codings.missing}) for each in statistics]
+def _with(statistic: Statistic, **extra: Scalar) -> Statistic:
+    return replace(statistic, extra=statistic.extra | extra)
 
 
 def _on_one_scale(spec: Concordance, columns: Columns) -> tuple[Floats, Floats]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from panelrun.analysis.estimators.base import Floats, Ints
 from panelrun.analysis.estimators.codings import Codings, Tally
-from panelrun.analysis.estimators.columns import Floats, Ints
 from panelrun.analysis.estimators.statistic import FromTotals, Statistic, undefined
 from panelrun.study.estimate_base import MeasurementLevel
 

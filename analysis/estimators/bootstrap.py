@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from panelrun.analysis.estimators.base import Floats, Ints
 from panelrun.analysis.estimators.classical import Z_95, t_95
-from panelrun.analysis.estimators.columns import Floats, Ints
 from panelrun.analysis.estimators.statistic import Statistic, moments, totals_by
 
 MIN_STUDENTISED_CLUSTERS = 6  # with fewer, too many draws repeat one cluster and have no standard error

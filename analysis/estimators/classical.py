@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from panelrun.analysis.estimators.columns import Floats, Row
+from panelrun.analysis.estimators.base import Floats, Row
 
 Z_95 = NormalDist().inv_cdf(0.975)
 

@@ -6,16 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from panelrun.analysis.estimators.columns import (
-    Columns,
-    Floats,
-    Groups,
-    Ints,
-    grouped,
-    label_text,
-    one_row_each,
-    renumber,
-)
+from panelrun.analysis.estimators.base import Columns, Floats, Ints
+from panelrun.analysis.estimators.columns import Groups, grouped, label_text, one_row_each, renumber
 from panelrun.errors import InputError
 from panelrun.study.estimate_base import TableEstimate
 

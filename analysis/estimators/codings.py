@@ -4,21 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from panelrun.analysis.estimators.base import Columns, Floats, Ints, Mask, Scalar
 from panelrun.analysis.estimators.clusters import Clusters, clusters_of_units
-from panelrun.analysis.estimators.columns import (
-    Columns,
-    Floats,
-    Ints,
-    Mask,
-    Scalar,
-    coded,
-    grouped,
-    is_numeric_text,
-    label_text,
-    numbers,
-    renumber,
-    take,
-)
+from panelrun.analysis.estimators.columns import coded, grouped, is_numeric_text, label_text, numbers, renumber, take
 from panelrun.analysis.estimators.statistic import FromTotals, Scale, Span, Statistic
 from panelrun.errors import InputError
 from panelrun.study.estimate_base import MeasurementLevel

@@ -1,42 +1,19 @@
-"""What every estimator takes and returns, and reading columns in ways that do not depend on the order of rows."""
+"""Reading a table's columns as numbers or as labels, in ways that do not depend on the order of rows."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from panelrun.analysis.estimators.base import Columns, Floats, Ints, Mask, Scalar
 from panelrun.errors import InputError
 
-# Text is an object array. Null is None, NaN or a masked entry.
-Columns: TypeAlias = Mapping[str, NDArray[Any]]
-Scalar: TypeAlias = str | int | float | bool | None
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.intp]
-Mask: TypeAlias = NDArray[np.bool_]
-
 is_numeric_text = re.compile(r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII).fullmatch
-
-
-class Row(msgspec.Struct):
-    """One tidy row. A figure that does not apply or is undefined is None, never 0 or NaN; `reason` says why."""
-
-    term: str
-    estimate: float | None = None
-    se: float | None = None
-    low: float | None = None
-    high: float | None = None
-    statistic: float | None = None
-    p: float | None = None
-    n: int | None = None
-    reason: str | None = None
-    by: dict[str, Scalar] = {}
-    extra: dict[str, Scalar] = {}
 
 
 class NotANumberError(InputError):

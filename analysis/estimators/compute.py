@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.classical import adjust, mark_unadjusted
 from panelrun.analysis.estimators.codings import check_level
-from panelrun.analysis.estimators.columns import Columns, Row, split
+from panelrun.analysis.estimators.columns import split
 from panelrun.analysis.estimators.contrasts import rows_compared
 from panelrun.analysis.estimators.differences import ByGroup, difference
 from panelrun.analysis.estimators.intervals import infer

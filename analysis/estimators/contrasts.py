@@ -8,13 +8,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from panelrun.analysis.estimators.base import Columns, Floats, Ints, Mask, Scalar
 from panelrun.analysis.estimators.clusters import Clusters, clusters_of_units
 from panelrun.analysis.estimators.columns import (
-    Columns,
-    Floats,
-    Ints,
-    Mask,
-    Scalar,
     coded,
     grouped,
     label_text,
@@ -25,9 +21,8 @@ from panelrun.analysis.estimators.columns import (
     sums,
     take,
 )
-from panelrun.analysis.estimators.means import ValueScale, sensitivity
+from panelrun.analysis.estimators.means import Strata, ValueScale, mean_of, sensitivity
 from panelrun.analysis.estimators.statistic import Span, Statistic, undefined
-from panelrun.analysis.estimators.strata import Strata, mean_of
 from panelrun.errors import InputError
 from panelrun.study.estimate_base import Average
 from panelrun.study.estimate_schema import Contrast, PairedDifference, PlannedPrecision, level_pairs

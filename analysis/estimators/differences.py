@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from panelrun.analysis.estimators.columns import Row, Scalar, is_level, label_text
+from panelrun.analysis.estimators.base import Row, Scalar
+from panelrun.analysis.estimators.columns import is_level, label_text
 from panelrun.analysis.estimators.intervals import infer
 from panelrun.analysis.estimators.statistic import Scale, Statistic, subtract, undefined
 from panelrun.errors import InputError
@@ -89,6 +90,7 @@ def _subtract(spec: Difference, of: Statistic, minus: Statistic) -> Statistic:
     if spec.hold_fixed:
         moving, sign, fixed = (of, 1, -minus.estimate) if spec.hold_fixed == "minus" else (minus, -1, of.estimate)
         constant, inner = Scale((sign * -fixed,) * 2, (sign * -fixed,) * 2), moving.centred or moving.value
+        ends = [fixed + sign * end for end in moving.at_least or ()]
         scale = moving.scale.minus(constant) if sign > 0 else constant.minus(moving.scale)
         return replace(
             moving,
@@ -98,10 +100,6 @@ def _subtract(spec: Difference, of: Statistic, minus: Statistic) -> Statistic:
             is_binomial=False,
             scale=replace(scale, places=moving.scale.places),
             bounds=(-np.inf, np.inf),
-            at_least=moving.at_least and _ascending(*(fixed + sign * end for end in moving.at_least)),
+            at_least=(min(ends), max(ends)) if ends else None,
         )
     return subtract("difference", of, minus)
-
-
-def _ascending(*ends: float) -> tuple[float, float]:
-    return min(ends), max(ends)

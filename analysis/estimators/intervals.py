@@ -2,9 +2,9 @@
 
 import math
 
+from panelrun.analysis.estimators.base import Row
 from panelrun.analysis.estimators.bootstrap import Interval, bootstrap_interval
 from panelrun.analysis.estimators.classical import t_95, t_from_interval, t_test, wilson
-from panelrun.analysis.estimators.columns import Row
 from panelrun.analysis.estimators.jackknife import Jackknife, Side
 from panelrun.analysis.estimators.statistic import Statistic
 from panelrun.study.estimate_base import Bootstrap

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from panelrun.analysis.estimators.columns import Floats, Ints
+from panelrun.analysis.estimators.base import Floats, Ints
 from panelrun.analysis.estimators.statistic import Statistic, totals_by
 
 UNSEEN_CLUSTERS = 0.5  # how many extreme clusters are imagined on each side, at most

@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from panelrun.analysis.estimators.columns import Columns, Row, Scalar, coded, plain, take
+from panelrun.analysis.estimators.base import Columns, Row, Scalar
+from panelrun.analysis.estimators.columns import coded, plain, take
 from panelrun.errors import InputError
 from panelrun.study.estimate_schema import CommandEstimate, PythonEstimate
 
@@ -28,12 +29,8 @@ def python_estimate(spec: PythonEstimate, columns: Columns, hook: Callable[[str]
         return [_no_rows()]
     function = hook(spec.python)
     try:
-        result = function(
-            {
-                name: nulls_as_nan(column) if spec.nulls == "nan" else column
-                for name, column in _in_sorted_order(columns).items()
-            }
-        )
+        table = _in_sorted_order(columns).items()
+        result = function({name: nulls_as_nan(column) if spec.nulls == "nan" else column for name, column in table})
         rows = [result] if isinstance(result, Mapping | Row) else list(result)
     except (Exception, SystemExit) as error:
         raise InputError(f"{spec.python} gave no rows: {type(error).__name__}: {error}") from error

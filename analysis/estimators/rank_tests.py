@@ -8,26 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from panelrun.analysis.estimators.base import Columns, Floats, Ints, Mask, Row, Scalar
 from panelrun.analysis.estimators.clusters import Clusters, clusters_of_rows
-from panelrun.analysis.estimators.columns import (
-    Columns,
-    Floats,
-    Ints,
-    Mask,
-    Row,
-    Scalar,
-    coded,
-    label_text,
-    members,
-    numbers,
-    renumber,
-    sums,
-    take,
-)
+from panelrun.analysis.estimators.columns import coded, label_text, members, numbers, renumber, sums, take
 from panelrun.analysis.estimators.intervals import infer
 from panelrun.analysis.estimators.jackknife import degrees_of_freedom, pulls
+from panelrun.analysis.estimators.means import Strata, mean_of
 from panelrun.analysis.estimators.statistic import Scale, Statistic, combine, totals_by
-from panelrun.analysis.estimators.strata import Strata, mean_of
 from panelrun.errors import InputError
 from panelrun.study.estimate_schema import KruskalWallis, MannWhitney
 

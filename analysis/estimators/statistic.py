@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from panelrun.analysis.estimators.base import Floats, Ints, Scalar
 from panelrun.analysis.estimators.clusters import Clusters, joined
-from panelrun.analysis.estimators.columns import Floats, Ints, Scalar
 
 FromTotals = Callable[[Floats], Floats]  # one row of totals a draw -> one value a draw, NaN where undefined
 Span: TypeAlias = tuple[float, float]

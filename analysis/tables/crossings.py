@@ -8,7 +8,6 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from panelrun.counts import plural
-from panelrun.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -27,11 +26,10 @@ def run_checks(study: "Study") -> None:
         return
     with _catalog(study) as catalog:
         for name, sql in study.spec.checks.items():
-            if error := _check(catalog, name, sql):
-                raise error
+            _check(catalog, name, sql)
 
 
-def _check(catalog: "Catalog", name: str, sql: str) -> InputError | None:
+def _check(catalog: "Catalog", name: str, sql: str) -> None:
     database = catalog.database
     query = database.syntax.query
     rows = catalog.attempt(
@@ -40,13 +38,13 @@ def _check(catalog: "Catalog", name: str, sql: str) -> InputError | None:
         lambda _: database.records(f"SELECT *, count(*) OVER () FROM ({query(sql).sql}) LIMIT {SHOWN_ROWS}"),
     )
     if not rows:
-        return None
+        return
     count = [row.popitem()[1] for row in rows][-1]
     lines = ["  " + ", ".join(f"{column} = {value!r:.80}" for column, value in row.items()) for row in rows]
     if count > len(rows):
         lines.append(f"  and {count - len(rows):,} more")
     found = f"found {plural(count, 'wrong row')}; mend the items, or the check (it selects what is wrong):"
-    return catalog.study.fail(("checks", name), "\n".join([found, *lines]))
+    raise catalog.study.fail(("checks", name), "\n".join([found, *lines]))
 
 
 def kept_crossings(study: "Study", stage: "Stage") -> "NDArray[Any]":
@@ -102,7 +100,7 @@ def crossing_shape(study: "Study", stage: "Stage") -> tuple[int, ...]:
 def _crossings(catalog: "Catalog", stage: "Stage") -> str:
     """Every crossing with its design columns, under the stage's name."""
     from panelrun.analysis.tables.sql import literal, quote
-    from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL
+    from panelrun.analysis.tables.stage_tables import IMPORTED_MODEL
 
     shape = crossing_shape(catalog.study, stage)
     along = [f"range // {prod(shape[axis + 1 :])} % {size}" for axis, size in enumerate(shape)]

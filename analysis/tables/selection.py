@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from panelrun.analysis.estimators.columns import Columns
+from panelrun.analysis.estimators.base import Columns
 from panelrun.analysis.tables.catalog import BuiltTable, Catalog
 from panelrun.analysis.tables.sql import all_of, quote
 from panelrun.study.base import KeyPath

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -78,25 +79,19 @@ class Syntax:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
-        self._trees: dict[str, Node] = {}
         self._written: dict[tuple[bytes, bool], str] = {}
-        self._queries: dict[str, Query] = {}
-        self._expressions: dict[str, Expression] = {}
+        self.query, self.expression, self._tree = cache(self._query), cache(self._expression), cache(self._parse)
 
-    def query(self, sql: str) -> Query:
-        if sql not in self._queries:
-            tree = self._parse(sql)
-            self._queries[sql] = Query(f"\n{_before_semicolon(sql)}\n", _tables(tree), tree)
-        return self._queries[sql]
+    def _query(self, sql: str) -> Query:
+        tree = self._tree(sql)
+        return Query(f"\n{_before_semicolon(sql)}\n", _tables(tree), tree)
 
-    def expression(self, sql: str) -> Expression:
-        if sql not in self._expressions:
-            # Parsed bare as well as in brackets, so that it cannot close a bracket of ours.
-            self._parse(f"SELECT 1 WHERE\n{sql}")
-            tree = self._parse(f"SELECT (\n{_before_semicolon(sql)}\n)")["select_list"][0]
-            text = f"(\n{_before_semicolon(sql)}\n)"
-            self._expressions[sql] = Expression(text, _tables(tree), tree, columns_in(tree))
-        return self._expressions[sql]
+    def _expression(self, sql: str) -> Expression:
+        # Parsed bare as well as in brackets, so that it cannot close a bracket of ours.
+        self._tree(f"SELECT 1 WHERE\n{sql}")
+        text = f"(\n{_before_semicolon(sql)}\n)"
+        tree = self._tree(f"SELECT {text}")["select_list"][0]
+        return Expression(text, _tables(tree), tree, columns_in(tree))
 
     def write(self, expression: Node, *, unqualified: bool = False) -> str:
         """A part of a tree as SQL again; if `unqualified`, with no table's name before a column's."""
@@ -106,17 +101,15 @@ class Syntax:
             for node in walk(expression):
                 if unqualified and "column_names" in node:
                     node["column_names"] = node["column_names"][-1:]
-            statement = {"node": self._parse("SELECT 1") | {"select_list": [expression]}}
+            statement = {"node": self._tree("SELECT 1") | {"select_list": [expression]}}
             tree = msgspec.json.encode({"error": False, "statements": [statement]}).decode()
             sql = self._connection.execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()[0][0]
             self._written[key] = sql.removeprefix("SELECT ")
         return self._written[key]
 
     def _parse(self, sql: str) -> Node:
-        if sql not in self._trees:
-            parsed = self._connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0]
-            self._trees[sql] = _one_select(msgspec.json.decode(parsed))
-        return self._trees[sql]
+        parsed = self._connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0]
+        return _one_select(msgspec.json.decode(parsed))
 
 
 def _one_select(parsed: Node) -> Node:

@@ -1,17 +1,23 @@
-"""A call as an arq job, and the names of everything that a run keeps in Redis."""
+"""A call as an arq job, the names of everything that a run keeps in Redis, and Redis's own address."""
 
 import hashlib
 from functools import cache
 from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
+from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.storage.attempts import Intent
 
 JOB_FUNCTION = "send_call"
 ORDERS_VARIABLE = "PANELRUN_WORKER_ORDERS"  # not a command line, since a Redis URL may hold a password
 RUNS_KEY = "panelrun:runs"
+SCHEMES = ("redis", "rediss", "unix")
+# Past this a silent Redis is treated as gone. A command is never retried: it may have run.
+CONNECTION_OPTIONS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 5}
 
 
 class Call(msgspec.Struct, array_like=True, gc=False):
@@ -88,3 +94,15 @@ def script_source(*names: str) -> str:
     """Redis scripts cannot import, so a script is its parts joined."""
     folder = files("panelrun.broker") / "lua"
     return "\n".join((folder / f"{name}.lua").read_text() for name in ("common", *names))
+
+
+def shown_address(url: str) -> str:
+    """A Redis URL, checked, and without its password."""
+    try:
+        parts = urlsplit(url)
+        port = f":{parts.port}" if parts.port else ""
+    except ValueError:
+        raise InputError("--redis: not a valid URL; percent-encode any special character in its password") from None
+    if parts.scheme not in SCHEMES:
+        raise InputError("--redis: the URL must start with redis://, rediss:// (TLS) or unix://")
+    return f"{parts.scheme}://{parts.hostname or ''}{port}{parts.path}"

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import redis
 
-from panelrun.broker.address import CONNECTION_OPTIONS, shown_address
 from panelrun.broker.jobs import (
+    CONNECTION_OPTIONS,
     JOB_FUNCTION,
     RUNS_KEY,
     Call,
@@ -19,6 +19,7 @@ from panelrun.broker.jobs import (
     queue_name,
     run_prefix,
     script_source,
+    shown_address,
 )
 from panelrun.errors import InputError
 from panelrun.providers.wire import Route

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from panelrun.analysis.estimators.base import Row
 from panelrun.analysis.estimators.classical import adjust, t_95, t_from_interval
-from panelrun.analysis.estimators.columns import Row
 from panelrun.analysis.pipeline import Analysis
 from panelrun.analysis.tables.sql import SqlError
 from panelrun.comparison.estimates import Figures, paired_estimate, stages_read, with_pooled_estimates

@@ -13,8 +13,8 @@ from panelrun.runs.attempt_log import SMOKE_FILE, SMOKE_SHELF, Manifest, places_
 from panelrun.runs.history import history_of, stored_lock, timing_in, tracked_files
 from panelrun.runs.run import Run
 from panelrun.storage.attempts import Intent, read_raw
-from panelrun.storage.folder import Folder
 from panelrun.storage.run import MANIFEST_FILE, StoredRun, read_document, write_document
+from panelrun.storage.store import Folder
 from panelrun.study.lock import Kind, KnownRun, StudyLock, beside
 
 HISTORY = ".history"

@@ -22,8 +22,8 @@ from panelrun.registration.known_runs import StudyHistory
 from panelrun.report.blocks import Block, Document, ItemList, Paragraph, Preformatted, Section, Span
 from panelrun.report.markdown import to_markdown
 from panelrun.report.text import moment
-from panelrun.storage.folder import Folder
 from panelrun.storage.run import timestamp
+from panelrun.storage.store import Folder
 from panelrun.study.changes import amended, change_lines, changes_since, deviations, located, table_checksums
 from panelrun.study.defaults import Defaults, stated_defaults
 from panelrun.study.design import resolved_design

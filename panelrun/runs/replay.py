@@ -19,11 +19,10 @@ from panelrun.readings import Reading, Status
 from panelrun.runs.ledger import Books, Ledger
 from panelrun.runs.progress import Checkpoint, read_checkpoint
 from panelrun.storage.attempts import RAW
-from panelrun.storage.folder import Folder
 from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_folder, read_journal
 from panelrun.storage.log import LogWriter
 from panelrun.storage.run import StoredRun
-from panelrun.storage.store import Store
+from panelrun.storage.store import Folder, Store
 from panelrun.study.model import Study
 from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker

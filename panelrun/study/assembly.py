@@ -7,15 +7,12 @@ from panelrun.errors import InputError
 from panelrun.readings import RESERVED_COLUMNS
 from panelrun.study.base import FileSource, KeyPath
 from panelrun.study.document import Document
-from panelrun.study.hooks import Hooks
+from panelrun.study.hooks import TRANSCRIPT, Hooks, protocol_step, python_parser
 from panelrun.study.imports import ImportedReplies
-from panelrun.study.parsers.json_fields import json_parser
 from panelrun.study.parsers.patterns import code_parser, lines_parser, regex_parser
-from panelrun.study.parsers.python import python_parser
 from panelrun.study.parsers.result import Parser
 from panelrun.study.parsers.schema import ParseSpec
-from panelrun.study.parsers.short_answers import choice_parser, labels_parser, number_parser
-from panelrun.study.protocol import TRANSCRIPT, protocol_step
+from panelrun.study.parsers.short_answers import choice_parser, json_parser, labels_parser, number_parser
 from panelrun.study.readers.read import decode, inline_table, read_table
 from panelrun.study.references import candidates, lineage
 from panelrun.study.schema import StudySpec

@@ -148,7 +148,8 @@ def by_shape(shapes: Mapping[type, str], otherwise: str) -> Discriminator:
     return Discriminator(shape)
 
 
-Texts = Annotated[list[Text], Field(min_length=1), shorthand(str, lambda one: [one], str | list[str])]
+ONE_OR_MORE = shorthand(str, lambda one: [one], str | list[str])
+Texts = Annotated[list[Text], Field(min_length=1), ONE_OR_MORE]
 
 
 def walk(part: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

@@ -2,18 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from panelrun.errors import suggest
-from panelrun.study.base import Flag, KeyPath, Number, Spec, shorthand
+from panelrun.study.base import ONE_OR_MORE, Flag, KeyPath, Number, Spec, shorthand
 
 MAX_DRAWS = 200_000
-
-
-def _as_list(written: Any) -> Any:
-    return [written] if isinstance(written, str) else written
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -35,7 +31,7 @@ def _two_levels(levels: "tuple[Level, Level]") -> "tuple[Level, Level]":
 
 
 Level = bool | int | float | str  # one value of a column
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+Names = Annotated[tuple[str, ...], ONE_OR_MORE]
 ColumnNames = Annotated[Names, AfterValidator(_distinct)]
 SomeColumnNames = Annotated[ColumnNames, Field(min_length=1)]
 TwoLevels = Annotated[tuple[Level, Level], AfterValidator(_two_levels)]
@@ -230,6 +226,8 @@ WrittenSide = Annotated[Side, shorthand(str, lambda name: {"estimate": name}, st
 
 
 class Difference(Estimate):
+    is_tested: ClassVar[bool] = True
+
     method: Literal["difference"]
     of: WrittenSide
     minus: WrittenSide
@@ -239,10 +237,6 @@ class Difference(Estimate):
     @property
     def sides(self) -> dict[str, Side]:
         return {"of": self.of, "minus": self.minus}
-
-    @property
-    def is_tested(self) -> bool:
-        return True
 
     def describe(self) -> str:
         fixed = self.hold_fixed and self.sides[self.hold_fixed].describe()

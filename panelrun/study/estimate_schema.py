@@ -88,6 +88,7 @@ class Contrast(Average):
     computed_by = f"{_PACKAGE}.contrasts:contrast"
     term = "contrast"
     is_within_clusters = True
+    is_tested: ClassVar[bool] = True
 
     method: Literal["contrast"]
     value: str
@@ -106,10 +107,6 @@ class Contrast(Average):
             if cell.weight == 0:
                 raise ValueError(f"the cell {cell.when} has weight 0; leave it out")
         return self
-
-    @property
-    def is_tested(self) -> bool:
-        return True
 
     @property
     def compared_columns(self) -> list[str]:
@@ -142,6 +139,7 @@ class PairedDifference(Average):
     column_keys = ("value", "group", "pair")
     observations = "pairs"
     is_within_clusters = True
+    is_tested: ClassVar[bool] = True
 
     method: Literal["paired_difference"]
     value: str
@@ -150,10 +148,6 @@ class PairedDifference(Average):
     levels: TwoLevels | None = None  # the first minus the second; every two levels, unless set
     interval: Literal[Interval, "t"] = "jackknife"  # type: ignore[assignment]
     range: ValueRange | None = None
-
-    @property
-    def is_tested(self) -> bool:
-        return True
 
     @property
     def names_terms_after_levels(self) -> bool:
@@ -276,14 +270,11 @@ class TwoCoderAlphas(AlphaEstimate):
     """Its terms are its means, and then a row `A & B` for each pair."""
 
     term = "mean"
+    names_terms_after_levels: ClassVar[bool] = True
 
     @property
     def means(self) -> list[str]:
         return ["mean", "within", "between"] if getattr(self, "attribute", None) else ["mean"]
-
-    @property
-    def names_terms_after_levels(self) -> bool:
-        return True
 
     def term_problem(self, term: str, levels: KnownLevels) -> str | None:
         return None if " & " in term or term in self.means else suggest(term, [*self.means, "A & B"])
@@ -351,6 +342,7 @@ class MixedModel(Unclustered):
     computed_by = f"{_PACKAGE}.mixed.estimate:mixed_model"
     column_keys = ("reference",)
     corrected_over = "effects, and over its tests of terms,"
+    names_terms_after_levels: ClassVar[bool] = True
 
     method: Literal["mixed_model"]
     formula: str
@@ -359,10 +351,6 @@ class MixedModel(Unclustered):
     test: Literal["satterthwaite", "wald_z"] = "satterthwaite"
     scale_over: Literal["all_rows", "complete_rows"] = "all_rows"  # whose mean and sd `center` and `scale` use
     constant_effects: Flag = False  # the study assumes that an effect is the same in every level of a random term
-
-    @property
-    def names_terms_after_levels(self) -> bool:
-        return True
 
     def named_levels(self) -> NamedLevels:
         return ((("reference",), *pair) for pair in self.reference.items())

@@ -10,16 +10,10 @@ from panelrun.study.schema import StudySpec
 
 def with_released_files(spec: StudySpec) -> StudySpec:
     """A file's types can decide which calls are made, so a format-1 study is always loaded with these."""
-    stages = {
-        name: stage.model_copy(
-            update={
-                key: as_released_file(source)
-                for key in ("items", "import_")
-                if isinstance(source := getattr(stage, key), FileSource)
-            }
-        )
-        for name, stage in spec.stages.items()
-    }
+    stages = {}
+    for name, stage in spec.stages.items():
+        files = {key: as_released_file(source) for key, source in stage if isinstance(source, FileSource)}
+        stages[name] = stage.model_copy(update=files)
     tables = {name: as_released_file(t) if isinstance(t, FileSource) else t for name, t in spec.tables.items()}
     # A key that was not written must not come to look written.
     return spec.model_copy(update={key: part for key, part in (("stages", stages), ("tables", tables)) if part})

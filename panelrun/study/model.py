@@ -1,6 +1,7 @@
 """A loaded study: its declaration, the bytes of every file that it names, and its stages."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from panelrun.errors import InputError
@@ -11,9 +12,7 @@ from panelrun.study.document import Document
 from panelrun.study.estimate_base import Estimate
 from panelrun.study.estimate_schema import Mean, PairedDifference
 from panelrun.study.files import named_files
-from panelrun.study.hooks import Hooks
-from panelrun.study.parsers.python import as_parser
-from panelrun.study.protocol import check_step
+from panelrun.study.hooks import Hooks, as_parser, check_step
 from panelrun.study.readers.read import read_table
 from panelrun.study.routes import Endpoint, Prices, resolve_endpoint, resolve_route
 from panelrun.study.schema import StudySpec, validate
@@ -23,32 +22,25 @@ from panelrun.study.table import Table
 __all__ = ["Stage", "Study"]
 
 
+@dataclass(eq=False, repr=False)
 class Study:
     """Made by `load_study` or `open_study`, which also check it."""
 
-    def __init__(
-        self,
-        source: bytes,
-        document: Document,
-        spec: StudySpec,
-        files: Mapping[str, bytes],
-        prices: Prices,
-        simulated: bool,
-        migrated: bool,
-    ) -> None:
-        self.source = source
-        self.spec = spec
-        self.files = dict(files)  # a folder's files are under `folder/name`
-        self.migrated = migrated  # from a format-1 lock or run, whose calls go on as they were planned
-        self._document = document
-        self._prices = prices
-        self._simulated = simulated
+    source: bytes
+    _document: Document
+    spec: StudySpec
+    files: dict[str, bytes]  # a folder's files are under `folder/name`
+    _prices: Prices
+    _simulated: bool
+    migrated: bool  # from a format-1 lock or run, whose calls go on as they were planned
+
+    def __post_init__(self) -> None:
         self.code = Hooks(self.files)
         self._routes: dict[str, Route] = {}
         self._tables: dict[FileSource, Table] = {}
-        self.stages = build_stages(spec, document, self.files, self.code)
-        if not spec.estimates and (estimates := default_estimates(self.stages)):
-            self.spec = spec.model_copy(update={"estimates": estimates})
+        self.stages = build_stages(self.spec, self._document, self.files, self.code)
+        if not self.spec.estimates and (estimates := default_estimates(self.stages)):
+            self.spec = self.spec.model_copy(update={"estimates": estimates})
 
     @property
     def hooks(self) -> dict[KeyPath, Hook]:
@@ -70,7 +62,7 @@ class Study:
 
     def variant(self, spec: StudySpec, files: Mapping[str, bytes]) -> "Study":
         """Another declaration, made from this one by code that vouches for it. Errors name this one's lines."""
-        other = Study(self.source, self._document, spec, files, self._prices, self._simulated, self.migrated)
+        other = replace(self, spec=spec, files=dict(files))
         other.code.is_allowed = self.code.is_allowed
         return other
 
@@ -123,14 +115,8 @@ def _of_score(stage: Stage, score: str, name: str) -> Iterator[tuple[str, Estima
     by = tuple(column for column in counts if column in compared or column == "model")
     yield name, Mean(method="mean", table=stage.name, value=score, by=by)
     for column in compared:
-        yield (
-            f"{name} between levels of {column}",
-            PairedDifference(
-                method="paired_difference",
-                table=stage.name,
-                value=score,
-                group=column,
-                by=tuple(other for other in compared if other != column),
-                correct="holm",
-            ),
+        others = tuple(other for other in compared if other != column)
+        paired = PairedDifference(
+            method="paired_difference", table=stage.name, value=score, group=column, by=others, correct="holm"
         )
+        yield f"{name} between levels of {column}", paired

@@ -15,7 +15,7 @@ from panelrun.study import limits
 from panelrun.study.assembly import template_text
 from panelrun.study.base import KeyPath, walk
 from panelrun.study.model import Stage, Study
-from panelrun.study.references import Problems, lineage
+from panelrun.study.references import Problems
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import column_name
 from panelrun.study.templates import Use
@@ -44,7 +44,7 @@ def problems(study: Study) -> Problems:
 
 def most_trials(study: Study, stage: Stage) -> int:
     """Its trials if every earlier one is ok and no `where` drops any. By arithmetic, however many they are."""
-    line = [study.stages[name] for name in lineage(study.spec, stage.name) if study.stages[name].replies is None]
+    line = [each for each in study.lineage(stage) if each.replies is None]
     each = math.prod(len(step.conditions) * (step.first or len(step.models)) for step in line)
     each *= math.prod(step.spec.samples for step in line if isinstance(step.spec.samples, int))
     varying = [step.spec.samples for step in line if isinstance(step.spec.samples, SamplesBy)]

@@ -54,10 +54,10 @@ def candidates(spec: StudySpec, name: str) -> tuple[str, ...]:
     )
 
 
-def _unknown(path: KeyPath, what: str, names: Iterable[str], known: Iterable[str]) -> Problems:
+def _unknown(path: KeyPath, what: str, names: Iterable[str | None], known: Iterable[str]) -> Problems:
     known = list(known)
     for name in names:
-        if name not in known:
+        if name is not None and name not in known:
             yield path, f"no {what} {name!r}; {suggest(name, known)}"
 
 
@@ -140,11 +140,7 @@ def _factors(spec: StudySpec, name: str) -> Problems:
 
 def _overrides(spec: StudySpec, name: str) -> Problems:
     stage = spec.stages[name]
-    known = {
-        "model": list(spec.models),
-        **_tags(spec),
-        **{factor: list(stage.factors[factor]) for factor in stage.factors},
-    }
+    known: dict[str, Iterable[str]] = {"model": spec.models, **_tags(spec), **stage.factors}
     for at, override in enumerate(stage.overrides):
         place = ("stages", name, "overrides", at)
         for key, values in override.when.items():
@@ -160,20 +156,16 @@ def _analysis(spec: StudySpec) -> Problems:
     yield from check_differences(spec.estimates)
     tables = [*spec.stages, *spec.tables, *spec.gates]
     for name, gate in spec.gates.items():
-        if gate.stage is not None and gate.stage not in spec.stages:
-            yield ("gates", name, "stage"), f"no stage {gate.stage!r}; {suggest(gate.stage, spec.stages)}"
-        if gate.table is not None and gate.table not in tables:
-            yield ("gates", name, "table"), f"no table {gate.table!r}; {suggest(gate.table, tables)}"
+        yield from _unknown(("gates", name, "stage"), "stage", [gate.stage], spec.stages)
+        yield from _unknown(("gates", name, "table"), "table", [gate.table], tables)
     for name, estimate in spec.estimates.items():
         table = getattr(estimate, "table", None)
-        if table is not None and table not in tables:
-            yield ("estimates", name, "table"), f"no table {table!r}; {suggest(table, tables)}"
+        yield from _unknown(("estimates", name, "table"), "table", [table], tables)
         if taken := [column for column in estimate.by if column.lower() in ROW_COLUMNS]:
             yield ("estimates", name, "by"), f"results have their own column {taken[0]!r}; rename yours in a table"
         for gate_name in estimate.gates:
-            if gate_name not in spec.gates:
-                yield ("estimates", name, "gates"), f"no gate {gate_name!r}; {suggest(gate_name, spec.gates)}"
-            elif table is None and spec.gates[gate_name].otherwise == "exclude":
+            yield from _unknown(("estimates", name, "gates"), "gate", [gate_name], spec.gates)
+            if table is None and spec.gates[gate_name].otherwise == "exclude":
                 yield ("estimates", name, "gates"), f"{gate_name!r} excludes rows; name it on the two sides instead"
     for name, rules in spec.decisions.items():
         if not rules or rules[-1].when is not None:
@@ -181,10 +173,8 @@ def _analysis(spec: StudySpec) -> Problems:
         for index, rule in enumerate(rules):
             if rule.estimate is None and index < len(rules) - 1:
                 yield ("decisions", name, index), "a rule with no `when` always holds, so it must come last"
-            if rule.estimate is not None and rule.estimate not in spec.estimates:
-                message = f"no estimate {rule.estimate!r}; {suggest(rule.estimate, spec.estimates)}"
-                yield ("decisions", name, index, "estimate"), message
-            elif rule.estimate is not None:
+            yield from _unknown(("decisions", name, index, "estimate"), "estimate", [rule.estimate], spec.estimates)
+            if rule.estimate is not None:
                 spelt = {column.lower(): column for column in spec.estimates[rule.estimate].by}
                 for column in rule.row:
                     if (in_by := spelt.get(column.lower(), column)) != column:

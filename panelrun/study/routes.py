@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from panelrun.errors import suggest
-from panelrun.providers.presets import PRESETS, preset_at
+from panelrun.providers.presets import PRESETS, Preset, preset_at
+from panelrun.providers.prices import suggest_price
 from panelrun.providers.wire import Api, Limits, Price, Route
 from panelrun.study.document import Document
 from panelrun.study.model_schema import EndpointSpec, LimitsSpec, PriceSpec, RatesSpec
@@ -33,12 +34,11 @@ def resolve_endpoint(name: str, spec: StudySpec, document: Document) -> Endpoint
     if dialect is None:
         if written.api is None or written.base_url is None:
             raise document.fail(("endpoints", name), "needs `api` and `base_url`, or else a `preset`")
-        counts_max_tokens = written.counts_max_tokens is not False
-        limits = _limits(Limits(), written.limits)
-        return Endpoint(written, None, written.api, written.base_url, written.key_env, limits, counts_max_tokens)
-    if dialect not in PRESETS:
+        preset = Preset(api=written.api)
+    elif dialect in PRESETS:
+        preset = PRESETS[dialect]
+    else:
         raise document.fail(("endpoints", name, "preset"), f"no preset {dialect!r}; {suggest(dialect, PRESETS)}")
-    preset = PRESETS[dialect]
     base_url = written.base_url or preset.base_url
     # A vendor's key goes to another address only when the study says so in as many words.
     vendor_key = preset.key_env if base_url == preset.base_url else None
@@ -61,8 +61,8 @@ def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices
             ("models", name, "endpoint"),
             f"{endpoint.dialect} has no fixed address; give it one under `endpoints.{model.endpoint}.base_url`",
         )
-    priced = (_price(model.price), "study") if model.price else prices.get(name) or _look_up(endpoint, model.id)
-    if priced is None:
+    given = (_price(model.price), "study") if model.price else prices.get(name)
+    if (priced := given or suggest_price(endpoint.dialect, model.id)) is None:
         raise document.fail(
             ("models", name, "price"),
             f"no price is known for {model.id!r}, and the cap needs one; add `price: {{input: …, output: …}}` "
@@ -86,14 +86,6 @@ def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices
         attempts=endpoint.spec.attempts,
         batch=endpoint.spec.batch if model.batch is None else model.batch,
     )
-
-
-def _look_up(endpoint: Endpoint, model_id: str) -> tuple[Price, str] | None:
-    if endpoint.dialect is None:
-        return None
-    from panelrun.providers.prices import suggest_price
-
-    return suggest_price(endpoint.dialect, model_id)
 
 
 def _limits(defaults: Limits, written: LimitsSpec | None) -> Limits:

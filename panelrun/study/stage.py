@@ -11,9 +11,9 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Message, Settings
 from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
+from panelrun.study.hooks import Step
 from panelrun.study.imports import ImportedReplies, ImportedReply
 from panelrun.study.parsers.result import Parsed, Parser
-from panelrun.study.protocol import Step
 from panelrun.study.schema import StudySpec
 from panelrun.study.stage_schema import Override, SamplesBy, StageSpec
 from panelrun.study.table import Table

@@ -6,6 +6,7 @@ from pydantic import Field, Tag, model_validator
 
 from panelrun.study import limits
 from panelrun.study.base import (
+    ONE_OR_MORE,
     SORTED,
     Count,
     FileSource,
@@ -70,9 +71,7 @@ class ImportSource(FileSource):
 class ModelChoice(Spec):
     names: Texts | None = None
     tags: dict[Identifier, Texts] = Field(default_factory=dict)
-    admitted_by: Annotated[list[Text], shorthand(str, lambda gate: [gate], str | list[str])] = Field(
-        default_factory=list
-    )
+    admitted_by: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
     first: Count | None = None
 
     @model_validator(mode="after")

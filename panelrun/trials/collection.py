@@ -12,8 +12,8 @@ from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Message, Reply
 from panelrun.readings import Reading, Status
 from panelrun.storage.journal import Admitted, Counted, JournalEntry
+from panelrun.study.hooks import Dialogue
 from panelrun.study.model import Study
-from panelrun.study.protocol import Dialogue
 from panelrun.study.stage import NoPromptError
 from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest, non_answer, take_parsed
 from panelrun.trials.trials import Origin, StageTrials, Trial

@@ -126,7 +126,7 @@ def test_a_run_whose_storage_fails_does_not_end_before_its_replies_are_stored(la
 
     def fill_disk(progress):
         if progress.in_flight:
-            monkeypatch.setattr("panelrun.storage.folder.Folder.write", full_disk)
+            monkeypatch.setattr("panelrun.storage.store.Folder.write", full_disk)
 
     monkeypatch.setattr("panelrun.scheduler.loop.STORAGE_PATIENCE_S", 0)
     provider = lab.simulator(latency=3)

@@ -199,7 +199,7 @@ def test_a_later_lock_does_not_make_a_run_registered(lab, study):
 
 def test_a_looked_up_price_is_frozen_until_the_model_changes(lab, study, monkeypatch):
     def quote(usd):
-        monkeypatch.setattr("panelrun.providers.prices.suggest_price", lambda *_: (Price(usd, usd), "a price list"))
+        monkeypatch.setattr("panelrun.study.routes.suggest_price", lambda *_: (Price(usd, usd), "a price list"))
 
     edit(study, "endpoints.lab.preset", "openai")
     edit(study, "models.small.price", ...)

@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 
 from panelrun.errors import DamagedRunError
 from panelrun.storage.attempts import RAW_DECODER, Outcome
-from panelrun.storage.folder import Folder
 from panelrun.storage.log import Cursor, LogReader, LogWriter
 from panelrun.storage.seal import seal_segments, sealing
-from panelrun.storage.store import pause_between_requests
+from panelrun.storage.store import Folder, pause_between_requests
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 bodies = st.lists(st.binary(max_size=40), min_size=2, max_size=6)

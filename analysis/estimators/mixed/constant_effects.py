@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from panelrun.analysis.estimators.columns import Columns, coded, grouped
+from panelrun.analysis.estimators.base import Columns
+from panelrun.analysis.estimators.columns import coded, grouped
 from panelrun.analysis.estimators.mixed.formula import Formula, Term, Variable, parse_formula
 from panelrun.analysis.estimators.mixed.variables import complete_rows, is_factor
 from panelrun.study.estimate_schema import MixedModel

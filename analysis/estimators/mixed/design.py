@@ -8,7 +8,8 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from panelrun.analysis.estimators.columns import Coded, Floats, Ints, Mask, label_text
+from panelrun.analysis.estimators.base import Floats, Ints, Mask
+from panelrun.analysis.estimators.columns import Coded, label_text
 from panelrun.analysis.estimators.mixed.formula import Formula, Term, Variable
 from panelrun.analysis.estimators.mixed.variables import UnfittableError
 

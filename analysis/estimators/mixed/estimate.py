@@ -1,6 +1,6 @@
 """Linear mixed models with random intercepts. Importing this module does not load SciPy."""
 
-from panelrun.analysis.estimators.columns import Columns, Row
+from panelrun.analysis.estimators.base import Columns, Row
 from panelrun.analysis.estimators.mixed.formula import parse_formula
 from panelrun.analysis.estimators.mixed.variables import UnfittableError, complete_rows, read_groups, read_variables
 from panelrun.study.estimate_schema import MixedModel

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
-from panelrun.analysis.estimators.columns import Floats, Ints, Mask
+from panelrun.analysis.estimators.base import Floats, Ints, Mask
 from panelrun.analysis.estimators.mixed.variables import UnfittableError
 
 MAX_CORE_LEVELS = 8_000

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg, special
 
-from panelrun.analysis.estimators.columns import Floats, Row
+from panelrun.analysis.estimators.base import Floats, Row
 from panelrun.analysis.estimators.mixed.design import Design, FixedTerm
 from panelrun.analysis.estimators.mixed.fit import Fit
 

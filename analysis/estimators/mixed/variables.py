@@ -4,19 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from panelrun.analysis.estimators.columns import (
-    Coded,
-    Columns,
-    Floats,
-    Ints,
-    Scalar,
-    coded,
-    grouped,
-    is_level,
-    label_text,
-    numbers,
-    take,
-)
+from panelrun.analysis.estimators.base import Columns, Floats, Ints, Scalar
+from panelrun.analysis.estimators.columns import Coded, coded, grouped, is_level, label_text, numbers, take
 from panelrun.analysis.estimators.mixed.formula import Formula, Variable
 from panelrun.errors import suggest
 
