@@ -96,7 +96,7 @@ class RunFeed(Feed):
                 calls.append(pending.call)
         for pending in for_a_batch:
             self.pending.wait(pending)
-        if not self._rejections.on_trial and not self._suspects.suggest_outage:
+        if not self._rejections.unconfirmed and not self._suspects.suggest_outage:
             room = self._room(room - len(calls), pilot)
             while room > 0 and room_bytes > 0 and (call := self._take(pilot)):
                 self.pending[call.id] = Pending(call, epoch)
@@ -144,7 +144,7 @@ class RunFeed(Feed):
         """Decide what a run of failures means, once no call is left in flight that could tell us more."""
         if self._calls_out(pilot) > self._suspects.recount():
             return
-        self._rejections.convict()
+        self._rejections.confirm()
         if self._suspects.calls:
             has_new_calls = self._collection.has_calls_for(self.route.model)
             if self._suspects.suggest_outage or not (has_new_calls and self._room(1, pilot) > 0):
@@ -168,7 +168,7 @@ class RunFeed(Feed):
             return offered
         if pilot and not pilot.stages_with_room():
             return 0
-        return min(offered, self._window.size(wary=self._collection.has_floor_at_risk) - self._calls_out(pilot))
+        return min(offered, self._window.size(cautious=self._collection.has_floor_at_risk) - self._calls_out(pilot))
 
     def _calls_out(self, pilot: Pilot | None) -> int:
         return len(pilot.out if pilot else self.pending)

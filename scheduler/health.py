@@ -93,9 +93,9 @@ class Suspects:
         earlier = [suspect for suspect in self.calls if suspect.last_sent_at <= answered_send]
         self.calls = [suspect for suspect in self.calls if suspect.last_sent_at > answered_send]
         for suspect in earlier:
-            met_outage = self._health.is_down or (len(earlier) >= FIRST_CALLS and not suspect.was_spared)
+            met_outage = self._health.is_down or (len(earlier) >= FIRST_CALLS and not suspect.was_reset)
             if met_outage or (suspect.fault and suspect.fault.reason == CANNOT_CONNECT):
-                suspect.retries, suspect.first_sent_at, suspect.was_spared = None, 0.0, True
+                suspect.retries, suspect.first_sent_at, suspect.was_reset = None, 0.0, True
                 self._pending.wait(suspect)
             else:
                 self._fail(suspect)
@@ -119,21 +119,21 @@ class Rejections:
     held against the settings once every other call in flight has landed."""
 
     def __init__(self, collection: Collection) -> None:
-        self.on_trial: dict[bytes, Fault] = {}
+        self.unconfirmed: dict[bytes, Fault] = {}
         self._collection = collection
         self._keys: dict[tuple[str, int], bytes] = {}
         self._answered: set[bytes] = set()
         self._streaks: Counter[tuple[bytes, str]] = Counter()
-        self._convicted: dict[bytes, Fault] = {}
+        self._confirmed: dict[bytes, Fault] = {}
 
     def standing(self, call: Call) -> Fault | None:
-        return self._convicted.get(self._key(call)) if self._convicted else None
+        return self._confirmed.get(self._key(call)) if self._confirmed else None
 
     def answered(self, call: Call) -> None:
         key = self._key(call)
         self._answered.add(key)
         if self._streaks:
-            self.on_trial.pop(key, None)
+            self.unconfirmed.pop(key, None)
             for kind in REJECTIONS:
                 del self._streaks[key, kind]
 
@@ -145,12 +145,12 @@ class Rejections:
         if key in self._answered:
             return fault.kind == "unavailable"
         if streak >= REJECTIONS[fault.kind]:
-            self.on_trial[key] = fault
+            self.unconfirmed[key] = fault
         return False
 
-    def convict(self) -> None:
-        self._convicted.update(self.on_trial)
-        self.on_trial.clear()
+    def confirm(self) -> None:
+        self._confirmed.update(self.unconfirmed)
+        self.unconfirmed.clear()
 
     def _key(self, call: Call) -> bytes:
         trials = self._collection.stages[call.stage].trials

@@ -76,7 +76,7 @@ class Scheduler:
                 self._queues.leave()
                 self._marker.broker = None
                 write_document(self._run.store, MARKER_FILE, self._marker)
-        self._services.pool.dismiss()
+        self._services.pool.stop()
 
     def collect(self) -> list[str]:
         """Returns why it stopped early: nothing if its feeds have drained."""
@@ -93,7 +93,7 @@ class Scheduler:
             now = time.monotonic()
             if self._interruptions > 1:
                 return ["interrupted; calls that were in flight may have been billed"]
-            self._services.tend()
+            self._services.supervise()
             try:
                 if not self._lock.is_held():
                     return ["another scheduler took the run over while this one could not reach its storage"]
@@ -244,7 +244,7 @@ class Scheduler:
 
     def _may_calls_land(self) -> bool:
         ledger, now = self._ledger, time.time()
-        return any(now - intent.at < ledger.tariff(intent)[0].timeout for intent in self._unstored_calls())
+        return any(now - intent.at < ledger.pricing(intent)[0].timeout for intent in self._unstored_calls())
 
     def _unstored_calls(self) -> list[Intent]:
         """Our own workers end when we do, and would lose the replies to these."""

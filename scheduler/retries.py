@@ -53,7 +53,7 @@ class Pending(msgspec.Struct, gc=False):
     fault: Fault | None = None
     first_sent_at: float = 0.0  # of the attempts that failed
     last_sent_at: float = 0.0
-    was_spared: bool = False  # an outage has already given it a fresh set of attempts
+    was_reset: bool = False  # an outage has already given it a fresh set of attempts
 
     def wait_after(self, fault: Fault, attempts: int) -> float | None:
         self.retries = self.retries or Retries(attempts)

@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 
 import msgspec
 
-from panelrun.broker.jobs import ORDERS_VARIABLE, Call, Orders, shown_address
+from panelrun.broker.jobs import ORDERS_VARIABLE, Call, WorkerSettings, shown_address
 from panelrun.broker.private import PrivateRedis
 from panelrun.errors import PanelrunError
 from panelrun.providers.presets import origin
@@ -56,7 +56,9 @@ class Services:
                 simulator.start()
                 stack.callback(simulator.__exit__)
             allowances = [(route.key_env, origin(route.base_url)) for route in routes.values() if route.key_env]
-            self.pool = WorkerPool(options.workers, Orders(self.redis_url, location, allowances, options.concurrency))
+            self.pool = WorkerPool(
+                options.workers, WorkerSettings(self.redis_url, location, allowances, options.concurrency)
+            )
             stack.callback(self.pool.close)
             self._stack = stack.pop_all()
 
@@ -77,7 +79,7 @@ class Services:
         simulator.__enter__()
         self.routes = simulator.in_place_of(self.routes)
 
-    def tend(self) -> None:
+    def supervise(self) -> None:
         self.pool.revive()
         if self._private:
             self._private.revive()
@@ -98,7 +100,7 @@ class Services:
 class WorkerPool:
     """The workers that a scheduler starts for itself. They end when it does, however it ends."""
 
-    def __init__(self, size: int, orders: Orders) -> None:
+    def __init__(self, size: int, orders: WorkerSettings) -> None:
         self._environment = {**os.environ, ORDERS_VARIABLE: msgspec.json.encode(orders).decode()}
         self._workers = [self._start() for _ in range(size)]
         self._crashes = 0
@@ -113,14 +115,14 @@ class WorkerPool:
                 raise PanelrunError("the workers keep failing with the error above; nothing stored is lost")
             self._workers[index] = self._start()
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """Tell them to end, without waiting."""
         for worker in self._workers:
             assert worker.stdin
             worker.stdin.close()
 
     def close(self) -> None:
-        self.dismiss()
+        self.stop()
         for worker in self._workers:
             try:
                 worker.wait(EXIT_PATIENCE_S)

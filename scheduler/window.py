@@ -11,7 +11,7 @@ from panelrun.trials.trials import StageTrials
 # the budget is not already in flight when the first evidence of trouble arrives.
 FIRST_CALLS = 8
 # While a floor is at risk, this many replies allow one call out, so that few are left to land once it is decided.
-REPLIES_PER_WARY_CALL = 8
+REPLIES_PER_CAUTIOUS_CALL = 8
 PILOT_SHARE, PILOT_TRIALS = 0.02, (2, 48)  # of the model's trials in the stage, within these bounds
 LONGEST_PILOT = 5  # times its size
 _UNUSABLE = ("unparseable", "truncated", "refused", "empty")
@@ -25,8 +25,8 @@ class Window:
         self._size = FIRST_CALLS
         self._timeout, self._replies = timeout, replies
 
-    def size(self, *, wary: bool) -> int:
-        return min(self._size, max(FIRST_CALLS, self._replies // REPLIES_PER_WARY_CALL)) if wary else self._size
+    def size(self, *, cautious: bool) -> int:
+        return min(self._size, max(FIRST_CALLS, self._replies // REPLIES_PER_CAUTIOUS_CALL)) if cautious else self._size
 
     def answered(self, seconds: float) -> None:
         self._replies += 1

@@ -6,12 +6,12 @@ import os
 
 import msgspec
 
-from panelrun.broker.jobs import ORDERS_VARIABLE, Orders
+from panelrun.broker.jobs import ORDERS_VARIABLE, WorkerSettings
 from panelrun.logs import inherit_log_format
 from panelrun.workers.worker import serve
 
 if __name__ == "__main__":
     inherit_log_format("worker: %(message)s", logging.ERROR)
     gc.freeze()  # what the imports made need never be scanned
-    orders = msgspec.json.decode(os.environ[ORDERS_VARIABLE], type=Orders)
+    orders = msgspec.json.decode(os.environ[ORDERS_VARIABLE], type=WorkerSettings)
     serve(orders.redis_url, orders.allowances, orders.concurrency, only_run=orders.location)

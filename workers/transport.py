@@ -13,7 +13,7 @@ import zlib
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
@@ -21,6 +21,7 @@ import aiohttp
 import httpx
 import uvloop
 import yarl
+from aiohttp.client_proto import ResponseHandler
 
 from panelrun.providers.steps import HttpRequest, StepError, Steps
 from panelrun.providers.wire import Fault, RawPayload
@@ -28,6 +29,7 @@ from panelrun.storage.attempts import CANNOT_CONNECT, redact
 
 MAX_REPLY_BYTES = 16 << 20
 MAX_HEADER_BYTES = 100 << 10
+MOST_HEADERS = 1000
 CONNECT_TIMEOUT_S = 10.0
 # Common servers close an idle connection after 5 s. A request sent into that race would count as possibly billed.
 REUSE_WITHIN_S = 4.0
@@ -107,17 +109,55 @@ class Transport(httpx.AsyncBaseTransport):
 
     def _open_session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=_Connector(limit=0, keepalive_timeout=REUSE_WITHIN_S, socket_factory=_keep_alive_socket),
+            connector=_Connector(),
             timeout=self._timeout,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
+            max_headers=MOST_HEADERS,
         )
+
+
+class _Protocol(ResponseHandler):
+    """When a packet does not parse, aiohttp drops a whole reply that it begins with, and leaves a body waiting."""
+
+    _unparsed: bytes | None = None  # all that has come, until the headers are handed over
+
+    def set_response_params(self, **params: Any) -> None:
+        self._params, self._unparsed = params, b""
+        super().set_response_params(**params)
+
+    def data_received(self, data: bytes) -> None:
+        if self._unparsed is not None:
+            self._unparsed += data
+        super().data_received(data)
+
+    def feed_data(self, data: Any, size: int = 0) -> None:
+        self._unparsed = None
+        super().feed_data(data, size)
+
+    def set_exception(self, exc: BaseException, *cause: Any) -> None:
+        if isinstance(exc, aiohttp.http.HttpProcessingError):
+            if received := self._unparsed:  # byte by byte, the reply comes out before what follows it
+                self._unparsed = None
+                super().set_response_params(**self._params)
+                for at in range(len(received)):
+                    super().data_received(received[at : at + 1])
+                if self.exception():
+                    return
+            self._parser = None
+            if self._payload is not None and not self._payload.is_eof():
+                self._payload.set_exception(exc)
+        super().set_exception(exc, *cause)
 
 
 class _Connector(aiohttp.TCPConnector):
     """Nothing of a request is written until `connect` returns, so only its failures are a ConnectError."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0, keepalive_timeout=REUSE_WITHIN_S, socket_factory=_keep_alive_socket)
+        self._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
 
     async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
         for _ in range(3):

@@ -10,7 +10,7 @@ from panelrun.probe.manifest import MANIFEST_FILE, new_manifest, probe_calls, st
 from panelrun.probe.rounds import ProbeReport, default_place, report, send_rounds, stored_report, whole_rounds
 from panelrun.providers.wire import UnsupportedSettingError
 from panelrun.registration.binding import load_with_lock
-from panelrun.runs.attempt_log import AttemptLog, blaming_storage
+from panelrun.runs.attempt_log import AttemptLog, storage_errors
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.sender import Sender, get_ready, require_room
 from panelrun.scheduler.services import Services
@@ -18,7 +18,7 @@ from panelrun.simulator.process import simulator_for
 from panelrun.storage.run import write_document
 from panelrun.storage.store import open_store
 
-SHELF = "probes"
+FOLDER = "probes"
 
 
 def probe(
@@ -46,8 +46,8 @@ def probe(
         calls = probe_calls(wanted, 1)
     except UnsupportedSettingError as error:
         raise InputError(f"{path}: a candidate cannot be probed: {error}") from None
-    store = open_store(out or default_place(path.parent / SHELF, wanted))
-    with blaming_storage(store, before_sending=True):
+    store = open_store(out or default_place(path.parent / FOLDER, wanted))
+    with storage_errors(store, before_sending=True):
         if stored_manifest(store, wanted) and (stored := stored_report(store)).finished:
             return stored
     dearest = max(calls, key=lambda call: call.reserve)
@@ -57,7 +57,7 @@ def probe(
         ExitStack() as stack,
     ):
         get_ready(services, wanted)
-        with blaming_storage(store, before_sending=True):
+        with storage_errors(store, before_sending=True):
             lock = stack.enter_context(store.lock())
             if (manifest := stored_manifest(store, wanted)) is None:
                 write_document(store, MANIFEST_FILE, manifest := wanted)
@@ -65,12 +65,12 @@ def probe(
         if on_start:
             left = attempts - whole_rounds(log, manifest)
             on_start(call_plan(log, left * len(calls), left * sum(call.reserve for call in calls)))
-        with blaming_storage(store, before_sending=False), Sender(log, services, lock, retry=False) as sender:
+        with storage_errors(store, before_sending=False), Sender(log, services, lock, retry=False) as sender:
             return report(log, manifest, send_rounds(log, manifest, sender, services.routes, on_round))
 
 
 def read_probe(location: str | Path) -> ProbeReport:
     """Classify a stored probe again, from its record alone."""
     store = open_store(location)
-    with blaming_storage(store, before_sending=True):
+    with storage_errors(store, before_sending=True):
         return stored_report(store)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from panelrun.errors import InputError
 from panelrun.planning.plan import check_study
+from panelrun.registration.known_runs import record_rehearsal
 from panelrun.rehearsal.content import rehearsal_document
 from panelrun.rehearsal.job import new_job, rehearse_job
 from panelrun.rehearsal.results import Rehearsal
@@ -56,6 +57,7 @@ def rehearse(
     elif pilot is not None:
         lack = f"--pilot: {pilot} has no finished call with a stage's and a model's name from {study}"
         job.pilot = pilot_for(loaded, Run.open(pilot, trust=trust).outcomes(), lack)
+    record_rehearsal(Path(study), loaded)
     rehearsal = rehearse_job(loaded, job, power, processes, on_progress)
     if html is not None:
         from panelrun.report.html import to_html

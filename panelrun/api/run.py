@@ -11,7 +11,7 @@ from panelrun.errors import InputError, StoppedError
 from panelrun.interpreter import collecting_garbage_rarely
 from panelrun.monitoring.publishing import publishing
 from panelrun.registration.binding import load_bound_study
-from panelrun.runs.attempt_log import blaming_storage
+from panelrun.runs.attempt_log import storage_errors
 from panelrun.runs.progress import Progress
 from panelrun.runs.run import Run
 from panelrun.runs.trust import remember_code
@@ -82,7 +82,7 @@ def run(
 
             checked = check_study(loaded, path)
             remember_code(loaded)
-            with blaming_storage(store, before_sending=True):
+            with storage_errors(store, before_sending=True):
                 if services:
                     services.wait_until_ready()
                 candidate = Candidate(loaded, path, checked.defaults, checked.plan.expected_usd)

@@ -22,13 +22,13 @@ from panelrun.registration.binding import load_with_lock
 from panelrun.registration.known_runs import StudyHistory
 from panelrun.runs.attempt_log import (
     SMOKE_FILE,
-    SMOKE_SHELF,
+    SMOKE_FOLDER,
     AttemptLog,
     Manifest,
     Spend,
-    blaming_storage,
     live_routes,
     new_place,
+    storage_errors,
 )
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.sender import Sender, get_ready, require_room
@@ -73,7 +73,7 @@ def smoke(
     # At its lock's prices, if it has one. It may differ from the lock: that is how an amendment is tried out.
     loaded, _ = load_with_lock(path, simulated=simulate)
     routes, cap = live_routes(routes_of(loaded)), options.cap(loaded)
-    store = open_store(new_place(path.parent / SMOKE_SHELF))
+    store = open_store(new_place(path.parent / SMOKE_FOLDER))
     with Services(store.location, routes, options, simulator_for(path, options)) as services, ExitStack() as stack:
         stack.callback(StudyHistory(path).add_smokes, loaded.spec.name)  # however it ends
         checked = check_study(loaded)
@@ -84,13 +84,13 @@ def smoke(
         routes = {each.model: routes[each.model] for each in forecasts}
         manifest = Manifest(name=checked.plan.name, simulated=simulate, scenario=scenario, routes=routes)
         get_ready(services, manifest)
-        with blaming_storage(store, before_sending=True):
+        with storage_errors(store, before_sending=True):
             lock = stack.enter_context(store.lock())
             write_document(store, SMOKE_FILE, manifest)
             log = AttemptLog(store, manifest, cap)
         if on_start:
             on_start(call_plan(log, *_at_most(checked, calls)))
-        with blaming_storage(store, before_sending=False), Sender(log, services, lock, retry=True) as sender:
+        with storage_errors(store, before_sending=False), Sender(log, services, lock, retry=True) as sender:
             trials, gaps = send_smoke(SmokeReplay(loaded, checked.trials, routes, log), sender, calls)
     return SmokeReport(
         location=store.location,

@@ -59,7 +59,7 @@ class Job(msgspec.Struct, gc=False):
     et: int
 
 
-class Orders(msgspec.Struct):
+class WorkerSettings(msgspec.Struct):
     """What a scheduler tells the workers that it starts."""
 
     redis_url: str

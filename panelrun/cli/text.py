@@ -1,7 +1,6 @@
 """The terminal renderer, and plain text for a terminal."""
 
 import os
-import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,12 +16,12 @@ from panelrun.report.blocks import (
     Section,
     Table,
     Text,
+    printable,
     spans,
     tagged,
 )
 
 # A reply may hold escape sequences, which would drive the terminal, and marks that reorder what is shown.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 NARROWEST_COLUMN = 30
 
@@ -69,10 +68,6 @@ def _line(text: Text) -> str:
     chips = "".join(f"[{span.text}] " for span in spans(text) if span.is_chip)
     words = "".join(span.text for span in spans(text) if not span.is_chip).strip()
     return printable(chips + words).replace("\n", " ").replace("−", "-")
-
-
-def printable(text: str) -> str:
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(*lines: str) -> None:

@@ -14,7 +14,7 @@ from panelrun.planning.prompts import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.registration.binding import Standing
-from panelrun.runs.attempt_log import SMOKE_SHELF, AttemptLog
+from panelrun.runs.attempt_log import SMOKE_FOLDER, AttemptLog
 from panelrun.scheduler.options import DEFAULT_CONCURRENCY
 from panelrun.smoke.measures import SmokeEvidence
 from panelrun.study.defaults import Defaults, resolved_defaults
@@ -132,11 +132,11 @@ def make_plan(study: Study, trials: dict[str, StageTrials], path: Path | None) -
 def smoke_evidence(
     study: Study, trials: dict[str, StageTrials], routes: dict[str, Route], path: Path | None
 ) -> SmokeEvidence:
-    if path is None or not (shelf := path.parent / SMOKE_SHELF).is_dir():
+    if path is None or not (parent_folder := path.parent / SMOKE_FOLDER).is_dir():
         return SmokeEvidence()
     from panelrun.smoke.replay import read_evidence
 
-    return read_evidence(shelf, study, trials, routes)
+    return read_evidence(parent_folder, study, trials, routes)
 
 
 def call_plan(log: AttemptLog, calls: int, worst: int) -> CallPlan:

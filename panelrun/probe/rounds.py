@@ -12,7 +12,7 @@ from panelrun.probe.verdicts import CATALOGUES, Evidence, Snapshot, Verdict, cla
 from panelrun.providers.catalogue import fetch_catalogue
 from panelrun.providers.steps import StepError
 from panelrun.providers.wire import Fault, Route
-from panelrun.runs.attempt_log import AttemptLog, Spend, new_place, places_on
+from panelrun.runs.attempt_log import AttemptLog, Spend, folders_in, new_place
 from panelrun.runs.ledger import Landed
 from panelrun.scheduler.health import ACCOUNT_FAULTS
 from panelrun.scheduler.sender import Sender
@@ -100,13 +100,13 @@ def stored_report(store: Store) -> ProbeReport:
     return report(AttemptLog(store, manifest), manifest)
 
 
-def default_place(shelf: Path, wanted: ProbeManifest) -> Path:
+def default_place(parent_folder: Path, wanted: ProbeManifest) -> Path:
     """That of the same probe, if its newest record is unfinished; else a new one."""
-    for place in places_on(shelf, MANIFEST_FILE):
+    for place in folders_in(parent_folder, MANIFEST_FILE):
         manifest = read_document(store := open_store(place), MANIFEST_FILE, ProbeManifest)
         if manifest and not differences(manifest, wanted):
-            return new_place(shelf) if stored_report(store).finished else place
-    return new_place(shelf)
+            return new_place(parent_folder) if stored_report(store).finished else place
+    return new_place(parent_folder)
 
 
 def _snapshot_catalogues(log: AttemptLog, destinations: Mapping[str, Route]) -> None:

@@ -9,13 +9,14 @@ from pathlib import Path
 import msgspec
 
 from panelrun.errors import DamagedRunError, InputError, PanelrunError
-from panelrun.runs.attempt_log import SMOKE_FILE, SMOKE_SHELF, Manifest, places_on
+from panelrun.runs.attempt_log import SMOKE_FILE, SMOKE_FOLDER, Manifest, folders_in
 from panelrun.runs.history import history_of, stored_lock, timing_in, tracked_files
 from panelrun.runs.run import Run
-from panelrun.storage.attempts import Intent, read_raw
-from panelrun.storage.run import MANIFEST_FILE, StoredRun, read_document, write_document
+from panelrun.storage.attempts import Intent, Outcome, read_raw
+from panelrun.storage.run import MANIFEST_FILE, StoredRun, read_document, timestamp, write_document
 from panelrun.storage.store import Folder
-from panelrun.study.lock import Kind, KnownRun, StudyLock, beside
+from panelrun.study.lock import Kind, KnownRun, StudyLock, beside, read_lock
+from panelrun.study.model import Study
 
 HISTORY = ".history"
 SEARCH_DEPTH = 3  # of folders below a study, or above a run
@@ -52,14 +53,14 @@ class StudyHistory:
 
     def add_lock(self, lock: StudyLock) -> None:
         for entry in lock.entries:
-            self._add(Record("lock", entry.hash, entry.at))
+            self.add(Record("lock", entry.hash, entry.at))
             self._add_known(entry.known_runs, lock.entries[0].hash)
 
     def add_run(self, run: StoredRun) -> None:
         """With all that the run itself knows."""
         manifest, history, location = run.manifest, history_of(run), run.store.location
         began = history.adoptions[0].lock_hash if history else None
-        self._add(Record("simulated run" if manifest.simulated else "run", manifest.id, manifest.created_at, began))
+        self.add(Record("simulated run" if manifest.simulated else "run", manifest.id, manifest.created_at, began))
         self.runs[manifest.id] = run
         if history:
             self.add_lock(stored_lock(run, run.design))
@@ -73,11 +74,13 @@ class StudyHistory:
 
     def add_smokes(self, name: str) -> None:
         """The real ones that lie beside the study. A damaged one is left out: it must stop no run."""
-        for place in reversed(places_on(self._home / SMOKE_SHELF, SMOKE_FILE)):
+        for place in reversed(folders_in(self._home / SMOKE_FOLDER, SMOKE_FILE)):
             with suppress(PanelrunError, OSError):
                 smoke = read_document(store := Folder(place), SMOKE_FILE, Manifest)
                 if smoke and smoke.name == name and not smoke.simulated:
-                    calls = len({record.call for record in read_raw(store, {}) if type(record) is Intent})
+                    records = list(read_raw(store, {}))
+                    unsent = {each.attempt for each in records if type(each) is Outcome and not each.sent}
+                    calls = len({each.call for each in records if type(each) is Intent and each.attempt not in unsent})
                     known = self._records.get(place.name)
                     if calls > (known.calls if known else 0):
                         self._write(Record("smoke", place.name, smoke.created_at, calls=calls))
@@ -109,7 +112,7 @@ class StudyHistory:
                     if run.manifest.id == listed.id:
                         self.add_run(run)
         for listed in self._locations:
-            self._add(Record("run", listed.id, listed.created_at, listed.lock_hash))
+            self.add(Record("run", listed.id, listed.created_at, listed.lock_hash))
         # The sort is stable, so those of one second stay in the order in which they were recorded.
         records = sorted(self._records.values(), key=lambda record: record.created_at)
         return [self._as_it_stands(record, lock) for record in records if not (lock and lock.continues(record.id))]
@@ -121,15 +124,15 @@ class StudyHistory:
         if run := self.runs.get(record.id):
             known.timing = timing_in(run)
         elif record.kind not in ("smoke", "lock"):
-            known.timing, known.missing = "after results", True
+            known.timing, known.missing = "after results", record.kind != "rehearsal"
         return known
 
     def _add_known(self, known: Iterable[KnownRun], registration: str | None = None) -> None:
         for each in known:
             began = each.lock_hash or (registration if each.registered else None)  # format 1 kept no hash
-            self._add(Record(each.kind, each.id, each.created_at, began, each.calls))
+            self.add(Record(each.kind, each.id, each.created_at, began, each.calls))
 
-    def _add(self, record: Record) -> None:
+    def add(self, record: Record) -> None:
         if record.id not in self._records:
             self._write(record)
 
@@ -150,21 +153,32 @@ class StudyHistory:
 
 
 def has_real_replies(run: StoredRun) -> bool:
-    """A simulated run has them if its study imports some."""
-    return not run.manifest.simulated or any(stage.replies for stage in Run(run).study_as_data.stages.values())
+    return not run.manifest.simulated or _shows_real_data(Run(run).study_as_data)
 
 
-def record_run(study: Path, run: StoredRun) -> StudyHistory:
-    history = StudyHistory(study)
+def _shows_real_data(study: Study) -> bool:
+    """Even when it is simulated, since it imports replies or only analyses files."""
+    return not study.stages or any(stage.replies for stage in study.stages.values())
+
+
+def record_rehearsal(path: Path, study: Study) -> None:
+    if _shows_real_data(study):
+        began = lock.head.hash if (lock := read_lock(path)) else None
+        StudyHistory(path).add(Record("rehearsal", f"rehearsal {began}", timestamp(), began))
+
+
+def record_run(study: Path, run: StoredRun) -> None:
     if has_real_replies(run):
-        history.add_run(run)
-    return history
+        StudyHistory(study).add_run(run)
 
 
 def copy_history(study: Path, run: StoredRun, lock: StudyLock | None) -> None:
     """Add a run to its study's history, and copy that history into the run, as of the run's next `save`."""
-    history = record_run(study, run)
+    history = StudyHistory(study)
     history.add_smokes(run.manifest.name)
+    if has_real_replies(run):
+        history.search(run.manifest.name, lock, ())
+        history.add_run(run)
     run.manifest.known_runs = msgspec.to_builtins(history.known(lock if history_of(run) else None))
 
 
@@ -188,8 +202,8 @@ def known_since(run: StoredRun) -> Iterator[str]:
             records = {record.id: record for record in _read_records(folder)}
             for record in records.values() if run.manifest.id in records else ():
                 if record.id not in seen:
-                    name = record.id[:12] if record.kind == "lock" else record.id
-                    yield f"{record.kind} {name} of {record.created_at[:10]}"
+                    name = {"lock": f" {record.id[:12]}", "rehearsal": ""}.get(record.kind, f" {record.id}")
+                    yield f"{record.kind}{name} of {record.created_at[:10]}"
 
 
 def _read_records(folder: Path) -> Iterator[Record]:

@@ -95,14 +95,13 @@ def write_entry(
         parent=parent_of(study, path, lock),
         tables=table_checksums(study),
     )
+    timings = [each.timing for each in entry.known_runs if each.was_locked]
+    entry.timing = max([TIMINGS[0], *timings], key=TIMINGS.index) if lock or timings else entry.timing
     if lock:
-        # A pilot from before the registration is listed, but is not the registered study's data.
-        registered = [each for each in entry.known_runs if each.registered]
-        for each in registered:
-            if run := history.runs.get(each.id):
+        for each in entry.known_runs:
+            if each.registered and (run := history.runs.get(each.id)):
                 refuse_stranding_batches(run, routes)
         entry.account, entry.changes = account, located(amended(lock.head, entry), lock.head, study)
-        entry.timing = max([TIMINGS[0], *(each.timing for each in registered)], key=TIMINGS.index)
     return _write(path, (lock or StudyLock(LOCK_FORMAT, [])).extended(entry))
 
 

@@ -100,7 +100,7 @@ def _readings(run: StoredRun) -> Iterator[Reading]:
 
 
 def _collection(run: Run, unmatched: set[int]) -> Collection:
-    return Collection(run.study, number_trials(run.study), _Renderer(run.then, unmatched))
+    return Collection(run.study, number_trials(run.study), _Renderer(run.stored_under_design, unmatched))
 
 
 def _check_late_replies(run: StoredRun, calls: set[str]) -> None:

@@ -96,7 +96,12 @@ def analyse_registered(run: Run, published: Findings | None, tables_dir: Path | 
         readings, own_tables = replies.replay_aside(collection), Path(scratch) / "tables"
         partial = has_calls() and not _finished_in_format1(run.stored, run.design)
         analysed = analyse_design(
-            run.then, collection.study, readings, published, partial=partial, tables_dir=tables_dir and own_tables
+            run.stored_under_design,
+            collection.study,
+            readings,
+            published,
+            partial=partial,
+            tables_dir=tables_dir and own_tables,
         )
         for table in list(own_tables.rglob("*.parquet")) if tables_dir else ():
             folder = Path(f"{tables_dir}/{table.parent.relative_to(own_tables)}")
@@ -154,7 +159,7 @@ def registration_facts(run: StoredRun) -> Registration:
     """From the run alone, so that its results can be computed again anywhere."""
     facts = _under_lock(run, history) if (history := history_of(run)) else Registration()
     if (known := known_to(run)) is not None:
-        peers = [each.id for each in known if each.registered]
+        peers = [each.id for each in known if each.registered and each.kind != "rehearsal"]
         facts.run_number = peers.index(run.manifest.id) + 1 if run.manifest.id in peers else None
         facts.known_runs = [each for each in known if each.id != run.manifest.id]
     facts.notes[:0] = history_sentences(facts)

@@ -4,6 +4,7 @@ Every string here is plain text, and each renderer escapes it. A `style` is a cl
 renderers know the few that carry meaning and ignore the rest. An empty block is false, and is left out of its section.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -115,3 +116,10 @@ def tagged(text: Text, chips: Iterable[str] = (), warnings: Iterable[str] = ()) 
 def facts(pairs: Iterable[tuple[str, Text]]) -> ItemList:
     """A line for each label and its value."""
     return ItemList([[Span(f"{label}: ", "label"), *spans(value)] for label, value in pairs], "facts")
+
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

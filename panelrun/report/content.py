@@ -133,7 +133,10 @@ def _registration(results: Results) -> Iterator[Block]:
         yield Paragraph("None. Treat these results as exploratory.")
     yield from (Paragraph(note, "small") for note in registration.notes)
     yield Section("Deviations", [ItemList(registration.deviations)])
-    yield from (_amendment(number, each) for number, each in enumerate(registration.amendments, 1))
+    number = 0  # as in the lock, which holds no automatic amendment
+    for each in registration.amendments:
+        number += not each.automatic
+        yield _amendment("Automatic amendment" if each.automatic else f"Amendment {number}", each)
     events = [
         f"{moment(event.at)}: {event.kind.replace('_', ' ')}" + (event.detail and f", {shorten(event.detail, 400)}")
         for event in results.events[:MOST_LINES]
@@ -141,7 +144,7 @@ def _registration(results: Results) -> Iterator[Block]:
     yield Section("During the run", [ItemList(events), Paragraph(more_rows(len(results.events)), "small")])
 
 
-def _amendment(number: int, amendment: Amendment) -> Section:
+def _amendment(title: str, amendment: Amendment) -> Section:
     changes: list[Text] = [
         [Span(change.path, "code"), f": {shorten(change.old, 300)} → {shorten(change.new, 300)}"]
         for change in amendment.changes[:MOST_LINES]
@@ -152,7 +155,7 @@ def _amendment(number: int, amendment: Amendment) -> Section:
         ItemList(changes),
         Paragraph(more_rows(len(amendment.changes)), "small"),
     ]
-    return Section([f"Amendment {number} ", Span(f"({moment(amendment.at)})", "small")], blocks)
+    return Section([f"{title} ", Span(f"({moment(amendment.at)})", "small")], blocks)
 
 
 def _left_out(results: Results) -> ItemList:

@@ -15,6 +15,7 @@ from panelrun.report.blocks import (
     Span,
     Table,
     Text,
+    printable,
     spans,
 )
 
@@ -38,7 +39,7 @@ def _blocks(blocks: Iterable[Block], level: int) -> Iterator[str]:
                 yield "> " * (style in ("banner", "quote")) + _text(text)
             case Preformatted(content):
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
-                yield f"{fence}text\n{content}\n{fence}"
+                yield f"{fence}text\n{printable(content)}\n{fence}"
             case ItemList(items, numbered=numbered):
                 yield "\n".join(f"{f'{at}.' if numbered else '-'} {_text(item)}" for at, item in enumerate(items, 1))
             case Table():
@@ -58,6 +59,8 @@ def _text(text: Text) -> str:
     line = ""
     # Neighbours are escaped together, as syntax could begin in one and end in the next.
     for is_strong, run in groupby(spans(text), key=lambda span: span.style in ("strong", "word")):
-        words = _SYNTAX.sub(r"\\\g<0>", "".join(f"({span.text})" if span.is_chip else span.text for span in run))
+        words = _SYNTAX.sub(
+            r"\\\g<0>", printable("".join(f"({span.text})" if span.is_chip else span.text for span in run))
+        )
         line += f"**{words.strip()}**" if is_strong and words.strip() else words
     return _OPENS_A_BLOCK.sub(r"\g<0>\\", " ".join(line.split()))

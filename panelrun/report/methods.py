@@ -10,7 +10,6 @@ from panelrun.counts import plural
 from panelrun.money import format_usd
 from panelrun.report.text import listing, share
 from panelrun.runs.history import ANALYSIS_CHANGED, PARTIAL_LOOK
-from panelrun.study.lock import timing_phrase
 
 
 def methods_paragraphs(results: Results) -> list[str]:
@@ -44,9 +43,9 @@ def _registration(results: Results) -> Iterator[str]:
         lock = registration.primary_lock_hash or registration.lock_hash
         since = f", with {counts}" * bool(amendments or registration.deviations)
         yield f"The design and analysis were registered{f' (lock {lock[:12]})' if lock else ''}{since}."
-        for number, each in enumerate(registration.amendments, 1):
-            if each.timing and not each.automatic:
-                yield f"Amendment {number} was made {timing_phrase(each.timing)}{', and is post hoc' * each.post_hoc}."
+        for number, each in enumerate((each for each in registration.amendments if not each.automatic), 1):
+            if each.note:
+                yield f"Amendment {number} was {each.note}{'; it is post hoc' * each.post_hoc}."
     yield from history_sentences(registration)
     if looks := sum(event.kind == PARTIAL_LOOK for event in results.events):
         yield f"Its answers were looked at before collection had finished ({plural(looks, 'logged look')})."
@@ -60,8 +59,9 @@ def history_sentences(registration: Registration) -> Iterator[str]:
         yield "This run kept no list of its study's other runs."
         return
     if number := registration.run_number:
-        runs = 1 + sum(each.registered for each in others)
-        yield f"Run {number} of {runs} under this lock, of those known when it was last started."
+        locks = [each.lock_hash for each in others if each.registered and each.kind != "rehearsal"]
+        under = "this lock" if set(locks) <= {None, registration.lock_hash} else "this registration and its amendments"
+        yield f"Run {number} of {1 + len(locks)} under {under}, of those known when it was last started."
     if others:
         yield f"Also known of this study: {'; '.join(map(str, others))}."
     else:

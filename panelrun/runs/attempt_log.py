@@ -18,7 +18,7 @@ from panelrun.storage.run import Design, StoredRun, timestamp
 from panelrun.storage.run import Manifest as RunManifest
 from panelrun.storage.store import Store
 
-SMOKE_SHELF = "smoke"  # a folder beside the study file
+SMOKE_FOLDER = "smoke"  # a folder beside the study file
 SMOKE_FILE = "smoke.json"
 
 
@@ -85,18 +85,18 @@ def live_routes(routes: Mapping[str, Route]) -> dict[str, Route]:
     return {model: msgspec.structs.replace(route, batch=False) for model, route in routes.items()}
 
 
-def new_place(shelf: Path) -> Path:
+def new_place(parent_folder: Path) -> Path:
     """A name that sorts by time and that no other record has."""
-    return shelf / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{secrets.token_hex(2)}"
+    return parent_folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{secrets.token_hex(2)}"
 
 
-def places_on(shelf: Path, manifest_file: str) -> list[Path]:
+def folders_in(parent_folder: Path, manifest_file: str) -> list[Path]:
     """Newest first."""
-    return sorted((path.parent for path in shelf.glob(f"*/{manifest_file}")), reverse=True)
+    return sorted((path.parent for path in parent_folder.glob(f"*/{manifest_file}")), reverse=True)
 
 
 @contextmanager
-def blaming_storage(store: Store, *, before_sending: bool) -> Iterator[None]:
+def storage_errors(store: Store, *, before_sending: bool) -> Iterator[None]:
     try:
         yield
     except OSError as error:

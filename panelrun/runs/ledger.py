@@ -104,7 +104,7 @@ class Ledger:
             self._totals(intent.model).unconfirmed += intent.reserved
         return lost
 
-    def tariff(self, intent: Intent) -> tuple[Route, WireFormat]:
+    def pricing(self, intent: Intent) -> tuple[Route, WireFormat]:
         key = (intent.design, intent.model, intent.batch is not None)
         if (known := self._tariffs.get(key)) is None:
             try:
@@ -117,7 +117,7 @@ class Ledger:
 
     def _land(self, outcome: Outcome) -> Landed:
         intent = self.books.open.pop(outcome.attempt, None) or self._recall(outcome.attempt)
-        route, wire = self.tariff(intent)
+        route, wire = self.pricing(intent)
         answer = outcome.answer(wire)
         billed, unconfirmed = charge(route, answer, intent.reserved)
         totals = self._totals(intent.model)

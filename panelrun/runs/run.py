@@ -69,7 +69,7 @@ class Run:
         return self.as_under(primary_design(self.stored))
 
     @property
-    def then(self) -> StoredRun:
+    def stored_under_design(self) -> StoredRun:
         """The stored run as it last stood under this design."""
         return self.stored.as_under(self.design)
 
@@ -123,7 +123,7 @@ class Run:
     def new_collection(self, study: Study | None = None, trials: dict[str, StageTrials] | None = None) -> Collection:
         from panelrun.runs.replay import new_collection
 
-        return new_collection(self.then, study or self.study, trials)
+        return new_collection(self.stored_under_design, study or self.study, trials)
 
     def records(self, look: str = "the figures were looked at") -> Records:
         """The readings and spend so far, by the journal. For reading only: a scheduler may be at work on the run."""
@@ -143,7 +143,7 @@ class Run:
         self.check_seal()
         if is_look:
             self._log_look("the figures were looked at")
-        return StoredReplies(self.stored, keep_failures=True, edition=self.then.manifest.edition)
+        return StoredReplies(self.stored, keep_failures=True, edition=self.stored_under_design.manifest.edition)
 
     def calls(self, wanted: CallFilter, limit: int) -> list[ShownCall]:
         from panelrun.trials.trials import number_trials

@@ -10,7 +10,7 @@ from panelrun.broker.jobs import Call
 from panelrun.errors import DamagedRunError
 from panelrun.providers.wire import Fault, Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
-from panelrun.runs.attempt_log import SMOKE_FILE, AttemptLog, Manifest, places_on
+from panelrun.runs.attempt_log import SMOKE_FILE, AttemptLog, Manifest, folders_in
 from panelrun.runs.ledger import Landed
 from panelrun.smoke.measures import Measure, SmokeEvidence
 from panelrun.smoke.picks import Pick, locate
@@ -25,7 +25,7 @@ PICKS = "picks"
 MOST_SMOKES_READ = 12  # the newest
 
 
-class Played(msgspec.Struct, kw_only=True):
+class ReplayedTrial(msgspec.Struct, kw_only=True):
     """One picked trial, as far as it has come."""
 
     prompt: list[Message]
@@ -43,36 +43,38 @@ class SmokeReplay:
     ) -> None:
         self.log = log
         self.collection = smoke_collection(study, trials, routes, simulated=log.manifest.simulated)
-        self._played: dict[tuple[str, int], Played] = {}
+        self._replayed_trial: dict[tuple[str, int], ReplayedTrial] = {}
 
     def attempts(self, call: Call) -> list[Landed]:
         return [each for each in self.log.landed if each.intent.call == call.id]
 
-    def played(self, pick: Pick) -> Played | None:
+    def replayed_trial(self, pick: Pick) -> ReplayedTrial | None:
         number = self._number(pick)
-        return None if number is None else self._played.get((pick.stage, number))
+        return None if number is None else self._replayed_trial.get((pick.stage, number))
 
     def advance(self, pick: Pick) -> Call | None:
         """Take in what is stored for a trial. Returns the call that it then waits on."""
         collection, number = self.collection, self._number(pick)
         while number is not None and (call := collection.call_for(pick.stage, number)):
-            played = self._played.get((call.stage, number)) or self._begin(call)
-            played.waiting = attempts = self.attempts(call)
+            replayed_trial = self._replayed_trial.get((call.stage, number)) or self._begin(call)
+            replayed_trial.waiting = attempts = self.attempts(call)
             if not attempts:
                 return call
             if isinstance(answer := attempts[-1].answer, Reply):
                 counted = collection.count(call, answer, attempts[-1].billed, attempts[-1].intent.attempt)
-                played.counted, played.waiting = [*played.counted, attempts[-1]], []
-                played.reading = counted.reading if counted.next_message is None else None
+                replayed_trial.counted, replayed_trial.waiting = [*replayed_trial.counted, attempts[-1]], []
+                replayed_trial.reading = counted.reading if counted.next_message is None else None
             elif self._is_final(call, answer, attempts):
                 status: Status = "unavailable" if answer.kind == "unavailable" else "failed"
-                played.reading = collection.give_up(call, status, answer.reason, answer.detail).reading
+                replayed_trial.reading = collection.give_up(call, status, answer.reason, answer.detail).reading
             else:
                 return call
         for failed in collection.fail_those_without_prompt():
             reading = failed.reading
             settings = collection.study.stages[reading.stage].settings(reading.model, reading.condition)
-            self._played[reading.stage, reading.trial] = Played(prompt=[], settings=settings, reading=reading)
+            self._replayed_trial[reading.stage, reading.trial] = ReplayedTrial(
+                prompt=[], settings=settings, reading=reading
+            )
         return None
 
     def _is_final(self, call: Call, fault: Fault, attempts: Sequence[Landed]) -> bool:
@@ -81,14 +83,14 @@ class SmokeReplay:
         used = sum(isinstance(each.answer, Fault) and each.answer.kind == "transient" for each in attempts)
         return used >= self.log.manifest.routes[call.model].attempts
 
-    def _begin(self, call: Call) -> Played:
+    def _begin(self, call: Call) -> ReplayedTrial:
         state, calls = self.collection.stages[call.stage], self.collection.calls
         trial = state.trial(call.trial)
-        played = self._played[call.stage, call.trial] = Played(
+        replayed_trial = self._replayed_trial[call.stage, call.trial] = ReplayedTrial(
             prompt=calls.messages(state.trials, trial, state.trials.items.row(trial.origin.item_row)),
             settings=calls.settings(state.trials, trial)[0],
         )
-        return played
+        return replayed_trial
 
     def _number(self, pick: Pick) -> int | None:
         state = self.collection.stages.get(pick.stage)
@@ -114,11 +116,11 @@ def store_picks(store: Store, picks: list[Pick]) -> None:
 
 
 def read_evidence(
-    shelf: Path, study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route]
+    parent_folder: Path, study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route]
 ) -> SmokeEvidence:
-    """What the real smokes on a shelf say of the study. A damaged one is named and left out: it must stop no run."""
+    """What the real smokes in a folder say of the study. A damaged one is named and left out: it must stop no run."""
     evidence, read = SmokeEvidence(), 0
-    for place in places_on(shelf, SMOKE_FILE):
+    for place in folders_in(parent_folder, SMOKE_FILE):
         store = open_store(place)
         try:
             manifest = read_document(store, SMOKE_FILE, Manifest)
@@ -138,12 +140,12 @@ def read_evidence(
 def _add_evidence(evidence: SmokeEvidence, replay: SmokeReplay, picks: Sequence[Pick]) -> None:
     for pick in picks:
         replay.advance(pick)
-        played = replay.played(pick)
-        if played is None or not (played.counted or played.waiting):
+        replayed_trial = replay.replayed_trial(pick)
+        if replayed_trial is None or not (replayed_trial.counted or replayed_trial.waiting):
             evidence.outdated += 1
-        elif played.reading:
-            evidence.readings.append(played.reading)
-            usages = [each.answer.usage for each in played.counted if each.answer.usage]
-            if played.reading.answered and len(usages) == len(played.counted):
-                seconds = sum(each.outcome.seconds for each in played.counted)
-                evidence.measures.append(Measure(played.reading, played.prompt, usages, seconds))
+        elif replayed_trial.reading:
+            evidence.readings.append(replayed_trial.reading)
+            usages = [each.answer.usage for each in replayed_trial.counted if each.answer.usage]
+            if replayed_trial.reading.answered and len(usages) == len(replayed_trial.counted):
+                seconds = sum(each.outcome.seconds for each in replayed_trial.counted)
+                evidence.measures.append(Measure(replayed_trial.reading, replayed_trial.prompt, usages, seconds))

@@ -12,7 +12,7 @@ from panelrun.scheduler.health import ACCOUNT_FAULTS
 from panelrun.scheduler.sender import Sender
 from panelrun.smoke.measures import text_bytes
 from panelrun.smoke.picks import Gap, Pick, choose
-from panelrun.smoke.replay import Played, SmokeReplay, store_picks
+from panelrun.smoke.replay import ReplayedTrial, SmokeReplay, store_picks
 from panelrun.trials.trials import StageTrials
 
 CLOSE_TO_LIMIT = 0.8
@@ -57,26 +57,26 @@ def send_smoke(replay: SmokeReplay, sender: Sender, each: int) -> tuple[list[Smo
 
 
 def _trial(replay: SmokeReplay, pick: Pick, stopped: str | None) -> SmokeTrial:
-    played, model = replay.played(pick), pick.steps[-1].model
-    assert played
+    replayed_trial, model = replay.replayed_trial(pick), pick.steps[-1].model
+    assert replayed_trial
     trials = replay.collection.stages[pick.stage].trials
     held_up = None
-    if played.reading is None:
-        fault = played.waiting[-1].answer if played.waiting else None
+    if replayed_trial.reading is None:
+        fault = replayed_trial.waiting[-1].answer if replayed_trial.waiting else None
         held_up = _why_held(fault) if isinstance(fault, Fault) else stopped
     return SmokeTrial(
         stage=pick.stage,
         model=model,
         item_id=pick.item if isinstance(pick.item, str) else _imported_item_id(trials, pick.item),
         factors={name: level for step in pick.steps for name, level in step.factors.items()},
-        settings=played.settings,
-        prompt=played.prompt,
-        replies=[turn.answer for turn in played.counted if isinstance(turn.answer, Reply)],
-        reading=played.reading,
+        settings=replayed_trial.settings,
+        prompt=replayed_trial.prompt,
+        replies=[turn.answer for turn in replayed_trial.counted if isinstance(turn.answer, Reply)],
+        reading=replayed_trial.reading,
         held_up=held_up,
-        billed_usd=to_usd(sum(turn.billed for turn in played.counted)),
-        seconds=sum(turn.outcome.seconds for turn in played.counted),
-        traps=_traps(played, replay.log.manifest.routes[model]),
+        billed_usd=to_usd(sum(turn.billed for turn in replayed_trial.counted)),
+        seconds=sum(turn.outcome.seconds for turn in replayed_trial.counted),
+        traps=_problems(replayed_trial, replay.log.manifest.routes[model]),
     )
 
 
@@ -89,19 +89,19 @@ def _why_held(fault: Fault) -> str:
     return f"{troubles.get(fault.kind, 'no reply came')}: {fault.detail or fault.reason}"
 
 
-def _traps(played: Played, route: Route) -> list[str]:
-    found, reading = [], played.reading
+def _problems(replayed_trial: ReplayedTrial, route: Route) -> list[str]:
+    found, reading = [], replayed_trial.reading
     if reading and reading.status != "ok":
         found.append(likely_cause(reading.status, reading.reason, reading.reasoning_tokens, reading.output_tokens))
-    for turn in played.counted:
+    for turn in replayed_trial.counted:
         if isinstance(turn.answer, Reply):
-            found += _in_reply(turn.answer, played, route)
+            found += _in_reply(turn.answer, replayed_trial, route)
     return list(dict.fromkeys(found))
 
 
-def _in_reply(reply: Reply, played: Played, route: Route) -> Iterator[str]:
-    usage, limit = reply.usage, played.settings.max_tokens
-    if played.settings.reasoning == "off" and (reply.reasoning or (usage and usage.reasoning)):
+def _in_reply(reply: Reply, replayed_trial: ReplayedTrial, route: Route) -> Iterator[str]:
+    usage, limit = reply.usage, replayed_trial.settings.max_tokens
+    if replayed_trial.settings.reasoning == "off" and (reply.reasoning or (usage and usage.reasoning)):
         yield "The model reasoned although `reasoning: off` was sent. The server ignores it; find its own field."
     if reply.served_model and route.model_id.lower().partition(":")[0].split("/")[-1] not in reply.served_model.lower():
         yield f"The reply says that it came from {reply.served_model}. If {route.model_id} is an alias, it may move."
@@ -111,7 +111,7 @@ def _in_reply(reply: Reply, played: Played, route: Route) -> Iterator[str]:
         return
     if limit and reply.finish == "complete" and CLOSE_TO_LIMIT * limit <= usage.output <= limit:
         yield f"The reply used {usage.output:,} of {limit:,} tokens, so others will be cut off. Raise max_tokens."
-    if (size := text_bytes(played.prompt)) > max(LONG_PROMPT_BYTES, MOST_BYTES_PER_TOKEN * usage.input):
+    if (size := text_bytes(replayed_trial.prompt)) > max(LONG_PROMPT_BYTES, MOST_BYTES_PER_TOKEN * usage.input):
         yield (
             f"The server counted only {usage.input:,} tokens for a prompt of {size:,} bytes, so it may have cut it. "
             "Check its context length."

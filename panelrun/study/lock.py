@@ -17,7 +17,7 @@ LOCK_FORMAT = 2
 
 Timing = Literal["no run known", "before data", "during collection", "after results"]
 TIMINGS: tuple[Timing, ...] = get_args(Timing)
-Kind = Literal["run", "simulated run", "smoke", "lock"]
+Kind = Literal["run", "simulated run", "rehearsal", "smoke", "lock"]
 _SENDING_NOTHING = ("title", "description", "prediction", "checks", "tables", "gates", "estimates", "decisions")
 _RUN_STATES = {"before data": "had no data", "during collection": "was collecting", "after results": "had results"}
 
@@ -71,14 +71,20 @@ class KnownRun(_Part):
     lock_hash: str | None = None  # that a run began under
     calls: int = 0  # of a smoke
 
+    @property
+    def was_locked(self) -> bool:
+        """Under any lock of the study, even one that was deleted or rolled back. A pilot was under none."""
+        return self.registered or self.lock_hash is not None
+
     def __str__(self) -> str:
         day = self.created_at[:10]
         if self.kind == "lock":
             return f"another lock, {self.id[:12]}, of {day}"
         if self.kind == "smoke":
             return f"a smoke of {plural(self.calls, 'real call')} on {day}"
-        name = f"{self.kind} {self.id}" + " of imported replies" * (self.kind == "simulated run")
-        if not self.registered:
+        name = "rehearsal" if self.kind == "rehearsal" else f"{self.kind} {self.id}"
+        name += " on real data" * (self.kind != "run")
+        if self.lock_hash or not self.registered:
             name = f"{name} under lock {self.lock_hash[:12]}" if self.lock_hash else f"unregistered {name}"
         state = "could not be found, so its results are taken as seen" if self.missing else _RUN_STATES[self.timing]
         return f"{name} of {day}, which {state}"
@@ -123,7 +129,7 @@ class LockEntry(_Part, kw_only=True):
     @property
     def made(self) -> Timing:
         """Its timing, claiming no more than was known: format 1 wrote "before data" where it knew of no run."""
-        return self.timing if any(run.registered for run in self.known_runs) else "no run known"
+        return self.timing if any(run.was_locked for run in self.known_runs) else "no run known"
 
 
 class StudyLock(_Part):

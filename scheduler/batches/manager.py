@@ -143,7 +143,7 @@ class BatchManager:
             if self._marker.simulated:
                 self._close([intent.attempt for intent in intents], WITHDRAWN, "it ended with its simulator")
             else:
-                route = self._ledger.tariff(intents[0])[0]  # its own design's, whatever has been amended since
+                route = self._ledger.pricing(intents[0])[0]  # its own design's, whatever has been amended since
                 self._batches.append(batch := Batch(route, token, intents, now, simulated=False))
                 batch.provider_id = books.submissions.get(token)
 

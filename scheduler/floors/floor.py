@@ -156,7 +156,7 @@ class Evidence:
     def let_out(self, trial: int, parent_row: int | None) -> None:
         if trial in self._places:
             return  # a dialogue's next turn
-        # Calls about one parent's reply go out together and tend to fail together, so only the first is evidence.
+        # Calls about one parent's reply go out together and supervise to fail together, so only the first is evidence.
         if parent_row is not None and parent_row == self._last_row:
             self._places[trial] = None
         else:

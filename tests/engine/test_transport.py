@@ -94,6 +94,9 @@ FRAMINGS = {
     "deflate": (sized(zlib.compress(b"hello"), b"Content-Encoding: deflate\r\n"), False, 1),
     "close": (sized(b"hello", b"Connection: close\r\n"), True, 2),
     "no length": (b"HTTP/1.0 200 OK\r\n\r\nhello", True, 2),
+    "many headers": (sized(b"hello", b"X: a\r\n" * 200), False, 1),
+    "stray bytes": (sized(b"hello") + b"junk\r\n", False, 2),
+    "last chunk twice": (CHUNKED + b"5\r\nhello\r\n" + b"0\r\n\r\n" * 2, False, 2),
     "two answers": (sized(b"hello") + sized(b"stray"), False, 2),
 }
 
@@ -112,6 +115,7 @@ def test_each_framing_gives_the_whole_body_and_only_a_clean_connection_is_reused
         (OK + b"Content-Length: 9\r\n\r\nhalf", "connection_lost", b"half"),
         (CHUNKED + b"4\r\nhalf\r\n", "connection_lost", b"half"),
         (b"SSH-2.0\r\n", "not_http", b""),
+        (CHUNKED + b"4\r\nhalf\r\nzz\r\n", "not_http", b""),
         (CHUNKED + b"zz\r\n", "not_http", b""),
     ],
 )

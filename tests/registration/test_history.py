@@ -84,7 +84,7 @@ def test_a_run_that_a_clone_holds_is_found_with_no_list(study, place):
 def test_with_no_run_known_nothing_is_said_to_be_before_data(study):
     assert amend(study, "title", "New").timing == "no run known"
     results = panelrun.run(study, study.parent / "run").results
-    assert "Amendment 1 was made with no run known." in methods(results)
+    assert "Amendment 1 was made with no run known;" in methods(results)
     for name in ("study.preregistration.md", "run/report.md"):
         assert "before data" not in (study.parent / name).read_text()
 
@@ -94,7 +94,7 @@ def test_a_simulated_run_of_imported_replies_shows_results(study):
     assert amend(study, "estimates.level.where", "value > 1").timing == "after results"
     results = panelrun.run(study, study.parent / "run").results
     assert results.registration.amendments[0].timing == "after results"
-    assert "Amendment 1 was made after results." in methods(results) and "simulated run" in methods(results)
+    assert "Amendment 1 was made after results;" in methods(results) and "simulated run" in methods(results)
 
 
 @pytest.mark.slow
@@ -167,3 +167,49 @@ def test_a_damaged_record_is_refused_by_name(study):
     edit(study, "title", "New")
     with pytest.raises(panelrun.InputError, match=r"broken\.json"):
         panelrun.amend(study, **WHY)
+
+
+def test_a_run_finds_the_others_below_its_study_with_no_list(study):
+    first = panelrun.run(study, study.parent / "a").results
+    shutil.rmtree(study.parent / "study.history")
+    (study.parent / ".study.runs.jsonl").unlink()
+    second = methods(panelrun.run(study, study.parent / "b").results)
+    assert "Run 2 of 2 under this lock" in second and first.run_id in second
+
+
+def test_results_under_a_lock_that_was_rolled_back_still_count(study):
+    registered = (lock := study.parent / "study.lock.json").read_bytes()
+    amend(study, "title", "First")
+    panelrun.run(study, study.parent / "a")
+    lock.write_bytes(registered)
+    assert amend(study, "title", "Second").timing == "after results"
+
+
+def test_a_run_under_an_earlier_amendment_is_not_said_to_share_the_lock(study):
+    first = panelrun.run(study, study.parent / "a").results
+    amend(study, "title", "New")
+    second = methods(panelrun.run(study, study.parent / "b").results)
+    assert "Run 2 of 2 under this registration" in second and first.registration.lock_hash[:12] in second
+
+
+def test_simulating_a_study_of_files_shows_real_results(tmp_path):
+    estimates = {"level": {"method": "mean", "table": "t", "value": "y"}}
+    written = {"format": 1, "name": "test", "tables": {"t": "FROM range(8) AS t(y)"}, "estimates": estimates}
+    (path := tmp_path / "study.yaml").write_text(json.dumps(written))
+    panelrun.register(path)
+    panelrun.run(path, tmp_path / "run", simulate=True)
+    assert amend(path, "title", "New").timing == "after results"
+
+
+def test_so_does_rehearsing_one_that_imports_replies(study):
+    judge = {"from": "ask", "prompt": {"user": "{{ parent.text }}"}, "settings": {"max_tokens": 8}}
+    parts = {
+        "models": {"m": {"endpoint": "ollama", "id": "m", "price": {"input": 1, "output": 1}}},
+        "budget": {"max_usd": 1},
+    }
+    written = json.loads(study.read_text())
+    study.write_text(json.dumps(written | parts | {"stages": written["stages"] | {"judge": judge}}))
+    assert amend(study, "title", "First").timing == "no run known"
+    panelrun.rehearse(study, runs=1, processes=1)
+    amended = amend(study, "title", "Second")
+    assert amended.timing == "after results" and "rehearsal on real data" in str(amended.known_runs[0])

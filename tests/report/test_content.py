@@ -87,6 +87,10 @@ def test_ten_thousand_rows_make_a_small_page():
         assert len(report) < 100_000 and "9,960 more rows" in report
 
 
+def test_markdown_passes_no_escape_code_to_a_terminal():
+    assert "\x1b" not in render_markdown(showcase("\x1b[2J")) and "x1b" in render_markdown(showcase("\x1b[2J"))
+
+
 def test_markdown_keeps_a_replys_text_as_text():
     text = "1. <b>x</b> ![a](b.png) [c](d) *e* _f_ | g &amp; ````\n# h\n```\n---\n<script>i</script>"
     results = showcase(text)
