@@ -11,7 +11,7 @@ demo: .venv/.installed
 	$(BIN)/panelrun run examples/framing/study.yaml --out runs/demo --simulate
 
 test: .venv/.tools
-	$(BIN)/pytest --numprocesses 4 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-slow: .venv/.tools
 	$(BIN)/pytest -m slow --timeout 1800

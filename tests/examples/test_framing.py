@@ -89,6 +89,7 @@ def test_with_prose_before_most_answers_the_primary_is_withheld_and_still_shown(
     assert "withheld" in (lab.out / "report.html").read_text().lower()
 
 
+@pytest.mark.slow
 def test_with_43_percent_usable_it_pauses_under_a_tenth_of_the_cost_and_is_certain_under_45_percent(lab):
     study = load_study(STUDY, simulated=True)
     whole_run = SimulatedRun(Simulation(study, routes_of(study), "unparseable"), study.spec.seed)

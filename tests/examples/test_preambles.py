@@ -19,6 +19,7 @@ from tests.lab import REPO, raw_records, wait_for
 STUDY = REPO / "examples" / "preambles" / "study.yaml"
 
 
+@pytest.mark.slow
 def test_the_whole_study_judges_while_it_generates_survives_a_kill_and_recovers_the_planted_effects(lab):
     # This cap cannot pay for every generation, so however late the kill comes, it comes before their end.
     process = lab.start("run", STUDY, "--out", lab.out, "--simulate", "--max-usd", 1.5, "--allow-partial")
@@ -115,7 +116,8 @@ def test_the_score_averages_within_each_judge_and_leaves_out_the_authors_family(
 
 
 @pytest.mark.parametrize(
-    ("preamble", "verdict"), [("minimal", "TOO_FEW_TO_CONCLUDE"), ("trivial_baseline", "SUPPORTED")]
+    ("preamble", "verdict"),
+    [("minimal", "TOO_FEW_TO_CONCLUDE"), pytest.param("trivial_baseline", "SUPPORTED", marks=pytest.mark.slow)],
 )
 def test_nothing_is_concluded_from_a_preamble_with_under_100_scored_solutions(lab, preamble, verdict):
     path = panelrun.init(lab.folder / "study", example="preambles")

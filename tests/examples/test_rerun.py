@@ -31,6 +31,7 @@ def first_reached(sent):
     return {model: list(begun) for model, begun in stages.items()}
 
 
+@pytest.mark.slow
 def test_a_panel_of_six_is_run_again_when_only_four_answer_and_the_planted_drift_is_found(lab):
     old, new = lab.folder / "first", lab.folder / "later"
     study = panelrun.init(lab.folder / "author", example="rerun")

@@ -82,7 +82,9 @@ def test_verify_gives_the_corrected_verdict_first_and_writes_nothing(tmp_path, l
     assert outputs(run) == before and not (run / "published").exists()
 
 
-@pytest.mark.parametrize("name", FINISHED)
+@pytest.mark.parametrize(
+    "name", [name if "corrected" in name else pytest.param(name, marks=pytest.mark.slow) for name in FINISHED]
+)
 def test_analysing_again_keeps_what_was_published_and_the_fingerprint(name, tmp_path):
     run = copy(name, tmp_path) / "run"
     published, before = outputs(run), panelrun.verify(run)
@@ -149,7 +151,7 @@ EDITS = [
 ]
 
 
-@pytest.mark.parametrize("folder", ["", "published"])
+@pytest.mark.parametrize("folder", ["", pytest.param("published", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("name", "edits", "named"), EDITS)
 def test_an_edit_to_what_was_published_fails_with_every_hash_made_good(name, edits, named, folder, tmp_path):
     run = copy(name, tmp_path) / "run"
@@ -195,6 +197,7 @@ def test_an_edited_correction_fails(tmp_path):
         panelrun.verify(run)
 
 
+@pytest.mark.slow
 def test_a_run_that_stopped_on_certainty_stays_finished_whatever_is_now_held_back(tmp_path, monkeypatch):
     folder = copy("format-1-stopped", tmp_path)
     study, run = folder / "study.yaml", folder / "run"
