@@ -4,6 +4,7 @@ A failure is one of two kinds, and the difference is money. httpx.ConnectError m
 its reservation is freed. CutShort means that it may have been served.
 """
 
+import asyncio
 import os
 import resource
 import socket
@@ -22,6 +23,8 @@ import httpx
 import uvloop
 import yarl
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
 
 from panelrun.providers.steps import HttpRequest, StepError, Steps
 from panelrun.providers.wire import Fault, RawPayload
@@ -38,6 +41,7 @@ OWN_FILES = 40  # for Redis, storage and the interpreter
 # Gateways forget a connection that is silent for minutes while a model thinks. macOS calls the first TCP_KEEPALIVE.
 _TCP_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
 
+_READ_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, aiohttp.EofStream)
 T = TypeVar("T")
 
 
@@ -52,7 +56,10 @@ class CutShort(httpx.ReadError):
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """A pool of connections. It keeps no cookie, sends no POST twice, and follows no redirect, so a key stays put."""
+    """A pool of connections. It keeps no cookie, sends no POST twice, and follows no redirect, so a key stays put.
+
+    It uses aiohttp's connector, writer and parser directly: a `ClientSession` would add half to the CPU time of a call.
+    """
 
     def __init__(
         self,
@@ -65,30 +72,42 @@ class Transport(httpx.AsyncBaseTransport):
         # Connecting must run out of time first, or a request that never left would pass for one that timed out.
         connect_s = min(CONNECT_TIMEOUT_S, deadline_s / 2)
         self._timeout = aiohttp.ClientTimeout(total=deadline_s, connect=connect_s, sock_read=silence_s)
-        self._use_proxy = use_proxy
-        self._max_bytes = max_bytes
-        self._session: aiohttp.ClientSession | None = None
-        self._url = ""  # the latest, which `_destination` is worked out for
-        self._destination: dict[str, Any] = {}
+        self._deadline_s, self._use_proxy, self._max_bytes = deadline_s, use_proxy, max_bytes
+        self._connector: _Connector | None = None
+        self._latest: tuple[str, aiohttp.ClientRequest, str] | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         """Returns when the headers are here. The body streams, under the same deadline and the size limit."""
         assert isinstance(request.stream, httpx.ByteStream)
-        if (url := str(request.url)) != self._url:
-            self._destination, self._url = _destination(request.url, self._use_proxy), url
-        self._session = self._session or self._open_session()
+        url = str(request.url)
+        if self._latest is None or self._latest[0] != url:
+            self._latest = url, *_destination(request.url, self._use_proxy)
+        (_, destination, target), loop = self._latest, asyncio.get_running_loop()
+        self._connector, deadline = self._connector or _Connector(), loop.time() + self._deadline_s
+        connection = await self._connector.connect(destination, [], self._timeout)
+        protocol = connection.protocol
+        assert isinstance(protocol, _Protocol)
+        body = _Body(connection, loop.call_at(deadline, protocol.expire), self._timeout, self._max_bytes)
         try:
-            answer = await self._session.request(
-                request.method,
-                headers=request.headers.multi_items(),
-                data=b"".join(request.stream) or None,
-                allow_redirects=False,
-                **self._destination,
-            )
-        except (aiohttp.ClientError, OSError) as error:
-            raise _cut_short(error, self._timeout) from None
-        body = _Body(answer, self._timeout, self._max_bytes)
-        return httpx.Response(answer.status, headers=answer.raw_headers, stream=body)
+            headers, content = destination.headers.copy(), b"".join(request.stream)  # with Host and a proxy's password
+            headers.update([(name.decode(), value.decode()) for name, value in request.headers.raw])
+            if content or request.method != "GET":
+                headers["Content-Length"] = str(len(content))
+            protocol.expect_answer(self._timeout.sock_read)
+            writer = StreamWriter(protocol, loop)
+            await writer.write_headers(f"{request.method} {target} HTTP/1.1", headers)
+            await writer.write(content, drain=False)  # a server may answer before it has read it all
+            if not protocol.writing_paused:
+                protocol.start_timeout()
+            head, body.content = await protocol.read()
+            while 100 <= head.code < 200 and head.code != httpx.codes.SWITCHING_PROTOCOLS:
+                head, body.content = await protocol.read()
+        except BaseException as error:
+            await body.aclose()
+            if isinstance(error, _READ_ERRORS):
+                raise _cut_short(error, self._timeout) from None
+            raise
+        return httpx.Response(head.code, headers=head.raw_headers, stream=body)
 
     async def fetch(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
         """The response and its whole body. A CutShort holds as much of them as was read."""
@@ -104,19 +123,8 @@ class Transport(httpx.AsyncBaseTransport):
             raise
 
     async def aclose(self) -> None:
-        if self._session:
-            await self._session.close()
-
-    def _open_session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=_Connector(),
-            timeout=self._timeout,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MOST_HEADERS,
-        )
+        if self._connector:
+            await self._connector.close()
 
 
 class _Protocol(ResponseHandler):
@@ -124,9 +132,23 @@ class _Protocol(ResponseHandler):
 
     _unparsed: bytes | None = None  # all that has come, until the headers are handed over
 
-    def set_response_params(self, **params: Any) -> None:
-        self._params, self._unparsed = params, b""
-        super().set_response_params(**params)
+    def expect_answer(self, silence_s: float | None) -> None:
+        self._unparsed = b""
+        self.set_response_params(
+            read_until_eof=True,
+            auto_decompress=False,
+            read_timeout=silence_s,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MOST_HEADERS,
+        )
+
+    def expire(self) -> None:
+        self.set_exception(TimeoutError())
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self.start_timeout()  # silence counts only once the request has gone out
 
     def data_received(self, data: bytes) -> None:
         if self._unparsed is not None:
@@ -138,17 +160,16 @@ class _Protocol(ResponseHandler):
         super().feed_data(data, size)
 
     def set_exception(self, exc: BaseException, *cause: Any) -> None:
-        if isinstance(exc, aiohttp.http.HttpProcessingError):
-            if received := self._unparsed:  # byte by byte, the reply comes out before what follows it
-                self._unparsed = None
-                super().set_response_params(**self._params)
-                for at in range(len(received)):
-                    super().data_received(received[at : at + 1])
-                if self.exception():
-                    return
-            self._parser = None
-            if self._payload is not None and not self._payload.is_eof():
-                self._payload.set_exception(exc)
+        if isinstance(exc, HttpProcessingError) and (received := self._unparsed):
+            self.expect_answer(self.read_timeout)
+            self._unparsed = None
+            for at in range(len(received)):  # byte by byte, the reply comes out before what follows it
+                super().data_received(received[at : at + 1])
+            if self.exception():
+                return
+        self._parser = None
+        if self._payload is not None and not self._payload.is_eof() and not self._payload.exception():
+            self._payload.set_exception(exc)
         super().set_exception(exc, *cause)
 
 
@@ -159,7 +180,7 @@ class _Connector(aiohttp.TCPConnector):
         super().__init__(limit=0, keepalive_timeout=REUSE_WITHIN_S, socket_factory=_keep_alive_socket)
         self._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
 
-    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         for _ in range(3):
             try:
                 connection = await super().connect(*args, **kwargs)
@@ -180,24 +201,36 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, answer: aiohttp.ClientResponse, timeout: aiohttp.ClientTimeout, max_bytes: int | None) -> None:
-        self._answer, self._timeout, self._max_bytes = answer, timeout, max_bytes
+    """It holds the connection, which goes back to the pool only if all was written and all was read."""
+
+    content: aiohttp.StreamReader | None = None
+
+    def __init__(
+        self, connection: Connection, timer: asyncio.TimerHandle, timeout: aiohttp.ClientTimeout, max_bytes: int | None
+    ) -> None:
+        self._connection, self._timer, self._timeout, self._max_bytes = connection, timer, timeout, max_bytes
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        content = self._answer.content
+        content = self.content
+        assert content is not None
         try:
             while not content.at_eof():
                 chunk = await content.readany()
                 if self._max_bytes and content.total_bytes > self._max_bytes:
                     raise CutShort("reply_too_large", f"the answer passed the limit of {self._max_bytes >> 20} MiB")
                 yield chunk
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        except _READ_ERRORS as error:
             raise _cut_short(error, self._timeout) from None
         finally:
-            self._answer.close()  # a connection that was read to the end is back in the pool by now
+            await self.aclose()
 
     async def aclose(self) -> None:
-        self._answer.close()
+        self._timer.cancel()
+        transport = self._connection.transport
+        if self.content is not None and self.content.at_eof() and transport and not transport.get_write_buffer_size():
+            self._connection.release()
+        else:
+            self._connection.close()
 
 
 def start_steps(
@@ -251,8 +284,11 @@ def spare_files() -> int:
     return (wanted if soft == resource.RLIM_INFINITY else soft) - OWN_FILES
 
 
-def _destination(url: httpx.URL, use_proxy: bool) -> dict[str, Any]:
-    """aiohttp's own `trust_env` ignores ALL_PROXY, reads ~/.netrc, and costs two trips to a thread for each request."""
+def _destination(url: httpx.URL, use_proxy: bool) -> tuple[aiohttp.ClientRequest, str]:
+    """What to connect to, and the target for the request line.
+
+    aiohttp's own `trust_env` ignores ALL_PROXY, reads ~/.netrc, and costs two trips to a thread for each request.
+    """
     proxies = getproxies() if use_proxy and not proxy_bypass(url.netloc.decode()) else {}
     named = proxies.get(url.scheme) or proxies.get("all")
     try:
@@ -262,12 +298,13 @@ def _destination(url: httpx.URL, use_proxy: bool) -> dict[str, Any]:
     if proxy and proxy.scheme not in ("http", "https"):
         raise httpx.ConnectError(f"a {proxy.scheme}:// proxy is not supported; use http:// or https://")
     try:
-        destination = {"url": yarl.URL(str(url), encoded=True).with_user(None), "proxy": proxy}
-        if url.scheme == "https" or (proxy and proxy.scheme == "https"):
-            return {**destination, "ssl": _trust(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))}
+        address, is_tls = yarl.URL(str(url), encoded=True).with_user(None), url.scheme == "https"
+        needs_trust = is_tls or (proxy and proxy.scheme == "https")
+        trust = _trust(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")) if needs_trust else True
+        destination = aiohttp.ClientRequest("GET", address, loop=asyncio.get_running_loop(), proxy=proxy, ssl=trust)
     except (OSError, ValueError) as error:
         raise httpx.ConnectError(_describe(error)) from None
-    return destination
+    return destination, str(destination.url) if proxy and not is_tls else address.raw_path_qs
 
 
 @cache
@@ -290,7 +327,7 @@ def _cut_short(error: Exception, timeout: aiohttp.ClientTimeout) -> CutShort:
     if isinstance(error, TimeoutError):
         return CutShort("timeout", f"no whole answer within {timeout.total:g} s")
     # aiohttp's full messages quote part of the answer, where half a key would escape redaction.
-    if isinstance(error, aiohttp.ClientResponseError | aiohttp.http.HttpProcessingError):
+    if isinstance(error, HttpProcessingError):
         return CutShort("not_http", f"the answer is not valid HTTP: {error.message.partition(':')[0][:100]}")
     cause = getattr(error, "strerror", None) or type(error).__name__
     return CutShort("connection_lost", f"the connection closed before a whole answer came: {cause}")

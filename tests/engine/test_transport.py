@@ -193,6 +193,43 @@ def test_a_connection_that_was_closed_or_spoken_on_while_idle_is_passed_over(spo
     assert (uvloop.run(ask()), len(server.requests), len(server.writers)) == (b"hello", 2, 2)
 
 
+def test_a_plain_request_through_a_proxy_names_its_whole_address(setenv, closed_url):
+    proxy = Server(sized(b"hello"))
+
+    async def ask():
+        async with proxy.transport(use_proxy=True) as transport:
+            setenv("HTTP_PROXY", f"me:secret@{proxy.address}")
+            return [(await transport.fetch(post(f"{closed_url}v1?a=b")))[1] for _ in range(2)]
+
+    assert uvloop.run(ask()) == [b"hello"] * 2 and len(proxy.writers) == 1
+    for request in proxy.requests:
+        assert request.startswith(f"POST {closed_url}v1?a=b HTTP/1.1\r\n".encode())
+        assert base64.b64encode(b"me:secret") in request and f"Host: {closed_url[7:-1]}".encode() in request
+
+
+def test_an_answer_that_comes_before_a_large_request_is_out_is_kept_and_ends_the_connection():
+    server = Server(sized(b"too large", start=b"HTTP/1.1 413 No\r\n"))
+
+    async def ask():
+        async with server.transport() as transport:
+            large = httpx.Request("POST", server.url, stream=httpx.ByteStream(bytes(64 << 20)))
+            return [(await transport.fetch(request))[1] for request in (large, post(server.url))]
+
+    assert (uvloop.run(ask()), len(server.writers)) == ([b"too large"] * 2, 2)
+
+
+@pytest.mark.parametrize("answer", [b"", CHUNKED + b"4\r\nhalf\r\n"])
+def test_silence_ends_a_request_before_its_deadline(answer):
+    server = Server(answer)
+
+    async def ask():
+        async with server.transport(), Transport(60, use_proxy=False, silence_s=0.2) as transport:
+            await transport.fetch(post(server.url))
+
+    with pytest.raises(CutShort, match=r"silent for 0\.2 s"):
+        uvloop.run(ask())
+
+
 def test_no_redirect_is_followed_and_no_cookie_kept(setenv):
     server = Server(sized(b"moved", b"Location: /other\r\nSet-Cookie: a=b\r\n", b"HTTP/1.1 307 Moved\r\n"))
 
@@ -214,7 +251,7 @@ def test_a_body_streams_as_it_comes_on_a_socket_with_tcp_keep_alive():
             response = await transport.handle_async_request(post(server.url))
             chunks = response.aiter_bytes()
             assert await anext(chunks) == b"one"
-            ours = response.stream._answer.connection.transport.get_extra_info("socket")
+            ours = response.stream._connection.transport.get_extra_info("socket")
             assert ours.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
             assert ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == 30
             server.writers[0].write(b"3\r\ntwo\r\n0\r\n\r\n")
