@@ -33,7 +33,8 @@ def test_every_call_is_counted_once_and_the_cap_holds(small_disk, lab, seed):
     Storm(lab, seed).weather(faults[seed % 2 :: 2])  # each pair of seeds meets every fault
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
 def test_a_worker_that_is_cut_off_for_a_while(tmp_path, seed):
     if not (shutil.which("ip") and succeeds("unshare", "--net", "true")):
         pytest.skip("needs iproute2 and the right to make network namespaces")

@@ -82,6 +82,7 @@ def test_a_model_that_writes_and_then_judges_has_a_pilot_for_each_and_a_broken_j
     assert "a floor will almost surely be missed" in progress.reasons[0]
 
 
+@pytest.mark.slow
 def test_a_batch_too_large_for_the_account_is_split_until_it_fits(lab):
     provider = lab.simulator(batches={"max_requests": 5}, log="digests")
     assert_each_call_was_bought_once(panelrun.run(vendors_study(lab, provider, 14), lab.out), provider, calls=42)
@@ -102,6 +103,7 @@ def test_lines_that_fail_or_expire_go_again_and_no_others_do(lab):
     assert any(record.get("error") == "batch_expired" for record in raw_records(lab.out))
 
 
+@pytest.mark.slow
 def test_a_full_queue_uses_up_no_attempt(lab):
     provider = lab.simulator(batches={"fail": True}, log="digests")
 
@@ -197,6 +199,7 @@ def test_judges_and_dialogues_go_in_batches_too(lab):
     assert all(row["text"] == f"{row['item_id']} said Turn 2." for row in lab.rows("judge"))
 
 
+@pytest.mark.slow
 def test_a_simulated_run_gives_the_same_replies_in_batches_and_survives_losing_its_simulator(lab):
     stage = {"parse": {"number": {"min": 0, "max": 1000}}}
     unused = lab.simulator()

@@ -205,6 +205,7 @@ def test_nothing_is_sent_while_the_provider_has_asked_for_a_wait(lab, spelling):
     assert following.at - throttled.at >= (1 if spelling == "date" else 2)  # a date has whole seconds
 
 
+@pytest.mark.slow
 def test_a_provider_that_refuses_each_call_once_gets_every_call_through(lab):
     provider = lab.simulator(faults=(FaultRule("rate_limited", first=1, per_body=True, retry_after=0),))
     lab.panelrun("run", lab.study(provider, 60, endpoint={"attempts": 1}), "--out", lab.out)

@@ -173,6 +173,7 @@ def test_a_second_scheduler_is_refused(lab):
     assert {slow.call_id for slow in panelrun.status(lab.out).slowest} == {r["call"] for r in raw_records(lab.out)}
 
 
+@pytest.mark.slow
 def test_a_low_limit_on_open_files_fails_no_call(lab):
     provider = lab.simulator(latency=0.05)
     models = {name: {"endpoint": "lab", "id": name, "price": {"input": 1, "output": 2}} for name in "abcd"}

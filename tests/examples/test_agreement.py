@@ -71,6 +71,7 @@ def test_a_patchy_coder_makes_the_study_underpowered_and_an_extreme_one_leaves_o
     assert [row["coder"] for row in results.estimates["concordance"].rows[1:]] == ["gpt-sol", "gpt-terra", "sonnet"]
 
 
+@pytest.mark.slow
 def test_a_patchy_small_coder_makes_the_frontier_verdicts_underpowered_too(lab, study):
     edit(study, "{when: {model: sonnet}, rate: 0.5}", "{when: {model: gemma-4b}, rate: 0.5}")
     results = panelrun.run(study, lab.out, simulate=True, scenario="patchy_coder").results

@@ -71,6 +71,7 @@ def test_the_declared_prices_give_the_original_cost_arithmetic():
     assert [round(1.1 * 1904 * usd(260, tokens), 2) for tokens in (24, 1024)] == [7.96, 112.68]
 
 
+@pytest.mark.slow
 def test_with_no_effect_the_verdict_is_null(lab):
     results = panelrun.run(STUDY, lab.out, simulate=True, scenario="no_effect").results
     assert {name: found.verdict for name, found in results.decisions.items()} == {

@@ -130,6 +130,7 @@ def test_what_is_changed_or_added_after_results_is_post_hoc(lab):
     assert fresh.registration.amendments[0].note == "made after results; this run began under it"
 
 
+@pytest.mark.slow
 def test_a_parser_changed_after_results_costs_nothing_and_rescues_no_primary(lab):
     simulator = lab.simulator(text="Well. AGREE")
     gated = {**COUNT["estimates"]["level"], "gates": ["floor"]}

@@ -98,6 +98,7 @@ def test_analysing_again_keeps_what_was_published_and_the_fingerprint(name, tmp_
     assert (results.post_hoc is None) == (results_in(run, "published")["post_hoc"] is None)
 
 
+@pytest.mark.slow
 def test_the_report_gives_the_corrected_verdict_before_the_published_one(tmp_path):
     run = copy("format-1-corrected", tmp_path) / "run"
     panelrun.analyze(run)
@@ -152,7 +153,10 @@ EDITS = [
 
 
 @pytest.mark.parametrize("folder", ["", pytest.param("published", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("name", "edits", "named"), EDITS)
+@pytest.mark.parametrize(
+    ("name", "edits", "named"),
+    [pytest.param(*edit, marks=[pytest.mark.slow] * (at % 3 > 0)) for at, edit in enumerate(EDITS)],
+)
 def test_an_edit_to_what_was_published_fails_with_every_hash_made_good(name, edits, named, folder, tmp_path):
     run = copy(name, tmp_path) / "run"
     if folder:
@@ -251,6 +255,7 @@ def test_amending_a_format_1_lock_needs_todays_checks_and_keeps_the_published_ve
         panelrun.analyze(run)
 
 
+@pytest.mark.slow
 def test_an_amendment_with_no_edit_registers_todays_defaults(tmp_path):
     folder = copy("format-1-amended", tmp_path)
     study, run = folder / "study.yaml", folder / "run"
@@ -264,6 +269,7 @@ def test_an_amendment_with_no_edit_registers_todays_defaults(tmp_path):
     assert len(stored_replies(run)) == 24 and panelrun.verify(run).designs == 3
 
 
+@pytest.mark.slow
 def test_an_exploratory_run_keeps_format_1_until_it_takes_up_another_analysis(tmp_path):
     folder = copy("format-1-corrected", tmp_path)
     study, run = folder / "study.yaml", folder / "run"

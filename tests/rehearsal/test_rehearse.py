@@ -86,6 +86,7 @@ def test_a_later_call_with_no_prompt_fails_as_in_a_run_and_stays_in_its_denomina
     assert judged == [("failed", "no_prompt")] * 5
 
 
+@pytest.mark.slow
 def test_power_and_coverage_are_those_of_students_test_and_the_cheapest_design_is_named(tmp_path):
     page = tmp_path / "power.html"
     found = panelrun.rehearse(write(tmp_path, 12, **T_TEST), runs=50, vary={"samples": [1, 5, 8]}, html=page)
