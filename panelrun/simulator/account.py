@@ -13,8 +13,8 @@ from panelrun.simulator.config import Behaviour, FaultRule, Limits, SimulatorCon
 from panelrun.simulator.exchange import Answer, Completion, Prompt, RejectedError, Request, Response, spoil
 from panelrun.simulator.faults import NO_REPLIES, REJECTIONS, SIGNALS, Faults
 from panelrun.simulator.formats.base import Format
-from panelrun.simulator.ledger import NO_STATUS, LoggedRequest, Recorder, bill, digest
-from panelrun.simulator.limits import Limiter
+from panelrun.simulator.ledger import NO_STATUS, Ledger, LoggedRequest, Recorder, bill, digest
+from panelrun.simulator.limits import Limiter, Slots
 
 if TYPE_CHECKING:
     from panelrun.simulator.scripted_study import ScriptedStudy, TrialKey
@@ -27,6 +27,7 @@ class _Model:
     behaviour: Behaviour
     faults: Faults
     limiter: Limiter
+    slots: Slots | None
 
 
 @dataclass(slots=True)
@@ -40,6 +41,7 @@ class _Call:
     rule: FaultRule | None = None
     completion: Completion | None = None
     billed: Completion | None = None
+    work: float = 0.0  # seconds that the model takes over it
 
 
 class Account:
@@ -70,7 +72,17 @@ class Account:
             same = old and old.faults.rules == behaviour.faults
             faults = old.faults if old and same else Faults(behaviour.faults, f"{config.seed} {name}")
         limiter = old.limiter if old and old.limiter.limits == behaviour.limits else Limiter(behaviour.limits)
-        return _Model(behaviour, faults, limiter)
+        slots = Slots(behaviour.slots) if behaviour.slots else None
+        return _Model(
+            behaviour, faults, limiter, old.slots if old and old.behaviour.slots == behaviour.slots else slots
+        )
+
+    def ledger(self) -> Ledger:
+        ledger = self.recorder.summed()
+        ledger.limit_use = self._limiter.use()
+        for name in ledger.models.keys() & self._models.keys():
+            ledger.models[name].limit_use = self._models[name].limiter.use()
+        return ledger
 
     def catalogue(self) -> dict[str, Behaviour]:
         listed = {
@@ -100,15 +112,27 @@ class Account:
             response = self._answer(wire, call)
         except RejectedError as rejection:
             response = replies.rejection_response(wire, rejection, self.config.retry_after)
+        if call.rule and call.rule.status:
+            response.status = call.rule.status
+        status = NO_STATUS if response.delivery in ("drop", "stall") else response.status
         if call.model and custom_id is None:
+            self._hold(call, response, status)
             for limiter in (self._limiter, call.model.limiter):
                 if not limiter.is_open:
                     response.headers.update(wire.limit_headers(limiter.statuses()))
-        status = NO_STATUS if response.delivery in ("drop", "stall") else response.status
         self.recorder.count(call.name, status, call.billed)
         if self.config.log:
-            self._log(call, status)
+            self._log(call, status, response.delay)
         return response
+
+    def _hold(self, call: _Call, response: Response, status: int) -> None:
+        """Counts a live request as in flight until its answer has gone, unless it is rejected at once."""
+        if call.rule and call.rule.delay is not None:
+            response.delay = call.rule.delay
+        if call.completion or response.delay:
+            totals, is_reply = self.recorder.totals(call.name), call.completion and status == 200
+            response.on_end = partial(self.recorder.end, totals, call.work if is_reply else None)
+            self.recorder.begin(totals, call.work)
 
     def _answer(self, wire: Format, call: _Call) -> Response:
         live = call.custom_id is None
@@ -125,7 +149,7 @@ class Account:
         rule = call.rule = model.faults.strike(prompt, call.request.body) if model.faults.rules else None
 
         scripted = self._scripted(self.study, trial, name, prompt) if self.study else None
-        answer = scripted or replies.configured_answer(behaviour, prompt, self._answers + 1)
+        answer = scripted or replies.configured_answer(behaviour, prompt, self._answers + 1, self._random)
         if rule:
             answer = spoil(answer, rule.fault, prompt.cap)
         completion = replies.complete(wire, self.new_id(), answer, prompt, behaviour)
@@ -135,22 +159,22 @@ class Account:
             if rule.fault in REJECTIONS:
                 raise RejectedError(rule.fault, REJECTIONS[rule.fault], rule.retry_after)
             return replies.signal_response(rule, self.config.retry_after)
+        work = replies.writing_seconds(behaviour, self._random) if live else 0.0
         if live and not (self._limiter.is_open and model.limiter.is_open):
-            self._pass_limits(name, model, prompt, completion)
+            call.rule = None  # a request that a limit rejects never meets its fault
+            self._pass_limits(name, model, prompt, completion, work)
+            call.rule = rule
 
         self._answers += 1
-        call.completion = completion
+        call.completion, call.work = completion, work
         if not rule or (rule.fault not in NO_REPLIES if rule.billed is None else rule.billed):
             call.billed = completion
         response = replies.reply_response(wire, wire.reply(completion, behaviour), rule)
         if wire.request_id_header:
             response.headers.setdefault(wire.request_id_header, completion.id)
         if live:
-            response.delay = behaviour.latency + (behaviour.jitter and behaviour.jitter * self._random.random())
+            response.delay = work + (model.slots.queue(work, time.monotonic()) if model.slots else 0.0)
             response.drip_seconds = self.config.drip_seconds
-            totals = self.recorder.totals(name)
-            response.on_end = partial(self.recorder.end, totals)
-            self.recorder.begin(totals)
         return response
 
     def _scripted(self, study: "ScriptedStudy", trial: "TrialKey | None", name: str, prompt: Prompt) -> Answer | None:
@@ -165,7 +189,7 @@ class Account:
             raise RejectedError("bad_request", "A simulated failure.")
         return answer
 
-    def _pass_limits(self, name: str, model: _Model, prompt: Prompt, completion: Completion) -> None:
+    def _pass_limits(self, name: str, model: _Model, prompt: Prompt, completion: Completion, work: float) -> None:
         asked = []
         for limiter, totals in ((self._limiter, self.recorder.ledger), (model.limiter, self.recorder.totals(name))):
             if not limiter.is_open:
@@ -173,12 +197,13 @@ class Account:
                 limiter.check(amounts, totals.in_flight)
                 asked.append((limiter, amounts))
         for limiter, amounts in asked:
-            limiter.take(amounts)
+            limiter.take(amounts, completion.output_tokens, work)
 
-    def _log(self, call: _Call, status: int) -> None:
+    def _log(self, call: _Call, status: int, seconds: float) -> None:
         request, billed, whole = call.request, call.billed, self.config.log == "bodies"
         entry = LoggedRequest(
             at=time.time(),
+            seconds=seconds,
             model=call.name,
             status=status,
             billed=billed.cost if billed else 0,

@@ -28,7 +28,7 @@ class Limits(_Config, frozen=True, kw_only=True):
     kind: Literal["bucket", "fixed_window", "sliding_window"] = "bucket"
     burst_seconds: float = 1.0  # a bucket holds this much of its rate
     window_seconds: float = 60.0  # a window admits its share of the per-minute limit
-    counts_max_tokens: bool = True  # output is charged at the request's cap, not at the tokens made
+    counts_max_tokens: bool = True  # charge the request's cap on arrival, as OpenAI; or tokens as made, as Anthropic
     counts_rejected: bool = False  # a throttled request still counts against `rpm`
     headers: bool = True  # state the limits in every reply
 
@@ -41,11 +41,14 @@ class FaultRule(_Config, frozen=True):
     after: int = 0  # spare this many first
     first: int | None = None  # then strike only this many
     per_body: bool = False  # count `after` and `first` for each distinct request body
+    after_seconds: float = 0.0  # from the first request past `after`, spare all for this long
+    seconds: float | None = None  # then strike only for this long
     rate: float = 1.0
     retry_after: float | None = None  # seconds
     billed: bool | None = None  # None: billed if the model had written its reply
-    status: int = 200  # this, `headers` and `body` are what the `scripted` fault sends
-    headers: dict[str, str] = {}
+    delay: float | None = None  # seconds; None: a rejection comes at once, and anything else when a reply would
+    status: int | None = None  # in place of the fault's own, such as 504 or 529
+    headers: dict[str, str] = {}  # these and `body` are what the `scripted` fault sends
     body: bytes = b""
 
 
@@ -55,11 +58,14 @@ class Behaviour(_Config, frozen=True, kw_only=True):
     price: Price = Price(1.0, 2.0)
     latency: float = 0.0  # seconds
     jitter: float = 0.0  # up to this many seconds more
+    heavy_tail: bool = False  # most of the jitter is small: 2 to 20 s then has a median of 4.6 and a mean of 6.3
+    slots: int | None = None  # replies written at once; other requests queue, and keep their place if they hang up
     reply: Literal["text", "echo", "counter"] = "text"  # `text`; the last message; or 1, 2, 3…
     text: str = "OK"
     pad_to: int = 0  # characters
     input_tokens: int | None = None  # None: a token for every four characters
     output_tokens: int | None = None  # of the visible text
+    output_jitter: int = 0  # up to this many tokens more
     reasoning_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0

@@ -1,6 +1,9 @@
 """Everything that can be made to go wrong, by name, and the choice of which request it strikes."""
 
+import math
+import time
 from collections import Counter
+from collections.abc import Callable
 from random import Random
 from typing import Any, NamedTuple, get_args
 
@@ -120,13 +123,15 @@ FAULT_NAMES: tuple[str, ...] = (*REJECTIONS, *DELIVERIES, *SPOILT_REPLIES, *NO_R
 class Faults:
     """A list of rules and their counts so far."""
 
-    def __init__(self, rules: tuple[FaultRule, ...], seed: str) -> None:
+    def __init__(self, rules: tuple[FaultRule, ...], seed: str, clock: Callable[[], float] = time.monotonic) -> None:
         for rule in rules:
             if rule.fault not in FAULT_NAMES:
                 raise InputError(f"the simulator has no fault {rule.fault!r}; {suggest(rule.fault, FAULT_NAMES)}")
         self.rules = rules
         self._random = Random(seed)
         self._seen: Counter[tuple[int, int]] = Counter()
+        self._clock = clock
+        self._began: dict[int, float] = {}
 
     def strike(self, prompt: Prompt, body: bytes) -> FaultRule | None:
         for position, rule in enumerate(self.rules):
@@ -135,6 +140,10 @@ class Faults:
             counted = (position, hash(body) if rule.per_body else 0)
             self._seen[counted] += 1
             number = self._seen[counted] - rule.after
-            if number > 0 and (rule.first is None or number <= rule.first) and self._random.random() < rule.rate:
+            if number <= 0 or (rule.first is not None and number > rule.first):
+                continue
+            now = self._clock()
+            lasted = now - self._began.setdefault(position, now) - rule.after_seconds
+            if 0 <= lasted < (math.inf if rule.seconds is None else rule.seconds) and self._random.random() < rule.rate:
                 return rule
         return None

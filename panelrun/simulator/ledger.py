@@ -10,6 +10,17 @@ from panelrun.simulator.config import Price
 from panelrun.simulator.exchange import Completion
 
 NO_STATUS = 0  # the connection was dropped or left hanging
+_SUMS = (
+    "requests",
+    "billed",
+    "billed_requests",
+    "input_tokens",
+    "output_tokens",
+    "hung_up",
+    "delivered",
+    "work_seconds",
+    "delivered_seconds",
+)
 
 
 class Totals(msgspec.Struct):
@@ -24,6 +35,17 @@ class Totals(msgspec.Struct):
     peak_concurrency: int = 0
     first_request_at: float | None = None  # Unix time
     last_request_at: float | None = None
+    last_reply_at: float | None = None
+    delivered: int = 0  # live replies that the client was still waiting for
+    work_seconds: float = 0.0  # that the model takes over its replies, queueing apart; booked on arrival
+    delivered_seconds: float = 0.0  # the part of that whose replies were delivered
+    limit_use: dict[str, float] = {}  # see `Limiter.use`; the account's limits in the ledger, a model's in its totals
+
+    def slot_use(self, slots: int) -> float:
+        """The share of the slots' time, from the first request to the last reply, that went on delivered replies."""
+        if self.first_request_at is None or self.last_reply_at is None:
+            return 0.0
+        return self.delivered_seconds / (slots * (self.last_reply_at - self.first_request_at))
 
 
 class Ledger(Totals):
@@ -36,6 +58,7 @@ class Ledger(Totals):
 
 class LoggedRequest(msgspec.Struct, gc=False):
     at: float  # Unix time of arrival
+    seconds: float  # until the answer is due
     model: str
     status: int
     billed: int
@@ -74,21 +97,27 @@ class Recorder:
             totals.input_tokens += billed.input_tokens
             totals.output_tokens += billed.output_tokens
 
-    def begin(self, totals: Totals) -> None:
+    def begin(self, totals: Totals, work: float) -> None:
+        totals.work_seconds += work
         for scope in (self.ledger, totals):
             scope.in_flight += 1
             if scope.in_flight > scope.peak_concurrency:
                 scope.peak_concurrency = scope.in_flight
 
-    def end(self, totals: Totals, hung_up: bool) -> None:
+    def end(self, totals: Totals, work: float | None, hung_up: bool) -> None:
+        """`work` is None if the answer is no reply."""
         self.ledger.in_flight -= 1
         totals.in_flight -= 1
         totals.hung_up += hung_up
+        if work is not None and not hung_up:
+            totals.delivered += 1
+            totals.delivered_seconds += work
+            totals.last_reply_at = self.ledger.last_reply_at = time.time()
 
     def summed(self) -> Ledger:
         """The account's totals are added up only when someone asks."""
         ledger, models = self.ledger, self.ledger.models.values()
-        for name in ("requests", "billed", "billed_requests", "input_tokens", "output_tokens", "hung_up"):
+        for name in _SUMS:
             setattr(ledger, name, sum(getattr(totals, name) for totals in models))
         ledger.by_status = dict(sum((Counter(totals.by_status) for totals in models), Counter[int]()))
         times = [at for totals in models for at in (totals.first_request_at, totals.last_request_at) if at]

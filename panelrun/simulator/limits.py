@@ -1,7 +1,8 @@
-"""Rate limits as providers enforce them: by token bucket, by fixed window or by sliding window."""
+"""Rate limits as providers enforce them (token bucket, fixed or sliding window), and a server's slots."""
 
+import heapq
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
@@ -9,6 +10,7 @@ from panelrun.simulator.config import Limits
 from panelrun.simulator.exchange import RejectedError
 
 Quantity = Literal["requests", "tokens", "input-tokens", "output-tokens"]
+_STEPS = 8  # output that is charged as it is made is charged in this many parts
 
 
 class Bucket:
@@ -103,19 +105,23 @@ class Limiter:
             if per_minute
         }
         self.is_open = not self._meters and limits.concurrency is None
+        self._coming: list[tuple[float, float]] = []  # a heap: when output is made, and how much
+        self._charged: Counter[Quantity] = Counter()
+        self._first_at = self._last_at = 0.0
 
     def amounts(self, input_tokens: int, output_tokens: int, cap: int | None) -> dict[Quantity, int]:
-        output = cap if cap is not None and self.limits.counts_max_tokens else output_tokens
+        """What a request is charged on arrival."""
+        output = (output_tokens if cap is None else cap) if self.limits.counts_max_tokens else 0
         return {"requests": 1, "tokens": input_tokens + output, "input-tokens": input_tokens, "output-tokens": output}
 
     def check(self, amounts: dict[Quantity, int], in_flight: int) -> None:
-        now = self.clock()
+        now = self._catch_up()
         longest, scarcest = 0.0, ""
         for quantity, (per_minute, meter) in self._meters.items():
             if quantity != "requests" and amounts[quantity] > per_minute:
                 asked = f"Limit {per_minute:.0f}, Requested {amounts[quantity]}"
                 raise RejectedError("too_large", f"Request too large on {quantity} per min: {asked}.")
-            if (wait := meter.wait(amounts[quantity], now)) > longest:
+            if (wait := meter.wait(max(amounts[quantity], 1), now)) > longest:
                 longest, scarcest = wait, quantity
         crowded = self.limits.concurrency is not None and in_flight >= self.limits.concurrency
         if not longest and not crowded:
@@ -126,13 +132,48 @@ class Limiter:
             raise RejectedError("rate_limited", f"Rate limit reached on {scarcest} per min.", longest)
         raise RejectedError("rate_limited", "Too many concurrent requests.")
 
-    def take(self, amounts: dict[Quantity, int]) -> None:
-        now = self.clock()
+    def take(self, amounts: dict[Quantity, int], output_tokens: int = 0, seconds: float = 0.0) -> None:
+        """Admits a request whose output is made over the next `seconds`."""
+        now = self._last_at = self._catch_up()
+        if not self._charged:
+            self._first_at = now
         for quantity, (_, meter) in self._meters.items():
             meter.take(amounts[quantity], now)
+            self._charged[quantity] += amounts[quantity]
+        if not self.limits.counts_max_tokens:
+            self._charged.update({"tokens": output_tokens, "output-tokens": output_tokens})
+            for step in range(1, _STEPS + 1):
+                heapq.heappush(self._coming, (now + seconds * step / _STEPS, output_tokens / _STEPS))
+
+    def _catch_up(self) -> float:
+        """Charges the output made so far, and gives the time."""
+        now = self.clock()
+        while self._coming and self._coming[0][0] <= now:
+            at, made = heapq.heappop(self._coming)
+            for quantity in self._meters.keys() & {"tokens", "output-tokens"}:
+                self._meters[quantity][1].take(made, at)
+        return now
+
+    def use(self) -> dict[str, float]:
+        """Each limit's share used, from the first request admitted to the last. A burst can take it past 1."""
+        minutes = (self._last_at - self._first_at) / 60
+        return {name: self._charged[name] / (limit * minutes) for name, (limit, _) in self._meters.items() if minutes}
 
     def statuses(self) -> Iterator[LimitStatus]:
-        now = self.clock()
+        now = self._catch_up()
         for quantity, (per_minute, meter) in self._meters.items() if self.limits.headers else ():
             remaining = max(int(meter.capacity - meter.used(now)), 0)
             yield LimitStatus(quantity, int(per_minute), remaining, meter.wait(meter.capacity, now))
+
+
+class Slots:
+    """A server that writes so many replies at once, and takes the other requests in order of arrival."""
+
+    def __init__(self, count: int) -> None:
+        self._free_at = [0.0] * count  # a heap
+
+    def queue(self, seconds: float, now: float) -> float:
+        """Books `seconds` of work, and gives the wait until it starts."""
+        start = max(self._free_at[0], now)
+        heapq.heapreplace(self._free_at, start + seconds)
+        return start - now

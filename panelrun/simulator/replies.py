@@ -3,6 +3,7 @@
 import math
 import time
 from email.utils import formatdate
+from random import Random
 
 import msgspec
 
@@ -25,13 +26,24 @@ from panelrun.simulator.formats.base import Format, Json, duration
 _PROXY_PAGE = b"<!doctype html><html><head><title>Sign in</title></head><body>Please sign in.</body></html>"
 
 
-def configured_answer(behaviour: Behaviour, prompt: Prompt, number: int) -> Answer:
+def configured_answer(behaviour: Behaviour, prompt: Prompt, number: int, random: Random) -> Answer:
     if behaviour.reply == "text":
         text = behaviour.text
     else:
         text = prompt.messages[-1].content if behaviour.reply == "echo" else str(number)
     text = text.ljust(behaviour.pad_to, ".")
-    return Answer(text, "complete", count_tokens(text) if behaviour.output_tokens is None else behaviour.output_tokens)
+    tokens = count_tokens(text) if behaviour.output_tokens is None else behaviour.output_tokens
+    return Answer(text, "complete", tokens + (behaviour.output_jitter and random.randint(0, behaviour.output_jitter)))
+
+
+def writing_seconds(behaviour: Behaviour, random: Random) -> float:
+    """How long the model takes over one reply. The heavy tail is a bounded Pareto distribution of shape 1/2."""
+    if not behaviour.jitter:
+        return behaviour.latency
+    if not behaviour.heavy_tail:
+        return behaviour.latency + behaviour.jitter * random.random()
+    ratio = behaviour.latency / (behaviour.latency + behaviour.jitter)
+    return behaviour.latency / (1 - random.random() * (1 - math.sqrt(ratio))) ** 2
 
 
 def complete(wire: Format, reply_id: str, answer: Answer, prompt: Prompt, behaviour: Behaviour) -> Completion:
@@ -56,7 +68,7 @@ def reply_response(wire: Format, reply: Json, rule: FaultRule | None) -> Respons
         return Response(200, msgspec.json.encode(reply))
     match rule.fault:
         case "scripted":
-            return Response(rule.status, rule.body, {name.lower(): value for name, value in rule.headers.items()})
+            return Response(200, rule.body, {name.lower(): value for name, value in rule.headers.items()})
         case "html_200":
             return Response(200, _PROXY_PAGE, {"content-type": "text/html"})
         case "error_in_200":

@@ -37,7 +37,7 @@ class Server:
     def __init__(self, account: Account) -> None:
         self._account = account
         self._control: dict[str, Handler] = {
-            "GET /_sim/ledger": lambda _: json_response(account.recorder.summed()),
+            "GET /_sim/ledger": lambda _: json_response(account.ledger()),
             "GET /_sim/requests": self._requests,
             "POST /_sim/config": self._configure,
             "POST /_sim/trials": self._announce_trials,

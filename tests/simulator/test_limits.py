@@ -2,7 +2,7 @@ import pytest
 
 from panelrun.simulator.config import Limits
 from panelrun.simulator.exchange import RejectedError
-from panelrun.simulator.limits import Limiter
+from panelrun.simulator.limits import Limiter, Slots
 
 
 class Provider:
@@ -12,13 +12,13 @@ class Provider:
         self.now = 600.0
         self.limiter = Limiter(Limits(**limits), lambda: self.now)
 
-    def wait(self, input_tokens=10, output_tokens=10, cap=None):
+    def wait(self, input_tokens=10, output_tokens=10, cap=None, seconds=0):
         amounts = self.limiter.amounts(input_tokens, output_tokens, cap)
         try:
             self.limiter.check(amounts, 0)
         except RejectedError as rejection:
             return rejection.retry_after or rejection.kind
-        self.limiter.take(amounts)
+        self.limiter.take(amounts, output_tokens, seconds)
         return 0
 
     def burst(self, **request):
@@ -70,3 +70,27 @@ def test_a_request_above_the_burst_is_owed_and_one_above_the_minute_never_passes
 def test_rejected_requests_can_count_against_the_limit():
     provider = Provider(rpm=60, counts_rejected=True)
     assert [provider.wait() for _ in range(4)] == [0, 1, 2, 3]
+
+
+def test_output_that_is_charged_as_it_is_made_stops_only_later_requests():
+    provider = Provider(output_tpm=6000, burst_seconds=10, counts_max_tokens=False)
+    assert [provider.wait(output_tokens=800, cap=32_000, seconds=8) for _ in range(4)] == [0] * 4
+    provider.now += 2
+    assert next(provider.limiter.statuses()).remaining == 1000 - 800 + 100  # the first 400 have had a second to drain
+    provider.now += 6
+    assert provider.wait() == pytest.approx((3200 - 700 - 999) / 100)
+
+
+@pytest.mark.parametrize(("counts_max_tokens", "share"), [(True, 0.5), (False, 0.1)])
+def test_the_use_of_a_limit_is_what_was_charged_over_what_was_allowed(counts_max_tokens, share):
+    provider = Provider(output_tpm=6000, rpm=120, counts_max_tokens=counts_max_tokens)
+    for _ in range(1001):
+        assert provider.wait(output_tokens=10, cap=50, seconds=3) == 0
+        provider.now += 1
+    assert provider.limiter.use() == pytest.approx({"output-tokens": share, "requests": 0.5}, rel=0.002)
+
+
+def test_slots_take_requests_in_order_of_arrival():
+    slots = Slots(2)
+    assert [slots.queue(seconds, 100) for seconds in (10, 3, 4, 1, 1)] == [0, 0, 3, 7, 8]
+    assert slots.queue(1, 120) == 0

@@ -6,15 +6,18 @@ import subprocess
 import sys
 import time
 from email.utils import parsedate_to_datetime
+from random import Random
+from statistics import mean, median
 
 import httpx
 import psutil
 import pytest
 
 from panelrun.errors import InputError
-from panelrun.simulator.config import FaultRule, Limits, Price, SimulatorConfig
-from panelrun.simulator.faults import FAULT_NAMES, SIGNALS
+from panelrun.simulator.config import Behaviour, FaultRule, Limits, Price, SimulatorConfig
+from panelrun.simulator.faults import FAULT_NAMES, SIGNALS, Faults
 from panelrun.simulator.process import Simulator
+from panelrun.simulator.replies import writing_seconds
 
 
 @pytest.fixture
@@ -100,6 +103,45 @@ def test_clients_that_hang_up_are_billed_and_free_their_slots(simulator, ask, mo
     wait_until(lambda: simulator.ledger().in_flight == 0)
     totals = simulator.ledger().models[model]
     assert (totals.billed, totals.hung_up, totals.peak_concurrency) == (50 * 3000, 50, 50)
+
+
+def test_a_server_with_slots_still_works_on_a_request_whose_client_has_gone(simulator, ask, model):
+    simulator.configure(latency=0.2, slots=1, input_tokens=1, output_tokens=1)
+    with socket.create_connection((simulator.host, simulator.port)) as connection:
+        connection.sendall(raw_request(model))
+    wait_until(lambda: model in simulator.ledger().models)
+    assert ask().status_code == 200
+    totals = simulator.ledger().models[model]
+    assert (totals.billed, totals.hung_up, totals.delivered) == (2 * 3000, 1, 1)
+    assert (totals.work_seconds, totals.delivered_seconds) == (0.4, 0.2)
+    assert 0 < totals.slot_use(1) < 0.51
+
+
+def test_an_error_can_come_late_under_another_status_and_be_billed(simulator, ask, model):
+    late = FaultRule("server_error", status=504, delay=0.05, billed=True, first=1)
+    faults = [late, FaultRule("overloaded", status=529, first=1)]
+    simulator.configure(faults=faults, input_tokens=1, output_tokens=1, models={model: {"limits": {"rpm": 6000}}})
+    first = ask()
+    assert (first.status_code, first.elapsed.total_seconds() >= 0.05, ask().status_code) == (504, True, 529)
+    totals = simulator.ledger().models[model]
+    assert (totals.by_status, totals.billed, totals.peak_concurrency) == ({504: 1, 529: 1}, 3000, 1)
+    assert (totals.delivered, totals.in_flight, totals.limit_use) == (0, 0, {})
+    ask(), ask()
+    assert simulator.ledger().models[model].limit_use["requests"] > 0
+
+
+def test_a_fault_can_hold_for_a_span_of_time():
+    now = 0
+    faults = Faults((FaultRule("overloaded", after=2, after_seconds=3, seconds=4),), "", lambda: now)
+    assert [second for second in range(20) if (now := second) and faults.strike(None, b"")] == [6, 7, 8, 9]
+
+
+def test_latency_and_length_can_vary_as_real_replies_do(simulator, ask):
+    random = Random(0)
+    drawn = [writing_seconds(Behaviour(latency=2, jitter=18, heavy_tail=True), random) for _ in range(20_000)]
+    assert (min(drawn), median(drawn), mean(drawn), max(drawn)) == pytest.approx((2, 4.62, 6.32, 20), rel=0.02)
+    simulator.configure(output_tokens=10, output_jitter=2)
+    assert {ask().json()["usage"]["completion_tokens"] for _ in range(40)} == {10, 11, 12}
 
 
 def test_pipelined_requests_are_answered_in_order(simulator, model):
