@@ -131,9 +131,9 @@ def test_an_error_can_come_late_under_another_status_and_be_billed(simulator, as
 
 
 def test_a_fault_can_hold_for_a_span_of_time():
-    now = 0
-    faults = Faults((FaultRule("overloaded", after=2, after_seconds=3, seconds=4),), "", lambda: now)
-    assert [second for second in range(20) if (now := second) and faults.strike(None, b"")] == [6, 7, 8, 9]
+    clock = iter(range(20))
+    faults = Faults((FaultRule("overloaded", after=2, after_seconds=3, seconds=4),), "", clock.__next__)
+    assert [number for number in range(20) if faults.strike(None, b"")] == [5, 6, 7, 8]  # one request a second
 
 
 def test_latency_and_length_can_vary_as_real_replies_do(simulator, ask):
