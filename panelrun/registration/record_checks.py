@@ -24,6 +24,7 @@ from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_fo
 from panelrun.storage.log import is_intact, read_lines
 from panelrun.storage.run import StoredRun
 from panelrun.storage.seal import Seal, seal_segments, segment_sizes
+from panelrun.storage.spill import SpillDict
 from panelrun.storage.store import Store
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
@@ -100,7 +101,7 @@ def _readings(run: StoredRun) -> Iterator[Reading]:
 
 
 def _collection(run: Run, unmatched: set[int]) -> Collection:
-    return Collection(run.study, number_trials(run.study), _Renderer(run.stored_under_design, unmatched))
+    return Collection(run.study, number_trials(run.study), _Renderer(run.stored_under_design, unmatched), SpillDict)
 
 
 def _check_late_replies(run: StoredRun, calls: set[str]) -> None:

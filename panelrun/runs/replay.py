@@ -22,6 +22,7 @@ from panelrun.storage.attempts import RAW
 from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_folder, read_journal
 from panelrun.storage.log import LogWriter
 from panelrun.storage.run import StoredRun
+from panelrun.storage.spill import SpillDict
 from panelrun.storage.store import Folder, Store
 from panelrun.study.model import Study
 from panelrun.trials.admission import Admissions
@@ -162,7 +163,7 @@ class Records(msgspec.Struct):
 
 def new_collection(run: StoredRun, study: Study, trials: dict[str, StageTrials] | None = None) -> Collection:
     calls = CallMaker(run.manifest.id, run.design.routes, simulated=run.manifest.simulated)
-    return Collection(study, trials or number_trials(study), calls)
+    return Collection(study, trials or number_trials(study), calls, SpillDict)
 
 
 def recover(

@@ -3,7 +3,8 @@ verification and a rehearsal all go through the same steps."""
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, MutableMapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +19,13 @@ from panelrun.study.stage import NoPromptError
 from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest, non_answer, take_parsed
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
+NewBacklog = Callable[[Any], MutableMapping[int, Any]]  # makes a place for values of some type to wait in
+
 
 class StageState:
-    def __init__(self, trials: StageTrials) -> None:
+    """One stage's trials so far: those that have arisen, what each waits with, and how the others ended."""
+
+    def __init__(self, trials: StageTrials, backlog: NewBacklog) -> None:
         self.trials = trials
         self.name = trials.name
         self.children: list[StageState] = []
@@ -32,10 +37,10 @@ class StageState:
         self.unfinished = 0
         self.never_arose = 0
         self.done = bytearray(trials.size)
-        self.origins: dict[int, Origin] = {}
+        self.origins: MutableMapping[int, Origin] = backlog(Origin)
         self.open_children: Counter[int] = Counter()  # a parent's text is dropped once its children are done
-        self.awaiting_roster: list[Origin] = []
-        self.dialogues: dict[int, tuple[list[Message], Reading]] = {}
+        self.awaiting_roster: MutableMapping[int, Origin] = backlog(Origin)
+        self.dialogues: MutableMapping[int, tuple[list[Message], Reading]] = backlog(tuple[list[Message], Reading])
         self.held: NDArray[np.bool_] | None = None  # by crossing: send none of these
 
     def trial(self, number: int) -> Trial:
@@ -48,10 +53,14 @@ class StageState:
 
 
 class Collection:
-    def __init__(self, study: Study, trials: dict[str, StageTrials], calls: CallMaker) -> None:
+    """A run's trials, from which calls are taken and into which replies are counted."""
+
+    def __init__(
+        self, study: Study, trials: dict[str, StageTrials], calls: CallMaker, backlog: NewBacklog = lambda _: {}
+    ) -> None:
         self.study = study
         self.calls = calls
-        self.stages = {name: StageState(stage) for name, stage in trials.items()}
+        self.stages = {name: StageState(stage, backlog) for name, stage in trials.items()}
         self.observers: list[Callable[[Trial, Reading], None]] = []
         self.on_take: list[Callable[[StageState, int], None]] = []
         self.has_floor_at_risk = False  # so calls should go out warily
@@ -88,9 +97,9 @@ class Collection:
             return None
         if state.trials.is_imported or (state.trials.parent and state.trials.row_of(number) not in state.origins):
             return None
-        dialogue = state.dialogues.get(number)
+        later = state.dialogues[number][0] if number in state.dialogues else ()
         try:
-            return self.calls.call(state.trials, state.trial(number), dialogue[0] if dialogue else ())
+            return self.calls.call(state.trials, state.trial(number), later)
         except NoPromptError as error:
             if not state.trials.parent:
                 raise
@@ -110,7 +119,8 @@ class Collection:
         """Every trial that has arisen and is not done, whether or not it was taken or is held."""
         state = self.stages[stage]
         if state.trials.parent:
-            orders = (state.trials.children(origin, state.roster or ()) for origin in list(state.origins.values()))
+            origins = filter(None, map(state.origins.get, list(state.origins)))
+            orders = (state.trials.children(origin, state.roster or ()) for origin in origins)
             numbers = (number for order in orders for numbers in order.values() for number in numbers)
         else:
             numbers = (number for stack in state.trials.shuffled(state.roster or ()).values() for number in stack)
@@ -172,13 +182,12 @@ class Collection:
         for model, stack in state.stacks.items():
             state.planned[model] = len(stack)
             state.unfinished += len(stack)
-        for origin in state.awaiting_roster:
-            self._release(state, origin)
-        state.awaiting_roster.clear()
+        for row in list(state.awaiting_roster):
+            self._release(state, state.awaiting_roster.pop(row))
 
     def _release(self, state: StageState, origin: Origin) -> None:
         if state.roster is None:
-            state.awaiting_roster.append(origin)
+            state.awaiting_roster[origin.row] = origin
             return
         for model, numbers in state.trials.children(origin, state.roster).items():
             if origin.parent is None:
@@ -188,7 +197,8 @@ class Collection:
                     for child in state.children:
                         self._release(child, absent)
             elif numbers:
-                state.origins[origin.row] = origin
+                if origin.row not in state.origins:
+                    state.origins[origin.row] = origin
                 state.open_children[origin.row] += len(numbers)
                 state.stacks[model].extend(numbers)
                 state.planned[model] += len(numbers)
@@ -252,7 +262,8 @@ class Collection:
             state.dialogues[number] = [*later, *turn], reading
             state.stacks[trial.model].append(number)
             return counted
-        state.dialogues.pop(number, None)
+        if number in state.dialogues:
+            del state.dialogues[number]
         state.done[number] = 1
         state.unfinished -= 1
         (state.tallies.get(reading.model) or state.tallies.setdefault(reading.model, Counter()))[reading.status] += 1
