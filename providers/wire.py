@@ -17,11 +17,50 @@ if TYPE_CHECKING:
 else:
     Api = Literal[tuple(FORMATS)]
 Finish = Literal["complete", "truncated", "refused", "other"]
+Role = Literal["system", "user", "assistant"]
+MediaType = Literal["image/png", "image/jpeg", "image/webp", "application/pdf"]
+# An encoded body holds MARK + sha256 + MARK where an attachment's base64 belongs. JSON writes this byte as an escape,
+# so no text can pass for a mark, and `body.split(ATTACHMENT_MARK)` has the hashes at its odd places.
+ATTACHMENT_MARK = b"\0"
 
 
-class Message(msgspec.Struct, frozen=True, gc=False):
-    role: Literal["system", "user", "assistant"]
-    content: str
+class Attachment(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """An image or a PDF in a message: what is known of it, without its bytes."""
+
+    media_type: MediaType
+    sha256: str  # of its bytes, in hex
+    size: int  # bytes
+    width: int | None = None  # pixels
+    height: int | None = None
+    pages: int | None = None
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type != "application/pdf"
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One turn of a conversation. An assistant's turn that comes last is a prefill, which the model continues."""
+
+    role: Role
+    content: str  # all of its text
+    parts: tuple[str | Attachment, ...] = ()  # only if it has attachments: they and the text, in order
+
+    @classmethod
+    def of(cls, role: Role, parts: Sequence[str | Attachment]) -> "Message":
+        """Text that no attachment divides is one part."""
+        merged: list[str | Attachment] = []
+        for part in filter(None, parts):
+            if isinstance(part, str) and merged and isinstance(merged[-1], str):
+                merged[-1] += part
+            else:
+                merged.append(part)
+        texts = [part for part in merged if isinstance(part, str)]
+        return cls(role, "".join(texts), () if len(texts) == len(merged) else tuple(merged))
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [part for part in self.parts if isinstance(part, Attachment)]
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,6 +74,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     reasoning: str | None = None  # off, hidden, or an effort such as low
     json_schema: dict[str, Any] | None = None
     extra: dict[str, Any] | None = None
+    logprobs: int | None = None  # how many of the likeliest tokens to list at each place in the answer
 
 
 class Usage(msgspec.Struct, frozen=True, gc=False):
@@ -46,6 +86,14 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
     cache_read: int = 0
     cache_write: int = 0
     stated_cost: int | None = None  # the provider's own figure, in nano-dollars
+
+
+class TokenLogprob(msgspec.Struct, frozen=True, gc=False):
+    """One token of an answer, with natural logarithms of probabilities."""
+
+    token: str
+    logprob: float
+    top: tuple[tuple[str, float], ...] = ()  # the likeliest tokens at this place, best first; may lack `token`
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -62,6 +110,7 @@ class Reply(msgspec.Struct, gc=False):
     served_by: str | None = None
     fingerprint: str | None = None
     request_id: str | None = None
+    logprobs: tuple[TokenLogprob, ...] | None = None  # as sent: some servers list reasoning and end-of-turn tokens too
 
 
 FaultKind = Literal[
@@ -144,7 +193,7 @@ class WireFormat(Protocol):
     def headers(self, key: str | None) -> dict[str, str]: ...
 
     def encode(self, messages: Sequence[Message], settings: Settings) -> bytes:
-        """Compact JSON on one line; the same input always gives the same bytes."""
+        """Compact JSON on one line; the same input always gives the same bytes. See ATTACHMENT_MARK."""
 
     def decode(self, payload: RawPayload) -> Reply | Fault:
         """Never raises, whatever the bytes."""

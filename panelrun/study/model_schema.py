@@ -60,6 +60,7 @@ class SettingsSpec(Spec):
     seed: Annotated[Seed, Field(lt=2**62)] | None = None  # room to add the sample's number
     stop: Texts | None = None
     reasoning: Text | None = None
+    logprobs: Count | None = None
     json_schema: JsonObject | None = None
     extra: JsonObject | None = None
 
