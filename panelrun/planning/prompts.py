@@ -103,7 +103,7 @@ def refuse_failing_prompts(stage: Stage, planned: NDArray[Any]) -> None:
     cases: dict[Hashable, tuple[str, int, list[Template], NDArray[np.bool_]]] = {}
     for condition, index in np.argwhere(planned.any(axis=0)).tolist():
         model = stage.models[index]
-        templates = [stage.templates[place] for place in stage.template_places(model, condition).values()]
+        templates = [stage.templates[place] for place in stage.template_places(model, condition)]
         kind = *templates, *(_level_kind(stage, condition, each, use) for each in templates for use in each.uses)
         *_, asked = cases.setdefault(kind, (model, condition, templates, np.zeros(len(planned), bool)))
         asked |= planned[:, condition, index] > 0

@@ -20,6 +20,7 @@ from panelrun.simulator.script import Script
 from panelrun.storage.journal import Counted
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.result import Parsed
+from panelrun.study.prompt import continued
 from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
@@ -72,7 +73,7 @@ class _UnsentCalls(CallMaker):
     def _question(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message]) -> _Question:
         origin = trial.origin
         item = stage.item(origin.item_row)
-        messages = [*self.messages(stage, trial, item), *later_messages]
+        messages = continued(self.messages(stage, trial, item), later_messages)
         parent = origin.parent and {**origin.parent, "model": origin.models[-1], "sample": origin.samples[-1]}
         factors = {**origin.factors, **stage.stage.conditions[trial.condition]}
         return _Question(item, factors, messages, parent, count_input_tokens(messages))

@@ -46,11 +46,7 @@ class SimulatedCall:
     _seed: int
     _identity: bytes
     parent_tags: Mapping[str, str]  # those of the parent's model
-
-    @property
-    def turn(self) -> int:
-        """From 1."""
-        return 1 + sum(message.role == "assistant" for message in self.messages)
+    turn: int  # of a dialogue, from 1
 
     @cached_property
     def random(self) -> Random:
@@ -138,10 +134,12 @@ class Script:
             tags, parameters = self._study.spec.models[model].tags, self.scenario.parameters
             author = self._study.spec.models.get(parent["model"]) if parent else None  # an import may name others
             trial = stage, item, factors, model, tags, sample, messages, parent
-            call = SimulatedCall(*trial, outcomes, parameters, self._seed, identity, author.tags if author else {})
+            turn = 1 + sum(message.role == "user" for message in messages) - cell.user_messages
+            parent_tags = author.tags if author else {}
+            call = SimulatedCall(*trial, outcomes, parameters, self._seed, identity, parent_tags, turn)
             text = self._ask(hook, call)
         else:
-            text = plan.write(for_template, values, cell)
+            text = plan.after_prefill(plan.write(for_template, values, cell), messages)
         return _with_mishaps(
             text, plan.script.output_tokens or count_tokens(text), cell, for_mishap if mishaps else math.inf
         )

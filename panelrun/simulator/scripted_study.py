@@ -12,6 +12,7 @@ from panelrun.simulator.exchange import Answer, RejectedError, Request
 from panelrun.simulator.formats.base import decode
 from panelrun.simulator.script import Script
 from panelrun.study.model import Study
+from panelrun.study.prompt import prefill_of
 
 _TRIAL_HEADER = b"x-panelrun-trial"
 _CALL_ID_LENGTH = 32
@@ -117,7 +118,7 @@ class ScriptedStudy:
         """The script is pure, so what a parent said need not have been kept, nor have come from this process."""
         stage = self._study.stages[trial.stage]
         item, factors, parent = self._context(trial)
-        model, sample = trial.models[-1], trial.samples[-1]
+        model, sample, prefill = trial.models[-1], trial.samples[-1], ""
         if stage.spec.import_:
             imported = stage.imported(trial.item_row)
             model, sample, text = imported.model, imported.sample, imported.text
@@ -127,5 +128,6 @@ class ScriptedStudy:
             inherited = {name: level for name, level in factors.items() if name not in stage.spec.factors}
             messages = stage.render(model, trial.conditions[-1], item, parent, inherited)
             text = self._script.answer(stage.name, item, factors, model, sample, messages, parent).text
-        fields = stage.parse(text, item)
+            prefill = prefill_of(messages) * stage.parses_prefill
+        fields = stage.parse(prefill + text, item)
         return (fields if isinstance(fields, dict) else {}) | {"model": model, "sample": sample, "text": text}

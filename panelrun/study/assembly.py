@@ -13,11 +13,13 @@ from panelrun.study.parsers.patterns import code_parser, lines_parser, regex_par
 from panelrun.study.parsers.result import Parser
 from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.parsers.short_answers import choice_parser, json_parser, labels_parser, number_parser
+from panelrun.study.prompt import written_turns
+from panelrun.study.prompt_schema import TemplateFile
 from panelrun.study.readers.read import decode, inline_table, read_table
 from panelrun.study.references import candidates, lineage
 from panelrun.study.schema import StudySpec
 from panelrun.study.stage import Stage
-from panelrun.study.stage_schema import StageSpec, TemplateFile
+from panelrun.study.stage_schema import StageSpec
 from panelrun.study.table import ID, Table, check_bank, column_name
 from panelrun.study.templates import Level, Template
 
@@ -94,9 +96,8 @@ def _bank(stage: StageSpec, files: Mapping[str, bytes], banks: dict[FileSource, 
 def _written_templates(stage: StageSpec, place: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     prompts = [(place, stage.prompt), *(((*place, "overrides", at), o.prompt) for at, o in enumerate(stage.overrides))]
     for owner, prompt in prompts:
-        for role, template in prompt or ():
-            if template is not None:
-                yield (*owner, "prompt", role), template
+        for turn in written_turns(prompt, (*owner, "prompt")) if prompt else ():
+            yield from turn.parts.items()
 
 
 def build_parser(spec: ParseSpec | None, hooks: Hooks, taken: Collection[str]) -> Parser:

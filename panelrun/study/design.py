@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from panelrun.study.assembly import template_text
 from panelrun.study.base import FileSource, Hook, NamedFile
 from panelrun.study.model import Stage, Study
+from panelrun.study.prompt_schema import TemplateFile
 from panelrun.study.sql_values import Declared
-from panelrun.study.stage_schema import TemplateFile
 from panelrun.study.table import Table
 
 Design = dict[str, Any]

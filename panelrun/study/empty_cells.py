@@ -61,7 +61,7 @@ def _cases(study: Study, stage: Stage, planned: NDArray[np.bool_]) -> Iterator[t
 def _empty_and_used(
     stage: Stage, row: Mapping[str, str], model: str, condition: int, inherited: dict[str, str]
 ) -> list[str]:
-    templates = [stage.templates[place] for place in stage.template_places(model, condition).values()]
+    templates = [stage.templates[place] for place in stage.template_places(model, condition)]
     uses = [use for template in templates for use in template.uses]
     item = _Watched(row)
     with suppress(NoPromptError):  # a real parent may hold what this stand-in does not

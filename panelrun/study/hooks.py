@@ -168,10 +168,11 @@ class Dialogue:
     item: Mapping[str, str]
     factors: Mapping[str, str]  # its ancestors' too
     messages: tuple[Message, ...]  # the last is the model's latest reply
+    turns: int = 0  # how many replies there are; the assistant's messages before those were in the prompt
 
     @property
     def replies(self) -> list[str]:
-        return [message.content for message in self.messages if message.role == "assistant"]
+        return [message.content for message in self.messages if message.role == "assistant"][-self.turns :]
 
 
 # The next user message; or the trial's result; or None, to leave the last reply to the stage's parser.

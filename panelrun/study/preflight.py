@@ -117,10 +117,8 @@ def _requests(study: Study, stage: Stage) -> Problems:
     tried = set()
     for model, condition in _cases(stage):
         route, settings = study.route(model), stage.settings(model, condition)
-        messages = [Message("user", "x")]
-        if "system" in stage.template_places(model, condition):
-            messages.insert(0, Message("system", "x"))
-        if (request := (model, len(messages), msgspec.json.encode(settings))) in tried:
+        messages = [Message(turn.role, "x") for turn in stage.turns(model, condition)]
+        if (request := (model, *messages, msgspec.json.encode(settings))) in tried:
             continue
         tried.add(request)
         try:
@@ -129,15 +127,17 @@ def _requests(study: Study, stage: Stage) -> Problems:
             # The message opens with the setting's name, which leads to the line that set it.
             written = stage.written_settings(model, condition).get(str(error).partition(":")[0].partition(".")[0])
             place: KeyPath = written[1] if written else ("models", model)
+            if str(error).startswith("prompt"):
+                place = ("stages", stage.name, "prompt")
             yield place, f"model {model!r} in stage {stage.name!r}: {error}"
 
 
 def _levels_in_use(stage: Stage) -> Problems:
     """A value that a template always prints must be there for each level that the template is used with."""
-    by_templates = {tuple(stage.template_places(*case).values()): case[0] for case in _cases(stage)}
+    by_templates = {tuple(stage.template_places(*case)): case[0] for case in _cases(stage)}
     for model in dict.fromkeys(by_templates.values()):
         for condition, own in enumerate(stage.conditions):
-            for place in stage.template_places(model, condition).values():
+            for place in stage.template_places(model, condition):
                 for name, attribute, always in stage.templates[place].uses:
                     if always and attribute is not None and name in stage.levels:
                         for level in [own[name]] if name in own else stage.levels[name]:

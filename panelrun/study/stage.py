@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message, Settings
@@ -14,10 +14,11 @@ from panelrun.study.document import Document
 from panelrun.study.hooks import Step
 from panelrun.study.imports import ImportedReplies, ImportedReply
 from panelrun.study.parsers.result import Parsed, Parser
+from panelrun.study.prompt import RenderPrompt, Turn, bind, overridden
 from panelrun.study.schema import StudySpec
 from panelrun.study.stage_schema import Override, SamplesBy, StageSpec
 from panelrun.study.table import Table
-from panelrun.study.templates import Level, Render, Template
+from panelrun.study.templates import Level, Template
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -26,11 +27,6 @@ class NoPromptError(InputError):
     def __init__(self, message: str, cause: str) -> None:
         super().__init__(message)
         self.cause = cause  # for the run's record, which no file's name may enter
-
-
-class _Prompt(NamedTuple):
-    system: Render | None
-    user: Render
 
 
 @dataclass(eq=False, repr=False)
@@ -49,7 +45,7 @@ class Stage:
     _parser: Parser
     _study: StudySpec
     _document: Document
-    _prompts: dict[tuple[Any, ...], _Prompt] = field(default_factory=dict)
+    _prompts: dict[tuple[Any, ...], RenderPrompt] = field(default_factory=dict)
     _settings: dict[tuple[str, int], Settings] = field(default_factory=dict)
 
     @property
@@ -114,16 +110,22 @@ class Stage:
             for name in layer.model_fields_set
         }
 
-    def template_places(self, model: str, condition: int) -> dict[str, KeyPath]:
-        """Which of `templates` gives each role's message."""
+    def turns(self, model: str, condition: int) -> list[Turn]:
         layers: list[tuple[KeyPath, StageSpec | Override]] = [(("stages", self.name), self.spec)]
-        places = {
-            role: (*place, "prompt", role)
-            for place, layer in [*layers, *self._overrides(model, condition)]
-            if layer.prompt is not None
-            for role in sorted(layer.prompt.model_fields_set)
-        }
-        return {role: place for role, place in places.items() if place in self.templates}
+        layers += self._overrides(model, condition)
+        return overridden(((*place, "prompt"), layer.prompt) for place, layer in layers if layer.prompt)
+
+    def template_places(self, model: str, condition: int) -> list[KeyPath]:
+        """Which of `templates` make its prompt."""
+        return [place for turn in self.turns(model, condition) for place in turn.parts]
+
+    @cached_property
+    def parses_prefill(self) -> bool:
+        """A prefill opens a JSON object or a block of code, so their parsers read it before the reply."""
+        parse = self.spec.parse
+        is_structured = self.replies is None and parse is not None and bool(parse.json_ or parse.code)
+        prompts = (self.spec.prompt, *(override.prompt for override in self.spec.overrides))
+        return is_structured and any(each and each.messages and each.messages[-1].role != "user" for each in prompts)
 
     def render(
         self,
@@ -133,17 +135,9 @@ class Stage:
         parent: Mapping[str, Any] | None = None,
         inherited: Mapping[str, str] = _NOTHING,
     ) -> list[Message]:
-        """A system message that comes out empty is left out."""
         key = (model, condition, *inherited.items())
         try:
-            system, user = self._prompts.get(key) or self._bind(key, model, condition, inherited)
-            parent = parent or _NOTHING
-            asked = Message("user", user(item, parent))
-            if not asked.content:
-                raise ValueError("the user message is empty")
-            if system and (text := system(item, parent)):
-                return [Message("system", text), asked]
-            return [asked]
+            return (self._prompts.get(key) or self._bind(key, model, condition, inherited))(item, parent or _NOTHING)
         except Exception as error:  # a template can raise whatever Python can
             raise self._cannot_render(item, error) from None
 
@@ -162,12 +156,10 @@ class Stage:
             if all(facts.get(name) in values for name, values in override.when.items())
         ]
 
-    def _bind(self, key: tuple[Any, ...], model: str, condition: int, inherited: Mapping[str, str]) -> _Prompt:
+    def _bind(self, key: tuple[Any, ...], model: str, condition: int, inherited: Mapping[str, str]) -> RenderPrompt:
         chosen = {**inherited, **self.conditions[condition]}
         levels = {factor: self.levels[factor][level] for factor, level in chosen.items()}
-        templates = {role: self.templates[place] for role, place in self.template_places(model, condition).items()}
-        system = templates["system"].bind(levels) if "system" in templates else None
-        return self._prompts.setdefault(key, _Prompt(system, templates["user"].bind(levels)))
+        return self._prompts.setdefault(key, bind(self.turns(model, condition), self.templates, levels))
 
     def _cannot_render(self, item: Mapping[str, str], error: Exception) -> NoPromptError:
         ids = self.bank.columns["id"]

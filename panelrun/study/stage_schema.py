@@ -13,7 +13,6 @@ from panelrun.study.base import (
     Flag,
     Hook,
     Identifier,
-    NamedFile,
     Number,
     Spec,
     Text,
@@ -23,16 +22,8 @@ from panelrun.study.base import (
 )
 from panelrun.study.model_schema import SettingsSpec
 from panelrun.study.parsers.schema import ParseSpec
+from panelrun.study.prompt_schema import PromptSpec
 
-
-class TemplateFile(NamedFile):
-    """A prompt template kept in a file of its own."""
-
-
-TemplateSource = Annotated[
-    Annotated[str, Tag("<text>")] | Annotated[TemplateFile, Tag("<file>")],
-    by_shape({dict: "<file>", TemplateFile: "<file>"}, "<text>"),
-]
 Items = Annotated[
     Annotated[Annotated[list[dict[str, str]], Field(min_length=1)], Tag("<inline>")]
     | Annotated[FileSource, Tag("<file>")],
@@ -43,13 +34,6 @@ Levels = Annotated[
     | Annotated[Annotated[dict[Text, dict[Identifier, str]], Field(min_length=1), SORTED], Tag("<values>")],
     by_shape({dict: "<values>"}, "<names>"),
 ]
-
-
-class PromptSpec(Spec):
-    """In an override, a key that is left out is inherited, and `system: null` sends no system message."""
-
-    system: TemplateSource | None = None
-    user: TemplateSource | None = None
 
 
 class ImportColumns(Spec):
@@ -140,7 +124,7 @@ class StageSpec(Spec):
                 raise ValueError(
                     f"an `import` stage sends no calls, so it takes only `parse` and `scores`; remove `{unused[0]}`"
                 )
-        elif self.prompt is None or self.prompt.user is None:
+        elif self.prompt is None or (self.prompt.user is None and self.prompt.messages is None):
             raise ValueError('needs a prompt, as in `prompt: {user: "{{ item.text }}"}`')
         if "max_turns" in self.model_fields_set and self.protocol is None:
             raise ValueError("`max_turns` needs a `protocol`")

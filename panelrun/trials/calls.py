@@ -15,6 +15,7 @@ from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
 from panelrun.study.parsers.result import Parsed, Unparseable
+from panelrun.study.prompt import continued
 from panelrun.trials.trials import StageTrials, Trial
 
 ID_VERSION = 1
@@ -53,7 +54,7 @@ class CallMaker:
         origin, model = trial.origin, trial.model
         route, item = self._routes[model], stage.items.row(origin.item_row)
         settings, most_output = self.settings(stage, trial)
-        body = self.encode(model, [*self.messages(stage, trial, item), *later_messages], settings)
+        body = self.encode(model, continued(self.messages(stage, trial, item), later_messages), settings)
         identity = (
             ID_VERSION,
             self._run_id,

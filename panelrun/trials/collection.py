@@ -15,6 +15,7 @@ from panelrun.readings import Reading, Status
 from panelrun.storage.journal import Admitted, Counted, JournalEntry
 from panelrun.study.hooks import Dialogue
 from panelrun.study.model import Study
+from panelrun.study.prompt import prefill_of
 from panelrun.study.stage import NoPromptError
 from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest, non_answer, take_parsed
 from panelrun.trials.trials import Origin, StageTrials, Trial
@@ -246,9 +247,12 @@ class Collection:
         result = None
         if stage.step and reading.transcript:
             factors = {**trial.origin.factors, **stage.conditions[trial.condition]}
-            result = stage.step(Dialogue(item, factors, tuple(reading.transcript)))
+            result = stage.step(Dialogue(item, factors, tuple(reading.transcript), reading.turns))
         if not isinstance(result, str):
-            take_parsed(reading, state.trials.parse(reply.text, item) if result is None else result)
+            text = reply.text
+            if stage.parses_prefill and reading.turns == 1:
+                text = prefill_of(self.calls.messages(state.trials, trial, item)) + text
+            take_parsed(reading, state.trials.parse(text, item) if result is None else result)
         elif reading.turns < stage.spec.max_turns:
             counted.next_message, reading.transcript = result, None  # only the last turn's entry keeps one
         else:

@@ -1,15 +1,17 @@
 """One stage's simulation, checked against the study and made ready for any seed."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from panelrun.errors import InputError, suggest
+from panelrun.providers.wire import Message
 from panelrun.readings import RESERVED_COLUMNS
 from panelrun.simulator.scripting.examples import Example, ReplyShape, Slot, reply_shape, text_of
 from panelrun.simulator.scripting.outcomes import Centre, OutcomeModel, Value, matches
 from panelrun.study.base import KeyPath
 from panelrun.study.model import Stage, Study
+from panelrun.study.prompt import prefill_of
 from panelrun.study.simulation_schema import Mishap, StageScript, When
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
@@ -69,6 +71,7 @@ class Cell(NamedTuple):
     mishaps: list[tuple[float, Mishap]]  # cumulative shares
     quoted: list[str]  # the columns that the reply template names
     cap: int | None
+    user_messages: int  # in the prompt, and so in a dialogue's first call
 
 
 class StagePlan:
@@ -110,6 +113,7 @@ class StagePlan:
                 self._mishaps(columns),
                 [columns[name] for name in self._quoted],
                 self._stage.settings(model, condition).max_tokens,
+                sum(turn.role == "user" for turn in self._stage.turns(model, condition)),
             )
         return cell
 
@@ -119,6 +123,17 @@ class StagePlan:
             for outcome, write, value in zip(self.outcomes, self._writers, values, strict=True)
         ]
         return self._templates[int(uniform * len(self._templates))].format(*texts, *cell.quoted) or self._if_empty
+
+    def after_prefill(self, text: str, messages: Sequence[Message]) -> str:
+        """The rest of a reply whose parser reads the prefill too."""
+        if not (self._stage.parses_prefill and (prefill := prefill_of(messages))):
+            return text
+        # It may open with other words, and need not space its JSON as we do.
+        whole, start = text.lstrip(), re.search(r"[{`].*", prefill, re.DOTALL)
+        begun = re.match(r"\s*".join(map(re.escape, "".join(start[0].split()))) if start else "", whole)
+        if begun is None and self.script.reply is None:
+            raise self._fail((), f"cannot work out how a reply goes on from {prefill!r}; write that as `reply:` here")
+        return whole[begun.end() :] if begun else text
 
     def _mishaps(self, columns: Mapping[str, str]) -> list[tuple[float, Mishap]]:
         shares, total = [], 0.0

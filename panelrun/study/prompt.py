@@ -1,0 +1,92 @@
+"""A prompt's turns: from the study's declaration, through its overrides, to the messages of one call."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from panelrun.providers.wire import Message, Role
+from panelrun.study.base import KeyPath
+from panelrun.study.prompt_schema import Content, PromptSpec, TemplateSource
+from panelrun.study.templates import Level, Render, Template
+
+RenderPrompt = Callable[[Mapping[str, str], Mapping[str, Any]], list[Message]]  # from an item and a parent
+
+
+class Turn(NamedTuple):
+    """One message of a prompt, before it is filled in."""
+
+    role: Role
+    parts: dict[KeyPath, TemplateSource]  # by their place in the study file
+
+
+def written_turns(prompt: PromptSpec, place: KeyPath) -> Iterator[Turn]:
+    """`system` and `user` are the short form of two messages."""
+    if prompt.system is not None:
+        yield _turn("system", prompt.system, (*place, "system"))
+    if prompt.user is not None:
+        yield _turn("user", prompt.user, (*place, "user"))
+    for at, message in enumerate(prompt.messages or ()):
+        yield _turn(message.role, message.content, (*place, "messages", at, "content"))
+
+
+def _turn(role: Role, content: Content, place: KeyPath) -> Turn:
+    if isinstance(content, list):
+        return Turn(role, {(*place, at): part for at, part in enumerate(content)})
+    return Turn(role, {place: content})
+
+
+def overridden(prompts: Iterable[tuple[KeyPath, PromptSpec]]) -> list[Turn]:
+    """The turns of a stage's prompt, with those of its overrides laid over them in order."""
+    turns: list[Turn] = []
+    for place, prompt in prompts:
+        if prompt.messages or not turns:
+            turns = list(written_turns(prompt, place))
+            continue
+        if "system" in prompt.model_fields_set:
+            turns = [turn for turn in turns if turn.role != "system"]
+        for turn in written_turns(prompt, place):
+            if turn.role == "system":
+                turns.insert(0, turn)
+            else:
+                turns[-1 if turns[-1].role == "user" else -2] = turn
+    return turns
+
+
+def bind(turns: Sequence[Turn], templates: Mapping[KeyPath, Template], levels: Mapping[str, Level]) -> RenderPrompt:
+    """The prompt under one condition. A system message or a prefill that comes out empty is left out."""
+    bound: list[tuple[Role, list[Render], bool]] = [
+        (
+            turn.role,
+            [templates[place].bind(levels) for place in turn.parts],
+            turn.role == "system" or (turn.role == "assistant" and turn is turns[-1]),
+        )
+        for turn in turns
+    ]
+
+    def render(item: Mapping[str, str], parent: Mapping[str, Any]) -> list[Message]:
+        messages = []
+        for role, parts, is_optional in bound:
+            if len(parts) == 1:
+                message = Message(role, parts[0](item, parent))
+            else:
+                message = Message.of(role, [part(item, parent) for part in parts])
+            if message.content or message.parts:
+                messages.append(message)
+            elif not is_optional:
+                raise ValueError(f"the {role} message is empty")
+        return messages
+
+    return render
+
+
+def prefill_of(messages: Sequence[Message]) -> str:
+    """The start of its reply that a call puts in the model's mouth, if any."""
+    return messages[-1].content if messages[-1].role == "assistant" else ""
+
+
+def continued(opening: list[Message], later: Sequence[Message]) -> list[Message]:
+    """A dialogue as it is sent. A prefill and the reply that went on from it are one turn."""
+    if later and (prefill := prefill_of(opening)):
+        return [*opening[:-1], replace(later[0], content=prefill + later[0].content), *later[1:]]
+    return [*opening, *later]
