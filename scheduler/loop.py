@@ -99,11 +99,14 @@ class Scheduler:
                     return ["another scheduler took the run over while this one could not reach its storage"]
                 if (reasons := self._step(now)) is not None:
                     return reasons
-                self._failing_since.clear()
                 notices = self._notices(now)
+                if refusal := self._queues.health.error:  # it is kept for a while, since it may come and go
+                    notices.insert(0, str(refusal))
+                else:
+                    self._failing_since.clear()
             except BrokerError as error:
                 self._tick = Tick(standing=False)
-                notices = [f"Redis at {self._queues.address} does not answer: {error}"]
+                notices = [str(error)]
                 if self._has_failed_for("broker", BROKER_PATIENCE_S, now) and not self._may_calls_land():
                     return notices
             except OSError as error:
@@ -112,6 +115,7 @@ class Scheduler:
                     if not self._unstored_calls():
                         return notices
                     notices.append("paid replies may wait in memory until that is mended; Ctrl-C twice gives them up")
+            self._tick.redis_problem = self._queues.health.problem
             self._show(notices, now)
             is_quiet = self._failing_since or (
                 self._batch_manager and self._batch_manager.is_waiting and not self._tick.claimed

@@ -88,6 +88,7 @@ class Reporter:
             in_batches=sum(intent.batch is not None for intent in ledger.books.open.values()),
             queued=tick.depth if tick else {},
             workers=len(tick.workers) if tick else 0,
+            redis_problem=tick.redis_problem if tick else None,
             calls_per_second=self._calls_per_second() if tick else None,
             slowest=[
                 SlowCall(intent.call, intent.stage, intent.model, now - intent.at)

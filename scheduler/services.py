@@ -69,11 +69,11 @@ class Services:
         self._stack.close()
 
     def wait_until_ready(self) -> None:
-        from panelrun.broker.queues import check_reachable
+        from panelrun.broker.diagnosis import require_usable
 
         if self._private:
             self._private.wait_until_ready()
-        check_reachable(self.redis_url)
+        require_usable(self.redis_url)
         if (simulator := self._simulator) is None:
             return
         simulator.__enter__()

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from redis import RedisError
+from redis import RedisError, ResponseError
 from redis.asyncio import Redis
 
 from panelrun.broker.jobs import Call, Job, run_prefix, script_source
@@ -90,6 +90,7 @@ class RunSession:
         self.name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
         self.is_leaving = False
         self.settled_count = 0
+        self.refusal: ResponseError | None = None  # Redis's latest, for the worker to explain
         self._marker = marker
         self._clients = clients
         self._accounts = {client.account for client in clients}
@@ -150,7 +151,9 @@ class RunSession:
             try:
                 epoch, is_open, workers, holds, claims = await self._exchange_script(args=[request])
             except (RedisError, OSError) as error:
-                if not self._in_doubt and not self.is_leaving:
+                if isinstance(error, ResponseError):
+                    self.refusal = error
+                elif not self._in_doubt and not self.is_leaving:
                     log.warning("lost Redis (%s); storing what lands", error, extra={"event": "redis_lost"})
                 self._in_doubt = True
                 return 2 * SLOWEST_POLL_S

@@ -13,9 +13,10 @@ from typing import Any
 import arq
 import msgspec
 import uvloop
-from redis import AuthenticationError, RedisError
+from redis import RedisError
 from redis.asyncio import ConnectionPool
 
+from panelrun.broker.diagnosis import Problem, RedisHealth
 from panelrun.broker.jobs import CONNECTION_OPTIONS, JOB_FUNCTION, RUNS_KEY, Posting, shown_address
 from panelrun.errors import InputError, PanelrunError
 from panelrun.interpreter import catching_signals, collecting_garbage_rarely
@@ -43,6 +44,7 @@ class WorkerStatus(msgspec.Struct, frozen=True):
     runs: int
     is_storage_failing: bool
     is_redis_reachable: bool
+    redis_problem: Problem | None
 
 
 class CallWorker(arq.Worker):
@@ -69,20 +71,23 @@ class CallWorker(arq.Worker):
         self._declined: dict[str, float] = {}  # when to look at each again
         self._ended_settled = 0
         self._last_complaint = ""
-        self._is_redis_reachable = False
+        self._health = RedisHealth(url)
+        self._has_used_redis = False
 
     @property
     def settled_count(self) -> int:
         return self._ended_settled + sum(session.settled_count for session in self._sessions.values())
 
     def status(self) -> WorkerStatus:
+        problem = self._health.problem
         return WorkerStatus(
             in_flight=self.capacity.total,
             most_in_flight=self.capacity.limit,
             settled=self.settled_count,
             runs=len(self._sessions),
             is_storage_failing=any(session.is_storage_failing for session in self._sessions.values()),
-            is_redis_reachable=self._is_redis_reachable,
+            is_redis_reachable=problem not in ("unreachable", "login") if problem else self._has_used_redis,
+            redis_problem=problem,
         )
 
     async def serve(self) -> None:
@@ -121,20 +126,39 @@ class CallWorker(arq.Worker):
         if not self.allow_pick_jobs:
             return
         try:
-            posted: dict[bytes, bytes] = await self.pool.hgetall(RUNS_KEY)  # type: ignore[misc]
-            self.jobs_complete = self.settled_count
-            await self.record_health()
-        except AuthenticationError as error:
-            self._is_redis_reachable = False
-            if not self.tasks:
-                raise InputError(f"--redis: {self.address} refused us: {error}") from None
+            postings = await self._read_postings()
         except (RedisError, OSError) as error:
-            self._is_redis_reachable = False
-            if not self._only_run:
-                self._complain(f"waiting for Redis at {self.address}: {error}", "redis_unreachable")
-        else:
-            self._is_redis_reachable = True
-            await self._follow({run.decode(): msgspec.json.decode(posted[run], type=Posting) for run in posted})
+            if not self._only_run:  # else its scheduler says what is wrong
+                await self._report(error)
+            return
+        if self._health.error:
+            self._health.note_success()
+            if not self._health.error:
+                self._last_complaint = ""
+                log.info("Redis at %s works again", self.address, extra={"event": "redis_recovered"})
+        self._has_used_redis = True
+        await self._follow(postings)
+
+    async def _read_postings(self) -> dict[str, Posting]:
+        if not self._only_run:
+            for session in self._sessions.values():
+                refusal, session.refusal = session.refusal, None
+                if refusal:
+                    raise refusal
+            if self._health.error or not self._has_used_redis:
+                await asyncio.to_thread(self._health.try_everything)
+        posted: dict[bytes, bytes] = await self.pool.hgetall(RUNS_KEY)  # type: ignore[misc]
+        self.jobs_complete = self.settled_count
+        await self.record_health()
+        return {run.decode(): msgspec.json.decode(posted[run], type=Posting) for run in posted}
+
+    async def _report(self, error: Exception) -> None:
+        found = await asyncio.to_thread(self._health.note, error)
+        if found.problem in ("login", "rights", "cluster"):
+            if not self._has_used_redis:
+                raise InputError(f"--redis: {found}")
+            await self._follow({})  # each of its failed exchanges would make a run count its storage again
+        self._complain(f"waiting: {found}", "redis_unreachable" if found.problem == "unreachable" else "redis_refused")
 
     async def _follow(self, postings: dict[str, Posting]) -> None:
         tokens = {posting.token for posting in postings.values()}

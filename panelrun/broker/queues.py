@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import redis
 
+from panelrun.broker.diagnosis import Problem, RedisHealth
 from panelrun.broker.jobs import (
     CONNECTION_OPTIONS,
     JOB_FUNCTION,
@@ -32,6 +33,7 @@ Names = dict[str, bool]  # a set, as Lua writes one
 class Tick(msgspec.Struct):
     standing: bool  # if not, nothing was done, and a new epoch must begin
     lapsed: bool = False  # because a worker's lease ran out
+    redis_problem: Problem | None = None
     is_closed: bool = False
     workers: Names = {}
     depth: dict[str, int] = {}
@@ -43,20 +45,12 @@ class Tick(msgspec.Struct):
     limited: dict[str, str] = {}  # by model, which of LIMITS keeps its queued calls back
 
 
-def check_reachable(url: str) -> None:
-    address = shown_address(url)
-    try:
-        with redis.Redis.from_url(url, **CONNECTION_OPTIONS) as connection:
-            connection.eval("return redis.call('INFO', 'server')", 0)  # all that our scripts need of it
-    except (BrokerError, OSError, ValueError, TypeError) as error:
-        raise InputError(f"--redis: cannot use {address}: {error}") from None
-
-
 class RunQueues:
     """One run's queues and its copy of the budget in Redis, as its scheduler drives them."""
 
     def __init__(self, url: str, run_id: str, posting: Posting, models: Iterable[str], lease_s: float) -> None:
         self.address = shown_address(url)
+        self.health = RedisHealth(url)
         self.epoch = ""
         self._redis = redis.Redis.from_url(url, **CONNECTION_OPTIONS)
         self._run_id = run_id
@@ -81,6 +75,7 @@ class RunQueues:
 
     def begin_epoch(self, cap: int) -> None:
         self._begin(secrets.token_hex(6), cap)
+        self.health.check()  # a worker that is refused a command asks for a new epoch, and cannot say why
 
     def leave(self) -> None:
         self._begin("", 0)
@@ -132,4 +127,5 @@ class RunQueues:
 
     def _call(self, script: str, request: dict[str, Any], rest: Sequence[str | bytes] = ()) -> Any:
         request.update(prefix=run_prefix(self._run_id), token=self._posting.token, epoch=self.epoch)
-        return self._scripts[script](args=[msgspec.json.encode(request), *rest])
+        with self.health.watching():
+            return self._scripts[script](args=[msgspec.json.encode(request), *rest])

@@ -16,6 +16,7 @@ from typing import Generic, TypeVar, get_args
 from prometheus_client import CollectorRegistry, Metric, MetricsHandler
 from prometheus_client.utils import floatToGoString
 
+from panelrun.broker.diagnosis import Problem
 from panelrun.broker.queues import LIMITS
 from panelrun.money import to_usd
 from panelrun.providers.wire import FaultKind
@@ -65,6 +66,7 @@ def worker_metrics(status: WorkerStatus) -> Iterator[Metric]:
     yield make.gauge("runs", "Runs that it serves.", status.runs)
     yield make.gauge("storage_failing", "1 while it cannot write to a run.", status.is_storage_failing)
     yield make.gauge("redis_reachable", "1 while Redis answers it.", status.is_redis_reachable)
+    yield _redis_problem(make, status.redis_problem)
 
 
 def run_metrics(progress: Progress) -> Iterator[Metric]:
@@ -77,9 +79,15 @@ def run_metrics(progress: Progress) -> Iterator[Metric]:
     yield make.gauge("reserved_usd", "The worst case of the calls in flight.", progress.reserved_usd)
     yield make.gauge("unconfirmed_usd", "The worst case of attempts that had no usage.", progress.unconfirmed_usd)
     yield make.gauge("cap_usd", "The most that the run may spend.", progress.cap_usd)
+    yield _redis_problem(make, progress.redis_problem)
     yield from _calls(make, progress, models)
     yield from _attempts(make, models)
     yield from _floors(make, progress.floors)
+
+
+def _redis_problem(make: _Families, found: str | None) -> Metric:
+    samples = (({"problem": problem}, problem == found) for problem in get_args(Problem))
+    return make.gauge("redis_problem", "1 for what keeps it from using Redis.", samples)
 
 
 def _calls(make: _Families, progress: Progress, models: Iterable[str]) -> Iterator[Metric]:

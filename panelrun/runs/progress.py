@@ -55,6 +55,7 @@ class Progress(msgspec.Struct, kw_only=True):
     in_batches: int = 0  # of those in flight
     queued: dict[str, int] = {}
     workers: int = 0
+    redis_problem: str | None = None
     calls_per_second: float | None = None
     slowest: list[SlowCall] = []
     floors: list[FloorStanding] = []
@@ -108,6 +109,7 @@ def current_progress(stored: StoredRun) -> Progress:
     is_dead = time.time() - progress.updated_at > SILENT_FOR_S or stored.store.is_unlocked()
     if progress.state == "running" and is_dead:
         progress.state, progress.reasons = "stopped", ["its scheduler ended without warning"]
+        progress.redis_problem = None
         progress.slowest, progress.queued, progress.workers, progress.calls_per_second = [], {}, 0, None
     ledger = offline_ledger(stored, checkpoint, abandon=progress.state != "running")
     progress.billed_usd, progress.unconfirmed_usd = to_usd(ledger.billed), to_usd(ledger.unconfirmed)

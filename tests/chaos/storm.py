@@ -157,7 +157,7 @@ class Storm:
         """Resumes the run as a user would whenever it stops, raising the cap once that is the reason."""
         self._look_at_storage()
         status = self.scheduler.popen.poll()
-        could_not_start = any(cause in self.scheduler.output for cause in ("No space left", "--redis: cannot use"))
+        could_not_start = any(cause in self.scheduler.output for cause in ("No space left", "--redis: Redis at"))
         assert status in (None, 0, 3) or could_not_start, self.scheduler.output
         if status:
             self._check_spend()

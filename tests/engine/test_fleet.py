@@ -25,7 +25,7 @@ def test_a_worker_serves_two_runs_and_can_join_before_redis_is_up(lab):
     url = redis.url.replace("//", "//:open%20sesame@")
     redis.kill()
     worker = lab.start("worker", "--redis", url)
-    wait_for(lambda: "waiting for Redis" in worker.output)
+    wait_for(lambda: "waiting: Redis at" in worker.output)
     redis.start()
     study = lab.study(provider, 100)
     runs = [lab.start("run", study, "--out", lab.folder / name, "--redis", url, "--workers", 0) for name in "ab"]

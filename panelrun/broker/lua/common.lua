@@ -6,6 +6,7 @@ local now = clock[1] + clock[2] / 1e6
 local JOB, IN_PROGRESS = 'arq:job:', 'arq:in-progress:'
 local budget_key, leases_key = request.prefix .. 'budget', request.prefix .. 'leases'
 local claimed_key, served_key = request.prefix .. 'claimed', request.prefix .. 'served'
+local witness_key = request.prefix .. 'witness'
 
 local function read_hash(key)
   local flat, hash = redis.call('HGETALL', key), {}
@@ -28,15 +29,12 @@ local function delete_jobs(ids)
   call_sliced(keys, 'DEL')
 end
 
--- A server that restarted, even from a snapshot that looks whole, has a new run_id.
-local function server_id()
-  return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
-end
-
--- The budget, or nil if its figures cannot be trusted until the scheduler has recounted storage.
+-- The budget, or nil if its figures cannot be trusted until the scheduler has recounted storage. Only in the server
+-- process that began the epoch is the witness `raw`: see begin_epoch.lua.
 local function standing_budget()
   local budget = read_hash(budget_key)
-  if budget.token == request.token and budget.server == server_id() and not budget.doubted then return budget end
+  if budget.token ~= request.token or budget.doubted then return nil end
+  if redis.call('OBJECT', 'ENCODING', witness_key) == 'raw' then return budget end
 end
 
 local function is_open(budget)
