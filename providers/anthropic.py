@@ -7,10 +7,20 @@ from msgspec import Struct
 
 from panelrun.providers.cost import checked_usage, count, total
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.formats import JsonFormat, joined, leading_system
+from panelrun.providers.formats import JsonFormat, base64_of, joined, leading_system
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.spellings import ANTHROPIC, Fields
-from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings, UnsupportedSettingError, Usage
+from panelrun.providers.wire import (
+    Attachment,
+    Fault,
+    Finish,
+    Message,
+    RawPayload,
+    Reply,
+    Settings,
+    UnsupportedSettingError,
+    Usage,
+)
 
 # The later version rejects temperature and top_p on every model, even on those that honour them under this one.
 API_VERSION = "2023-06-01"
@@ -67,7 +77,8 @@ class Anthropic(JsonFormat[_Message]):
         return "/messages"
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
-        system, turns = leading_system(messages, "anthropic")
+        system, messages = leading_system(messages, "anthropic")
+        turns = [_turn(each) if each.parts else each for each in messages]
         if system is None:
             return {"model": self.route.model_id, "messages": turns}
         return {"model": self.route.model_id, "system": system, "messages": turns}
@@ -102,6 +113,17 @@ class Anthropic(JsonFormat[_Message]):
             ):
                 reply.billed = False
         return reply
+
+
+def _turn(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "content": [_block(part) for part in message.parts]}
+
+
+def _block(part: str | Attachment) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source = {"type": "base64", "media_type": part.media_type, "data": base64_of(part)}
+    return {"type": "image" if part.is_image else "document", "source": source}
 
 
 def _usage(usage: _Usage) -> Usage | None:

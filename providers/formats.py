@@ -9,12 +9,24 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from panelrun.providers.conversations import check_attachments, checked_prefill
 from panelrun.providers.faults import read_http_error, request_id, unusable
 from panelrun.providers.lenient_json import ShapeReader, valid_unicode
 from panelrun.providers.presets import quirks
 from panelrun.providers.settings import settings_fields
 from panelrun.providers.spellings import Fields, Spelling
-from panelrun.providers.wire import FORMATS, Fault, Message, RawPayload, Reply, Route, Settings, UnsupportedSettingError
+from panelrun.providers.wire import (
+    ATTACHMENT_MARK,
+    FORMATS,
+    Attachment,
+    Fault,
+    Message,
+    RawPayload,
+    Reply,
+    Route,
+    Settings,
+    UnsupportedSettingError,
+)
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 
@@ -26,7 +38,7 @@ _LABELS = ("finish_reason", "reasoning", "served_model", "served_by", "fingerpri
 class JsonFormat(ABC, Generic[_Body]):
     """A subclass adds its address, its spelling of settings, and its way of writing messages and reading a reply."""
 
-    spelling: ClassVar[Spelling]  # unless the route's preset has its own
+    spelling: Spelling  # unless the route's preset has its own
     key_header: ClassVar[str | None] = None  # None: a bearer token
     api_headers: ClassVar[Mapping[str, str]] = {}
     reader: ShapeReader[_Body]
@@ -34,6 +46,7 @@ class JsonFormat(ABC, Generic[_Body]):
     def __init__(self, route: Route) -> None:
         self.route = route
         self.url = self.address(self.path())
+        self.spelling = quirks(route).spellings.get(route.api, self.spelling)
         self._settings_fields: dict[bytes, dict[str, Any]] = {}
 
     @abstractmethod
@@ -73,7 +86,16 @@ class JsonFormat(ABC, Generic[_Body]):
                     self._settings_fields.clear()
                 fields = settings_fields(self.route, self.spelling, settings, self.api_fields(settings))
                 self._settings_fields[identity] = fields
-            return _encode(self.conversation(messages) | fields)
+            for message in messages:
+                if message.parts:
+                    check_attachments(self.route, self.spelling, message)
+            body = self.conversation(messages) | fields
+            if messages and messages[-1].role == "assistant":
+                prefill = checked_prefill(self.route, self.spelling, messages, settings)
+                body |= prefill.in_body
+                if prefill.in_message:
+                    body["messages"][-1] = msgspec.to_builtins(body["messages"][-1]) | prefill.in_message
+            return _encode(body)
         except UnicodeEncodeError:
             raise UnsupportedSettingError("prompt: it holds a lone surrogate, which is not text; remove it") from None
 
@@ -127,6 +149,17 @@ def _set_inline_reasoning_apart(reply: Reply) -> None:
         return  # the answer merely mentions the tag
     reply.text = answer.lstrip()
     reply.reasoning = "\n".join(filter(None, (reply.reasoning, thought.strip()))) or None
+
+
+def base64_of(attachment: Attachment, *, as_url: bool = False) -> msgspec.Raw:
+    """A JSON string with a mark where the base64 belongs."""
+    start = f"data:{attachment.media_type};base64," if as_url else ""
+    return msgspec.Raw(ATTACHMENT_MARK.join((f'"{start}'.encode(), attachment.sha256.encode(), b'"')))
+
+
+def file_name(attachment: Attachment) -> str:
+    """For an API that requires one. The model may see it, so the file's own name could give an answer away."""
+    return f"{attachment.sha256[:8]}.pdf"
 
 
 def joined(texts: list[Any]) -> str | None:

@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from panelrun.providers.cost import checked_usage, total
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.formats import JsonFormat, joined, leading_system
+from panelrun.providers.formats import JsonFormat, base64_of, joined, leading_system
 from panelrun.providers.lenient_json import ShapeReader
-from panelrun.providers.spellings import EFFORTS, Spelling
-from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Usage
+from panelrun.providers.logprobs import reply_logprobs
+from panelrun.providers.spellings import EFFORTS, IMAGES_AND_PDF, Prefill, Spelling
+from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Usage
 
 _ROLES = {"user": "user", "assistant": "model"}
 _FINISHES: dict[str | None, Finish] = {
@@ -53,6 +54,7 @@ class _Content(Struct, gc=False):
 class _Candidate(Struct, gc=False, rename="camel"):
     content: _Content | None = None
     finish_reason: str | None = None
+    logprobs_result: Any = None
 
 
 class _Feedback(Struct, gc=False, rename="camel"):
@@ -86,6 +88,10 @@ class Gemini(JsonFormat[_Response]):
         stop="generationConfig.stopSequences",
         json_schema="generationConfig.responseJsonSchema",
         beside_schema={"generationConfig.responseMimeType": "application/json"},
+        logprobs="generationConfig.logprobs",
+        beside_logprobs={"generationConfig.responseLogprobs": True},
+        media_types=IMAGES_AND_PDF,
+        prefill=Prefill(),
         reasoning={
             "off": {"generationConfig.thinkingConfig.thinkingBudget": 0},
             "hidden": {"generationConfig.thinkingConfig.includeThoughts": False},
@@ -98,7 +104,7 @@ class Gemini(JsonFormat[_Response]):
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
         system, turns = leading_system(messages, "gemini")
-        contents = [{"role": _ROLES[turn.role], "parts": [{"text": turn.content}]} for turn in turns]
+        contents = [_turn(turn) for turn in turns]
         if system is None:
             return {"contents": contents}
         return {"systemInstruction": {"role": "user", "parts": [{"text": system}]}, "contents": contents}
@@ -123,7 +129,19 @@ class Gemini(JsonFormat[_Response]):
             return unusable("malformed_reply", "a part's text is not text", usage)
         reply.finish, reply.text, reply.finish_reason = _FINISHES.get(reason, "other"), text, reason
         reply.reasoning = joined([part.text for part in parts if part.thought and part.text]) or None
+        if candidate.logprobs_result:
+            reply.logprobs = reply_logprobs(candidate.logprobs_result)
         return reply
+
+
+def _turn(message: Message) -> dict[str, Any]:
+    return {"role": _ROLES[message.role], "parts": [_part(part) for part in message.parts or (message.content,)]}
+
+
+def _part(part: str | Attachment) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"text": part}
+    return {"inlineData": {"mimeType": part.media_type, "data": base64_of(part)}}
 
 
 def _usage(usage: _Usage) -> Usage | None:

@@ -20,8 +20,8 @@ def read_logprobs(document: Any) -> tuple[TokenLogprob, ...] | None:
         return None
     if not isinstance(document, dict):
         raise ValueError("log-probabilities must be a JSON list or object")
-    if document.get("content") and document.keys() <= {"content", "refusal"}:
-        return read_logprobs(document["content"])
+    if isinstance(content := document.get("content"), list) and content and dig(content[0], "type") is None:
+        return read_logprobs(content)
     if tokens := document.get("tokens"):
         return _from_columns(tokens, document.get("token_logprobs"), document.get("top_logprobs"))
     if chosen := _field(document, "chosenCandidates", "chosen_candidates"):
@@ -33,6 +33,14 @@ def read_logprobs(document: Any) -> tuple[TokenLogprob, ...] | None:
         parts = [part for item in items for part in _listed(dig(item, "content"))]
         return read_logprobs([token for part in parts for token in _listed(dig(part, "logprobs"))])
     return read_logprobs(_field(document, "logprobs", "logprobsResult", "logprobs_result"))
+
+
+def reply_logprobs(document: Any) -> tuple[TokenLogprob, ...] | None:
+    """Senseless ones do not spoil the rest of a reply that was paid for."""
+    try:
+        return read_logprobs(document)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _token(entry: Any) -> TokenLogprob:

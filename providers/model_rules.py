@@ -22,6 +22,7 @@ class ModelRule(msgspec.Struct, frozen=True, kw_only=True):
     rejects: tuple[str, ...] = ()
     only_default: tuple[str, ...] = ()  # sampling settings that it rejects at any value but 1
     under_reasoning: tuple[str | None, ...] | None = None  # the three above hold only under these reasoning words
+    lacks: Mapping[str, str] = {}  # "prefill" or "attachments", with why and the fix
     lacks_reasoning: tuple[str, ...] = ()
     reasoning: Mapping[str, Fields] = {}  # its own spelling of a word
     unbounded_output: bool = False  # max_tokens does not bound its reasoning
@@ -35,9 +36,20 @@ _CLAUDE_4_7_ON = r"claude-[a-z]+-(4[-.][7-9]|[5-9])(?!\d)"
 _CLAUDE_UP_TO_4_5 = r"claude-(3|[a-z]+-4([-.][015])?(-\d{8})?$)"
 _GEMINI_3_6_ON = r"gemini-(3\.5-flash-lite|3\.[6-9]|[4-9])"
 _SEARCHES = "adds a search fee that no token price covers"
+_NO_PREFILL = {"prefill": "does not continue a prefill; end the prompt with a user message"}
 
 RULES = (
     ModelRule(presets=_OPENAI, only_default=_SAMPLING, under_reasoning=EFFORTS),
+    ModelRule(presets=_OPENAI, rejects=("logprobs",), under_reasoning=EFFORTS),
+    ModelRule(model=r"\bgrok-(4\.([2-9]|1\d)|[5-9])", ignores=("logprobs",)),
+    ModelRule(model=rf"{_CLAUDE_4_7_ON}|claude-[a-z]+-4[-.]6|{_GEMINI_3_6_ON}|gpt-oss", lacks=_NO_PREFILL),
+    # For any other model it depends on the host, and one that starts a new turn does not say so.
+    ModelRule(presets=("openrouter",), model=r"^(?!anthropic/|google/gemini)", lacks=_NO_PREFILL),
+    ModelRule(
+        address=r"//api\.deepseek\.com(?!/beta|/anthropic)",
+        lacks={"prefill": "continues a prefill only with the endpoint's `base_url: https://api.deepseek.com/beta`"},
+    ),
+    ModelRule(presets=("deepseek",), model="^(?!.*flash)", lacks={"attachments": "reads only text"}),
     ModelRule(presets=_OPENAI, model=r"^gpt-6\.1-sol", lacks_reasoning=("off", "minimal")),
     ModelRule(presets=_OPENAI, model=r"^gpt-6\.2-astra", lacks_reasoning=("off",)),
     ModelRule(model=_CLAUDE_4_7_ON, only_default=_SAMPLING),

@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from panelrun.providers.cost import checked_usage, total
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.formats import JsonFormat
+from panelrun.providers.formats import JsonFormat, base64_of
 from panelrun.providers.lenient_json import ShapeReader
-from panelrun.providers.spellings import Fields, Spelling, efforts
-from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings
+from panelrun.providers.logprobs import reply_logprobs
+from panelrun.providers.spellings import IMAGES, Fields, Prefill, Spelling, efforts
+from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings, UnsupportedSettingError
 
 _FINISHES: dict[str | None, Finish] = {"stop": "complete", "length": "truncated"}
 _NEVER_RAN = {"load", "unload"}
@@ -31,6 +32,7 @@ class _Response(Struct, gc=False):
     done_reason: str | None = None
     prompt_eval_count: Any = None
     eval_count: Any = None
+    logprobs: Any = None
     error: Any = None
 
 
@@ -43,6 +45,10 @@ class Ollama(JsonFormat[_Response]):
         seed="options.seed",
         stop="options.stop",
         json_schema="format",
+        logprobs="top_logprobs",
+        beside_logprobs={"logprobs": True},
+        media_types=IMAGES,
+        prefill=Prefill(),
         reasoning={"off": {"think": False}, **efforts("think", ("low", "medium", "high"))},
         # Left to itself, Ollama drops the front of a long prompt and answers 200.
         always={"stream": False, "truncate": False, "shift": False},
@@ -57,7 +63,7 @@ class Ollama(JsonFormat[_Response]):
         return super().address(path if has_api else f"/api{path}")
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
-        return {"model": self.route.model_id, "messages": messages}
+        return {"model": self.route.model_id, "messages": [_turn(each) if each.parts else each for each in messages]}
 
     def api_fields(self, settings: Settings) -> Fields:
         # The default window follows the GPU's memory. Ours ignores the prompt, as each change reloads the model.
@@ -78,4 +84,17 @@ class Ollama(JsonFormat[_Response]):
         if not isinstance(text, str):
             return unusable("malformed_reply", "the message's content is not text", usage)
         finish = _FINISHES.get(body.done_reason, "other")
-        return Reply(finish, text, body.done_reason, body.message.thinking or None, usage, served_model=body.model)
+        reply = Reply(finish, text, body.done_reason, body.message.thinking or None, usage, served_model=body.model)
+        if body.logprobs:
+            reply.logprobs = reply_logprobs(body.logprobs)
+        return reply
+
+
+def _turn(message: Message) -> dict[str, Any]:
+    places = [at for at, part in enumerate(message.parts) if not isinstance(part, str)]
+    if places[-1] - places[0] >= len(places):
+        raise UnsupportedSettingError(
+            "prompt: the ollama API puts a message's images before all its text, so text between two images would "
+            "lose its place; put the images together, or in messages of their own"
+        )
+    return {"role": message.role, "content": message.content, "images": list(map(base64_of, message.attachments))}

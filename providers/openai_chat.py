@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from panelrun.providers.cost import checked_usage, count, stated_nano
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.formats import JsonFormat, joined
+from panelrun.providers.formats import JsonFormat, base64_of, file_name, joined
 from panelrun.providers.lenient_json import ShapeReader, dig
+from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.presets import quirks
 from panelrun.providers.spellings import CHAT
-from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Route, Usage
+from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Route, Usage
 
 _FINISHES: dict[str | None, Finish] = {
     "stop": "complete",
@@ -69,6 +70,7 @@ class _Message(Struct, gc=False):
 class _Choice(Struct, gc=False):
     message: _Message | None = None
     finish_reason: str | None = None
+    logprobs: Any = None
     error: Any = None
 
 
@@ -94,7 +96,7 @@ class OpenAIChat(JsonFormat[_Completion]):
         return "/chat/completions"
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
-        return {"model": self.route.model_id, "messages": messages}
+        return {"model": self.route.model_id, "messages": [_turn(each) if each.parts else each for each in messages]}
 
     def read(self, body: _Completion, payload: RawPayload) -> Reply | Fault:
         usage = self._usage(body.usage) if body.usage else None
@@ -130,6 +132,7 @@ class OpenAIChat(JsonFormat[_Completion]):
             served_by=body.provider or _selected_host(body.openrouter_metadata),
             fingerprint=body.system_fingerprint,
             request_id=body.id,
+            logprobs=reply_logprobs(choice.logprobs) if choice.logprobs else None,
         )
 
     def _usage(self, usage: _Usage) -> Usage | None:
@@ -144,6 +147,18 @@ class OpenAIChat(JsonFormat[_Completion]):
         cache = usage.prompt_tokens_details or NO_DETAILS
         cached = cache.cached_tokens or usage.prompt_cache_hit_tokens
         return checked_usage(prompt, output, reasoning, cached, cache.cache_write_tokens, usage.in_nano(self.route))
+
+
+def _turn(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "content": [_part(part) for part in message.parts]}
+
+
+def _part(part: str | Attachment) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if part.is_image:
+        return {"type": "image_url", "image_url": {"url": base64_of(part, as_url=True)}}
+    return {"type": "file", "file": {"filename": file_name(part), "file_data": base64_of(part, as_url=True)}}
 
 
 def _chunks(content: Any) -> tuple[str | None, str | None]:

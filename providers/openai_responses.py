@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from panelrun.providers.cost import checked_usage, count
 from panelrun.providers.faults import read_error_in_success, unusable
-from panelrun.providers.formats import JsonFormat, joined
+from panelrun.providers.formats import JsonFormat, base64_of, file_name, joined
 from panelrun.providers.lenient_json import ShapeReader
+from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.openai_chat import NO_DETAILS, StatedCost, TokenDetails
 from panelrun.providers.spellings import RESPONSES
-from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Usage
+from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Usage
 
 _FINISHES: dict[str | None, Finish] = {
     "completed": "complete",
@@ -35,6 +36,7 @@ class _Part(Struct, gc=False):
     type: str | None = None
     text: Any = None
     refusal: str | None = None
+    logprobs: list[Any] | None = None
 
 
 class _Item(Struct, gc=False):
@@ -69,7 +71,10 @@ class OpenAIResponses(JsonFormat[_Response]):
         body: dict[str, Any] = {"model": self.route.model_id}
         if messages and messages[0].role == "system":
             body["instructions"], messages = messages[0].content, messages[1:]
-        body["input"] = messages[0].content if len(messages) == 1 and messages[0].role == "user" else messages
+        if len(messages) == 1 and messages[0].role == "user" and not messages[0].parts:
+            body["input"] = messages[0].content
+        else:
+            body["input"] = [_turn(each) if each.parts else each for each in messages]
         return body
 
     def read(self, body: _Response, payload: RawPayload) -> Reply | Fault:
@@ -97,7 +102,10 @@ class OpenAIResponses(JsonFormat[_Response]):
         if refusals := [part.refusal or "" for part in answer if part.type == "refusal"]:
             finish, text = "refused", text or "".join(refusals)
         reasoning = "\n".join([part.text for part in asides if isinstance(part.text, str)])
-        return Reply(finish, text, reason, reasoning or None, usage, served_model=body.model, request_id=body.id)
+        reply = Reply(finish, text, reason, reasoning or None, usage, served_model=body.model, request_id=body.id)
+        if tokens := [token for part in answer for token in part.logprobs or ()]:
+            reply.logprobs = reply_logprobs(tokens)
+        return reply
 
     def _usage(self, usage: _Usage) -> Usage | None:
         cache = usage.input_tokens_details or NO_DETAILS
@@ -109,3 +117,15 @@ class OpenAIResponses(JsonFormat[_Response]):
             cache.cache_write_tokens,
             usage.in_nano(self.route),
         )
+
+
+def _turn(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "content": [_part(part) for part in message.parts]}
+
+
+def _part(part: str | Attachment) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if part.is_image:
+        return {"type": "input_image", "detail": "auto", "image_url": base64_of(part, as_url=True)}
+    return {"type": "input_file", "filename": file_name(part), "file_data": base64_of(part, as_url=True)}

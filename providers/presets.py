@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from panelrun.providers.spellings import ANTHROPIC, CHAT, EFFORTS, RESPONSES, Fields, Spelling, efforts
+from panelrun.providers.spellings import ANTHROPIC, CHAT, EFFORTS, IMAGES, RESPONSES, Fields, Prefill, Spelling, efforts
 from panelrun.providers.wire import Api, Limits, Route
 
 
@@ -33,6 +33,8 @@ _LOW_TO_HIGH = ("low", "medium", "high")
 
 _NEWER_CHAT = replace(CHAT, max_tokens="max_completion_tokens")
 _OPENAI_CHAT = replace(_NEWER_CHAT, reasoning={**CHAT.reasoning, "hidden": {}})  # it never returns reasoning text
+_PNG_AND_JPEG = IMAGES[:2]
+_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
 _THINKING_OFF_IN_TEMPLATE = {"chat_template_kwargs.enable_thinking": False, "chat_template_kwargs.thinking": False}
 _OPENROUTER_REASONING: Mapping[str, Fields] = {
     "off": {"reasoning.enabled": False},
@@ -44,7 +46,10 @@ _OPENROUTER_REASONING: Mapping[str, Fields] = {
 def _through_openrouter(spelling: Spelling) -> Spelling:
     # Left to itself, it drops parameters that a host lacks, cuts the middle out of long prompts and picks any price.
     guards = {"provider.require_parameters": True, "plugins": [{"id": "context-compression", "enabled": False}]}
-    return replace(spelling, always={**spelling.always, **guards}, price_ceiling="provider.max_price")
+    # A PDF may go through its OCR, whose fee no token price covers.
+    return replace(
+        spelling, always={**spelling.always, **guards}, price_ceiling="provider.max_price", media_types=IMAGES
+    )
 
 
 PRESETS: dict[str, Preset] = {
@@ -94,7 +99,7 @@ PRESETS: dict[str, Preset] = {
         counts_max_tokens=False,
         spellings={
             # Many hosts list only max_tokens, so under require_parameters the newer name would find none.
-            "openai-chat": _through_openrouter(replace(CHAT, reasoning=_OPENROUTER_REASONING)),
+            "openai-chat": _through_openrouter(replace(CHAT, reasoning=_OPENROUTER_REASONING, prefill=Prefill())),
             "openai-responses": _through_openrouter(RESPONSES),
             "anthropic": _through_openrouter(ANTHROPIC),
         },
@@ -112,6 +117,10 @@ PRESETS: dict[str, Preset] = {
             "openai-chat": Spelling(
                 max_tokens="max_tokens",
                 stop="stop",
+                logprobs=CHAT.logprobs,
+                beside_logprobs=CHAT.beside_logprobs,
+                media_types=IMAGES,
+                prefill=Prefill(in_message={"prefix": True}),
                 reasoning={
                     "off": {"thinking.type": "disabled"},
                     **efforts("reasoning_effort", ("low", "high", "max"), beside={"thinking.type": "enabled"}),
@@ -127,6 +136,9 @@ PRESETS: dict[str, Preset] = {
         spellings={
             "openai-chat": replace(
                 _NEWER_CHAT,
+                logprobs=None,
+                media_types=IMAGES,
+                prefill=Prefill(),
                 reasoning={
                     "off": {"reasoning_effort": "none"},
                     "hidden": {"include_reasoning": False},
@@ -144,6 +156,9 @@ PRESETS: dict[str, Preset] = {
         spellings={
             "openai-chat": replace(
                 CHAT,
+                logprobs="logprobs",
+                beside_logprobs={},
+                media_types=IMAGES,
                 reasoning={"off": {"reasoning.enabled": False}, **efforts("reasoning_effort", _LOW_TO_HIGH)},
                 always={"context_length_exceeded_behavior": "error"},
             )
@@ -154,7 +169,11 @@ PRESETS: dict[str, Preset] = {
         api="openai-chat",
         base_url="https://api.mistral.ai/v1",
         key_env="MISTRAL_API_KEY",
-        spellings={"openai-chat": replace(CHAT, seed="random_seed")},
+        spellings={
+            "openai-chat": replace(
+                CHAT, seed="random_seed", media_types=IMAGES, prefill=Prefill(in_message={"prefix": True}, echoed=True)
+            )
+        },
         price_list="mistral",
     ),
     "xai": Preset(
@@ -164,6 +183,8 @@ PRESETS: dict[str, Preset] = {
         spellings={
             "openai-chat": replace(
                 _NEWER_CHAT,
+                most_logprobs=8,
+                media_types=_PNG_AND_JPEG,
                 reasoning={"off": {"reasoning_effort": "none"}, **efforts("reasoning_effort", EFFORTS[1:-1])},
             )
         },
@@ -178,6 +199,8 @@ PRESETS: dict[str, Preset] = {
         spellings={
             "openai-chat": replace(
                 CHAT,
+                media_types=IMAGES,
+                prefill=Prefill(in_body=_CONTINUE),
                 reasoning={
                     "off": _THINKING_OFF_IN_TEMPLATE,
                     "hidden": {"include_reasoning": False},
@@ -191,7 +214,16 @@ PRESETS: dict[str, Preset] = {
         base_url="http://localhost:8080/v1",
         counts_max_tokens=False,
         limits=_LOCAL,
-        spellings={"openai-chat": replace(CHAT, reasoning={"off": _THINKING_OFF_IN_TEMPLATE})},
+        spellings={
+            "openai-chat": replace(
+                CHAT,
+                most_logprobs=1000,
+                media_types=_PNG_AND_JPEG,
+                # Without `echo` it repeats the prefill only when it does not stream.
+                prefill=Prefill(in_body={**_CONTINUE, "echo": True}, echoed=True),
+                reasoning={"off": _THINKING_OFF_IN_TEMPLATE},
+            )
+        },
     ),
 }
 

@@ -9,7 +9,7 @@ from panelrun.providers.presets import quirks
 from panelrun.providers.spellings import Fields, Spelling
 from panelrun.providers.wire import Route, Settings, UnsupportedSettingError
 
-_PLAIN_SETTINGS = ("max_tokens", "temperature", "top_p", "seed", "stop", "json_schema")
+_PLAIN_SETTINGS = ("max_tokens", "temperature", "top_p", "seed", "stop", "json_schema", "logprobs")
 _DEFAULTS_THAT_MAY_CHANGE = {"store", "servicetier", "options.numctx"}
 
 
@@ -37,8 +37,7 @@ def check_batch_api(route: Route) -> None:
         )
 
 
-def _spelled(route: Route, plain: Spelling, settings: Settings) -> Iterator[tuple[str, Any]]:
-    spelling = quirks(route).spellings.get(route.api, plain)
+def _spelled(route: Route, spelling: Spelling, settings: Settings) -> Iterator[tuple[str, Any]]:
     for name in _PLAIN_SETTINGS:
         if (value := getattr(settings, name)) is None:
             continue
@@ -49,6 +48,12 @@ def _spelled(route: Route, plain: Spelling, settings: Settings) -> Iterator[tupl
         yield path, value
     if settings.json_schema is not None:
         yield from spelling.beside_schema.items()
+    if settings.logprobs is not None:
+        if settings.logprobs > spelling.most_logprobs:
+            raise UnsupportedSettingError(
+                f"logprobs: endpoint {route.endpoint} lists at most {spelling.most_logprobs} tokens; ask for fewer"
+            )
+        yield from spelling.beside_logprobs.items()
     if settings.reasoning is not None:
         yield from _reasoning(route, spelling, settings.reasoning).items()
     yield from spelling.always.items()

@@ -5,9 +5,21 @@ from typing import Any
 
 import msgspec
 
+from panelrun.providers.wire import MediaType
+
 Fields = Mapping[str, Any]  # path -> value
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
+IMAGES: tuple[MediaType, ...] = ("image/png", "image/jpeg", "image/webp")
+IMAGES_AND_PDF: tuple[MediaType, ...] = (*IMAGES, "application/pdf")
+
+
+class Prefill(msgspec.Struct, frozen=True, kw_only=True):
+    """How a server is told to continue the last message."""
+
+    in_message: Mapping[str, Any] = {}
+    in_body: Mapping[str, Any] = {}
+    echoed: bool = False  # its reply starts by repeating the prefill
 
 
 class Spelling(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,6 +32,11 @@ class Spelling(msgspec.Struct, frozen=True, kw_only=True):
     stop: str | None = None
     json_schema: str | None = None
     beside_schema: Fields = {}
+    logprobs: str | None = None
+    beside_logprobs: Fields = {}
+    most_logprobs: int = 20
+    media_types: tuple[MediaType, ...] = ()
+    prefill: Prefill | None = None  # None: a closing assistant turn is rejected, or taken as finished
     reasoning: Mapping[str, Fields] = {}
     always: Fields = {}
     price_ceiling: str | None = None  # where a router takes the most that we will pay
@@ -40,6 +57,9 @@ CHAT = Spelling(
         "response_format.json_schema.name": "reply",
         "response_format.json_schema.strict": True,
     },
+    logprobs="top_logprobs",
+    beside_logprobs={"logprobs": True},
+    media_types=IMAGES_AND_PDF,
     reasoning={"off": {"reasoning_effort": "none"}, **efforts("reasoning_effort")},
 )
 
@@ -47,6 +67,9 @@ RESPONSES = Spelling(
     max_tokens="max_output_tokens",
     json_schema="text.format.schema",
     beside_schema={"text.format.type": "json_schema", "text.format.name": "reply", "text.format.strict": True},
+    logprobs="top_logprobs",
+    beside_logprobs={"include": ["message.output_text.logprobs"]},
+    media_types=IMAGES_AND_PDF,
     # No reasoning text comes back unless a summary is asked for.
     reasoning={"off": {"reasoning.effort": "none"}, "hidden": {}, **efforts("reasoning.effort")},
     always={"store": False},
@@ -57,6 +80,8 @@ ANTHROPIC = Spelling(
     stop="stop_sequences",
     json_schema="output_config.format.schema",
     beside_schema={"output_config.format.type": "json_schema"},
+    media_types=IMAGES_AND_PDF,
+    prefill=Prefill(),
     reasoning={
         "off": {"thinking.type": "disabled"},
         "hidden": {"thinking.type": "adaptive", "thinking.display": "omitted"},

@@ -16,6 +16,7 @@ from panelrun.providers.cost import cost
 from panelrun.providers.wire import Message, Reply, Route, Usage
 from panelrun.readings import Reading, Status
 from panelrun.simulator.exchange import count_input_tokens
+from panelrun.simulator.logprobs import token_logprobs
 from panelrun.simulator.script import Script
 from panelrun.storage.journal import Counted
 from panelrun.study.model import Stage, Study
@@ -46,6 +47,7 @@ class _Question(msgspec.Struct, gc=False):
     messages: list[Message]
     parent: Mapping[str, Any] | None
     input_tokens: int
+    logprobs: int | None
 
 
 class _UnsentCalls(CallMaker):
@@ -70,13 +72,17 @@ class _UnsentCalls(CallMaker):
         call_id, seed = f"{stage.name} {trial.number}", self.settings(stage, trial)[0].seed
         return Call(0, 0, 0, call_id, stage.name, trial.number, trial.model, seed, None, _NO_BODY)
 
+    def continuation(self, stage: StageTrials, trial: Trial, reply: Reply) -> Reply:
+        return reply  # no server has repeated the prefill
+
     def _question(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message]) -> _Question:
         origin = trial.origin
         item = stage.item(origin.item_row)
         messages = continued(self.messages(stage, trial, item), later_messages)
         parent = origin.parent and {**origin.parent, "model": origin.models[-1], "sample": origin.samples[-1]}
         factors = {**origin.factors, **stage.stage.conditions[trial.condition]}
-        return _Question(item, factors, messages, parent, count_input_tokens(messages))
+        logprobs = self.settings(stage, trial)[0].logprobs
+        return _Question(item, factors, messages, parent, count_input_tokens(messages), logprobs)
 
 
 class _CachedTrials(StageTrials):
@@ -169,7 +175,10 @@ class SimulatedRun:
         self.spent += billed
         if like and like.status != "ok":
             return collection.give_up(call, like.status, like.reason, None)
-        return collection.count(call, Reply(answer.finish, answer.text, usage=usage), billed, None)
+        reply = Reply(answer.finish, answer.text, usage=usage)
+        if asked.logprobs is not None:
+            reply.logprobs = token_logprobs(answer, asked.logprobs)
+        return collection.count(call, reply, billed, None)
 
 
 def pilot_for(study: Study, readings: Iterable[Reading], lack: str) -> list[tuple[Observed, int]]:

@@ -6,11 +6,12 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Message, TokenLogprob
 
 CHARACTERS_PER_TOKEN = 4
 SURROGATE_MARK = "\uf8ff"  # stands in until the JSON is written, as no encoder will write a lone surrogate
 REASONING_TEXT = "Simulated reasoning."
+_ATTACHMENT_TOKENS = 85
 _REFUSAL = "I cannot help with that."
 
 Finish = Literal["complete", "truncated", "refused"]
@@ -78,6 +79,8 @@ class Prompt(msgspec.Struct, gc=False):
     model: str
     messages: list[Message]
     cap: int | None  # on output tokens, reasoning included
+    logprobs: int | None = None  # how many of the likeliest tokens to list
+    echo: str = ""  # a prefill that the reply is to repeat
 
 
 class Answer(msgspec.Struct, frozen=True, gc=False):
@@ -87,6 +90,7 @@ class Answer(msgspec.Struct, frozen=True, gc=False):
     finish: Finish
     output_tokens: int
     fault: Literal["failed", "unavailable"] | None = None  # then there is no reply, and nothing to pay
+    chances: tuple[tuple[str, float], ...] = ()  # of each text that it might have written
 
 
 class Completion(msgspec.Struct, gc=False):
@@ -100,6 +104,7 @@ class Completion(msgspec.Struct, gc=False):
     cached_tokens: int
     cache_write_tokens: int
     cost: int = 0  # nano-dollars
+    logprobs: tuple[TokenLogprob, ...] | None = None
 
     @property
     def output_tokens(self) -> int:
@@ -111,14 +116,20 @@ def count_tokens(text: str) -> int:
 
 
 def count_input_tokens(messages: list[Message]) -> int:
-    return sum([count_tokens(message.content) + 3 for message in messages])  # a turn has markers around it
+    tokens = 0
+    for message in messages:
+        tokens += count_tokens(message.content) + 3  # a turn has markers around it
+        if message.parts:
+            tokens += sum(min(each.size // CHARACTERS_PER_TOKEN, _ATTACHMENT_TOKENS) for each in message.attachments)
+    return tokens
 
 
 def within(answer: Answer, room: int) -> Answer:
     """Cut short if it has more than `room` tokens."""
     if answer.output_tokens <= room:
         return answer
-    return Answer(answer.text[: len(answer.text) * room // answer.output_tokens], "truncated", room)
+    text = answer.text[: len(answer.text) * room // answer.output_tokens]
+    return Answer(text, "truncated", room, chances=answer.chances)
 
 
 def spoil(answer: Answer, how: str, cap: int | None) -> Answer:

@@ -22,6 +22,7 @@ from panelrun.simulator.exchange import (
 )
 from panelrun.simulator.faults import DELIVERIES, SIGNALS
 from panelrun.simulator.formats.base import Format, Json, duration
+from panelrun.simulator.logprobs import token_logprobs
 
 _PROXY_PAGE = b"<!doctype html><html><head><title>Sign in</title></head><body>Please sign in.</body></html>"
 
@@ -58,9 +59,13 @@ def complete(wire: Format, reply_id: str, answer: Answer, prompt: Prompt, behavi
         written = min(behaviour.cache_write_tokens, input_tokens - cached) if wire.counts_cache_writes else 0
     model = behaviour.served_model or prompt.model
     reasoning += behaviour.overbilled_tokens
-    return Completion(
-        reply_id, model, answer.text, answer.finish, input_tokens, answer.output_tokens, reasoning, cached, written
+    text = prompt.echo + answer.text
+    completion = Completion(
+        reply_id, model, text, answer.finish, input_tokens, answer.output_tokens, reasoning, cached, written
     )
+    if prompt.logprobs is not None and answer.finish != "refused":
+        completion.logprobs = token_logprobs(answer, prompt.logprobs)
+    return completion
 
 
 def reply_response(wire: Format, reply: Json, rule: FaultRule | None) -> Response:

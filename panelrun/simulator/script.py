@@ -121,14 +121,18 @@ class Script:
             return absent
         plan = self._plans[stage]
         cell = plan.cell(item, factors, model, parent or _NO_PARENT)
-        identity = _encode((self._seed, cell.identity, sample, messages)) + self._wave
+        # Not the attachments, of which a server knows less than a rehearsal does.
+        said = [Message(each.role, each.content) if each.parts else each for each in messages]
+        identity = _encode((self._seed, cell.identity, sample, said)) + self._wave
         for_mishap, for_template, *for_outcomes = _uniforms(identity, 2 + len(plan.outcomes))
 
-        values = []
+        values, centres = [], []
         for outcome, (centre, effects), uniform in zip(plan.outcomes, cell.centres, for_outcomes, strict=True):
             for weight, name in effects:
                 centre += weight * (self._effects.get(name) or self._draw_effect(name))
             values.append(outcome.draw(centre, uniform))
+            centres.append(centre)
+        chances: tuple[tuple[str, float], ...] = ()
         if hook := plan.script.python:
             outcomes = {outcome.name: value for outcome, value in zip(plan.outcomes, values, strict=True)}
             tags, parameters = self._study.spec.models[model].tags, self.scenario.parameters
@@ -140,9 +144,11 @@ class Script:
             text = self._ask(hook, call)
         else:
             text = plan.after_prefill(plan.write(for_template, values, cell), messages)
-        return _with_mishaps(
-            text, plan.script.output_tokens or count_tokens(text), cell, for_mishap if mishaps else math.inf
-        )
+            if cell.has_logprobs:
+                whole = plan.chances(for_template, values, centres, cell)
+                chances = tuple((plan.after_prefill(other, messages), chance) for other, chance in whole)
+        answer = Answer(text, "complete", plan.script.output_tokens or count_tokens(text), chances=chances)
+        return _with_mishaps(answer, cell, for_mishap if mishaps else math.inf)
 
     def _draw_effect(self, name: str) -> float:
         effect = self._effects[name] = normal_quantile(_uniforms(_encode((self._seed, name)), 1)[0])
@@ -172,13 +178,12 @@ def _uniforms(identity: bytes, count: int) -> list[float]:
     return [(bits + 0.5) / 2**32 for bits in struct.unpack(f"<{count}I", shake_128(identity).digest(4 * count))]
 
 
-def _with_mishaps(text: str, tokens: int, cell: Cell, uniform: float) -> Answer:
-    answer = Answer(text, "complete", tokens)
+def _with_mishaps(answer: Answer, cell: Cell, uniform: float) -> Answer:
     for share, mishap in cell.mishaps:
         if uniform < share:
             if mishap == "failed":
                 return _FAILED
-            prosy = Answer(_PROSE + text, "complete", tokens + count_tokens(_PROSE))
+            prosy = Answer(_PROSE + answer.text, "complete", answer.output_tokens + count_tokens(_PROSE))
             answer = prosy if mishap == "prose" else spoil(answer, mishap, cell.cap)
             break
     return answer if cell.cap is None else within(answer, cell.cap)

@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from panelrun.broker.jobs import Call
+from panelrun.providers.conversations import without_echo
 from panelrun.providers.cost import estimated_input_tokens, output_bound, worst_case
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
 from panelrun.study.parsers.result import Parsed, Unparseable
-from panelrun.study.prompt import continued
+from panelrun.study.prompt import continued, prefill_of
 from panelrun.trials.trials import StageTrials, Trial
 
 ID_VERSION = 1
@@ -49,6 +50,12 @@ class CallMaker:
 
     def encode(self, model: str, messages: Sequence[Message], settings: Settings) -> bytes:
         return self._wires[model].encode(messages, settings)
+
+    def continuation(self, stage: StageTrials, trial: Trial, reply: Reply) -> Reply:
+        """A trial's first reply with only what the model added to any prefill, whichever server sent it."""
+        if (way := self._wires[trial.model].spelling.prefill) and way.echoed:
+            return without_echo(reply, prefill_of(self.messages(stage, trial, stage.item(trial.origin.item_row))))
+        return reply
 
     def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
         origin, model = trial.origin, trial.model

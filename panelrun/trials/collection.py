@@ -131,6 +131,8 @@ class Collection:
         state = self.stages[call.stage]
         trial = state.trial(call.trial)
         counted = Counted(reading=self._blank(state, trial, call), attempt=attempt)
+        if counted.reading.turns == 1:
+            reply = self.calls.continuation(state.trials, trial, reply)
         describe_reply(counted.reading, reply, cost)
         self._read(state, trial, reply, counted)
         return self._apply(state, trial, counted)

@@ -1,5 +1,7 @@
 """Routes, and model-written replies in each API's shape."""
 
+import base64
+import hashlib
 import json
 
 import httpx
@@ -7,7 +9,7 @@ import msgspec
 
 from panelrun.providers.formats import wire_format
 from panelrun.providers.presets import PRESETS
-from panelrun.providers.wire import Message, Price, RawPayload, Route, Settings
+from panelrun.providers.wire import ATTACHMENT_MARK, Attachment, Message, Price, RawPayload, Route, Settings
 
 APIS = ("openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
 QUESTION = [Message("user", "Q")]
@@ -28,8 +30,28 @@ def route(name="openai-chat", **changes):
     return msgspec.structs.replace(plain, **kind | changes)
 
 
+FILES = {
+    "image/png": b"\x89PNG\r\n\x1a\n made up",
+    "image/jpeg": b"\xff\xd8\xff made up",
+    "image/webp": b"RIFF made up",
+    "application/pdf": b"%PDF made up",
+}
+PNG, JPEG, WEBP, PDF = (Attachment(kind, hashlib.sha256(file).hexdigest(), len(file)) for kind, file in FILES.items())
+
+
+def base64_text(attachment):
+    return base64.b64encode(FILES[attachment.media_type]).decode()
+
+
+def request_bytes(a_route, messages=QUESTION, **settings):
+    pieces = wire_format(a_route).encode(messages, Settings(**settings)).split(ATTACHMENT_MARK)
+    known = {each.sha256.encode(): base64_text(each).encode() for each in (PNG, JPEG, WEBP, PDF)}
+    pieces[1::2] = [known[digest] for digest in pieces[1::2]]
+    return b"".join(pieces)
+
+
 def encoded(a_route, messages=QUESTION, **settings):
-    return json.loads(wire_format(a_route).encode(messages, Settings(**{"max_tokens": 50} | settings)))
+    return json.loads(request_bytes(a_route, messages, **{"max_tokens": 50} | settings))
 
 
 def decoded(name, body, status=200, headers=None):

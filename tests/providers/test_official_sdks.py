@@ -8,13 +8,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import anthropic
 import ollama
 import openai
+import pydantic
 import pytest
 from google import genai
 
 from panelrun.providers.batches.apis import batch_api
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Message, RawPayload, Settings
-from tests.providers.samples import Script, drive, route
+from panelrun.providers.wire import Message, RawPayload
+from tests.providers.samples import FILES, JPEG, PDF, PNG, WEBP, Script, base64_text, drive, request_bytes, route
 
 KEY = "made-up-key"
 AUTH_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
@@ -72,10 +73,9 @@ def comparable(url, headers, body):
 
 
 def ours(name, base_url, messages, **settings):
-    wire = wire_format(route(name, base_url=base_url))
-    return comparable(
-        wire.url, wire.headers(KEY), wire.encode([Message(**each) for each in messages], Settings(**settings))
-    )
+    a_route = route(name, base_url=base_url)
+    wire, messages = wire_format(a_route), [each if isinstance(each, Message) else Message(**each) for each in messages]
+    return comparable(wire.url, wire.headers(KEY), request_bytes(a_route, messages, **settings))
 
 
 def test_chat(server, openai_sdk):
@@ -184,6 +184,82 @@ def test_ollama(server, monkeypatch):
     body |= {"truncate": False, "shift": False}  # the SDK cannot send these
     settings = {"max_tokens": 9, "seed": 3, "stop": ("X",), "reasoning": "off", "json_schema": SCHEMA}
     assert (url, headers, body) == ours("@ollama", server.url, DIALOGUE, **settings, **SAMPLING)
+
+
+ATTACHED = [Message.of("user", [PNG, "Q é", PDF])]
+PREFILL = {"role": "assistant", "content": "It is"}
+PNG_URL, PDF_URL = (f"data:{each.media_type};base64,{base64_text(each)}" for each in (PNG, PDF))
+PDF_NAME = f"{PDF.sha256[:8]}.pdf"
+
+
+def typed(shape, value):
+    """The SDKs pass on whatever they are given, so it is first held to their declared types."""
+    adapter = pydantic.TypeAdapter(shape)
+    assert json.loads(adapter.dump_json(adapter.validate_python(value), warnings=False)) == value
+    return value
+
+
+def test_chat_with_attachments_and_logprobs(server, openai_sdk):
+    content = [
+        {"type": "image_url", "image_url": {"url": PNG_URL}},
+        {"type": "text", "text": "Q é"},
+        {"type": "file", "file": {"filename": PDF_NAME, "file_data": PDF_URL}},
+    ]
+    messages = [{"role": "user", "content": typed(list[openai.types.chat.ChatCompletionContentPartParam], content)}]
+    openai_sdk.chat.completions.create(model="m-1", messages=messages, logprobs=True, top_logprobs=5)
+    assert theirs(server) == ours("openai-chat", f"{server.url}/v1", ATTACHED, logprobs=5)
+
+
+def test_responses_with_attachments_and_logprobs(server, openai_sdk):
+    content = [
+        {"type": "input_image", "detail": "auto", "image_url": PNG_URL},
+        {"type": "input_text", "text": "Q é"},
+        {"type": "input_file", "filename": PDF_NAME, "file_data": PDF_URL},
+    ]
+    content = typed(openai.types.responses.ResponseInputMessageContentListParam, content)
+    include = typed(list[openai.types.responses.ResponseIncludable], ["message.output_text.logprobs"])
+    openai_sdk.responses.create(
+        model="m-1", input=[{"role": "user", "content": content}], include=include, top_logprobs=5, store=False
+    )
+    assert theirs(server) == ours("openai-responses", f"{server.url}/v1", ATTACHED, logprobs=5)
+
+
+def test_anthropic_with_attachments_and_a_prefill(server, anthropic_sdk, tmp_path):
+    (tmp_path / "png").write_bytes(FILES["image/png"])
+    pdf = {"type": "base64", "media_type": "application/pdf", "data": base64_text(PDF)}
+    content = [
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": tmp_path / "png"}},
+        {"type": "text", "text": "Q é"},
+        {"type": "document", "source": pdf},
+    ]
+    anthropic_sdk.messages.create(model="m-1", messages=[{"role": "user", "content": content}, PREFILL], max_tokens=9)
+    assert theirs(server) == ours("@anthropic", f"{server.url}/v1", [*ATTACHED, PREFILL], max_tokens=9)
+
+
+def test_gemini_with_attachments_a_prefill_and_logprobs(server, gemini_sdk):
+    png, pdf = (genai.types.Part.from_bytes(data=FILES[e.media_type], mime_type=e.media_type) for e in (PNG, PDF))
+    gemini_sdk.models.generate_content(
+        model="m-1",
+        contents=[genai.types.UserContent([png, "Q é", pdf]), genai.types.ModelContent("It is")],
+        config={"response_logprobs": True, "logprobs": 5},
+    )
+    url, headers, body = theirs(server)
+    # The SDK leaves inlineData in snake_case too.
+    body["contents"] = json.loads(json.dumps(body["contents"]).replace("mime_type", "mimeType"))
+    assert (url, headers, body) == ours("@gemini", f"{server.url}/v1beta", [*ATTACHED, PREFILL], logprobs=5)
+
+
+def test_ollama_with_images_a_prefill_and_logprobs(server, monkeypatch):
+    monkeypatch.setenv("OLLAMA_API_KEY", KEY)
+    asked = {"role": "user", "content": "Q é", "images": [FILES["image/jpeg"], FILES["image/webp"]]}
+    ollama.Client(host=server.url).chat(
+        model="m-1", messages=[asked, PREFILL], logprobs=True, top_logprobs=5, options={"num_ctx": 8192}
+    )
+    url, headers, body = theirs(server)
+    body |= {"truncate": False, "shift": False}
+    assert body.pop("tools") == []
+    messages = [Message.of("user", ["Q é", JPEG, WEBP]), PREFILL]
+    assert (url, headers, body) == ours("@ollama", server.url, messages, logprobs=5)
 
 
 def submitted(api, base_url, *answers):

@@ -1,4 +1,5 @@
 import json
+import math
 import statistics
 from collections import Counter
 
@@ -6,6 +7,7 @@ import pytest
 
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message
+from panelrun.simulator.logprobs import token_logprobs
 from panelrun.simulator.process import Simulator
 from panelrun.simulator.script import Script, check_scenarios
 from panelrun.study.load import load_study, open_study
@@ -306,3 +308,23 @@ def test_a_stage_that_judges_imported_replies_is_simulated(tmp_path, http):
         headers = {"x-panelrun-trial": '["judge",1,[0,0],["","a"],[1,1]]'}
         reply = http.post(f"{simulator.base_url()}/chat/completions", json=body, headers=headers).json()
     assert reply["choices"][0]["message"]["content"] == "other second"
+
+
+@pytest.mark.parametrize(
+    ("parse", "outcome"),
+    [
+        ({"choice": ["YES", "NO"]}, {"choice": {"rate": 0.3, "labels": ["YES", "NO"]}}),
+        ({"choice": ["a b", "a c", "d"]}, {"choice": {"choices": {"a b": 1, "a c": 3, "d": 4}}}),
+        ({"number": {"min": 1, "max": 5}}, {"number": {"mean": 3.8, "sd": 1.2, "digits": 0}}),
+    ],
+)
+def test_logprobs_are_the_chances_of_the_replies(parse, outcome):
+    study = study_with({"outcomes": outcome}, parse=parse, settings={"max_tokens": 9, "logprobs": 5})
+    given = answers(study, samples=1500)
+    shares = Counter(answer.text for answer in given)
+    assert len(shares) > 1
+    for answer in {answer.text: answer for answer in given}.values():
+        tokens = token_logprobs(answer, 5)
+        assert "".join(token.token for token in tokens) == answer.text
+        assert math.exp(sum(token.logprob for token in tokens)) == pytest.approx(shares[answer.text] / 1500, abs=0.04)
+        assert sum(math.exp(logprob) for _, logprob in tokens[0].top) == pytest.approx(1)

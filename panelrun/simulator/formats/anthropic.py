@@ -6,10 +6,19 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Attachment
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, RejectedError, Request
-from panelrun.simulator.formats.base import Format, Json, Part, decode, joined, refuse_streaming, rfc3339
+from panelrun.simulator.formats.base import (
+    Format,
+    Json,
+    TextPart,
+    attachment,
+    decode,
+    message,
+    refuse_streaming,
+    rfc3339,
+)
 from panelrun.simulator.limits import LimitStatus
 
 _VERSION_WITH_SAMPLING, _VERSION_WITHOUT_SAMPLING = b"2023-06-01", b"2026-10-21"
@@ -28,16 +37,32 @@ _ERRORS: dict[ErrorKind, tuple[int, str]] = {
 }
 
 
+class _Source(msgspec.Struct, tag="base64", gc=False):
+    media_type: str
+    data: str
+
+
+class _Image(msgspec.Struct, tag="image", gc=False):
+    source: _Source
+
+    def read(self) -> Attachment:
+        return attachment(self.source.media_type, self.source.data)
+
+
+class _Document(_Image, tag="document", gc=False):
+    pass
+
+
 class _Turn(msgspec.Struct, gc=False):
     role: Literal["user", "assistant"]
-    content: str | list[Part]
+    content: str | list[TextPart | _Image | _Document]
 
 
 class _Body(msgspec.Struct, gc=False):
     model: str
     messages: Annotated[list[_Turn], msgspec.Meta(min_length=1)]
     max_tokens: Annotated[int, msgspec.Meta(ge=1)]
-    system: str | list[Part] | None = None
+    system: str | list[TextPart] | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -60,9 +85,11 @@ class Anthropic(Format):
         for setting in ("temperature", "top_p", "top_k") if version == _VERSION_WITHOUT_SAMPLING else ():
             if getattr(body, setting) is not None:
                 raise RejectedError("rejected_setting", f"`{setting}` is not supported under this anthropic-version.")
-        messages = [Message(turn.role, joined(turn.content)) for turn in body.messages]
+        messages = [message(turn.role, turn.content) for turn in body.messages]
         if body.system is not None:
-            messages.insert(0, Message("system", joined(body.system)))
+            messages.insert(0, message("system", body.system))
+        if messages[-1].role == "assistant" and messages[-1].content[-1:].isspace():
+            raise RejectedError("bad_request", "messages: final assistant content cannot end with trailing whitespace")
         return Prompt(body.model, messages, body.max_tokens)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:

@@ -1,17 +1,20 @@
 """What every format provides, and the pieces that several share."""
 
-from collections.abc import Iterable
+import base64
+import hashlib
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar, cast, get_args
 
 import msgspec
 
+from panelrun.providers.wire import Attachment, MediaType, Message, Role, TokenLogprob
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, RejectedError, Request
 from panelrun.simulator.limits import LimitStatus
 
 Json = dict[str, Any]
-Role = Literal["system", "user", "assistant"]
+TopLogprobs = Annotated[int, msgspec.Meta(ge=0, le=20)]
 Body = TypeVar("Body")
 
 
@@ -34,12 +37,43 @@ class Format(Protocol):
         return {}
 
 
-class Part(msgspec.Struct, gc=False):
+class Part(Protocol):
+    def read(self) -> str | Attachment: ...
+
+
+class TextPart(msgspec.Struct, tag="text", gc=False):
     text: str
 
+    def read(self) -> str:
+        return self.text
 
-def joined(content: str | list[Part]) -> str:
-    return content if isinstance(content, str) else "".join(part.text for part in content)
+
+def message(role: Role, content: str | Sequence[Part]) -> Message:
+    return Message(role, content) if isinstance(content, str) else Message.of(role, [part.read() for part in content])
+
+
+def attachment(media_type: str, data: str) -> Attachment:
+    if media_type not in get_args(MediaType):
+        raise RejectedError("bad_request", f"Unsupported media type {media_type[:40]!r}.")
+    try:
+        content = base64.b64decode(data, validate=True)
+    except ValueError:
+        raise RejectedError("bad_request", "An attachment is not valid base64.") from None
+    return Attachment(cast(MediaType, media_type), hashlib.sha256(content).hexdigest(), len(content))
+
+
+def attachment_at(data_url: str) -> Attachment:
+    start, _, data = data_url.partition(";base64,")
+    return attachment(start.removeprefix("data:"), data)
+
+
+def listed_logprobs(tokens: Iterable[TokenLogprob]) -> list[Json]:
+    """As OpenAI and Ollama write them."""
+
+    def entry(token: str, logprob: float) -> Json:
+        return {"token": token, "logprob": logprob, "bytes": list(token.encode())}
+
+    return [entry(each.token, each.logprob) | {"top_logprobs": [entry(*top) for top in each.top]} for each in tokens]
 
 
 def decode(decoder: msgspec.json.Decoder[Body], body: bytes) -> Body:

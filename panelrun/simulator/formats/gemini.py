@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Attachment
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
-from panelrun.simulator.formats.base import Format, Json, Part, decode, joined
+from panelrun.simulator.formats.base import Format, Json, TopLogprobs, attachment, decode, message
 
 _FINISH_REASONS = {"complete": "STOP", "truncated": "MAX_TOKENS", "refused": "SAFETY"}
 _ERRORS: dict[ErrorKind, tuple[int, str]] = {
@@ -24,13 +24,28 @@ _ERRORS: dict[ErrorKind, tuple[int, str]] = {
 }
 
 
+class _Blob(msgspec.Struct, rename="camel", gc=False):
+    mime_type: str
+    data: str
+
+
+class _Part(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
+    text: str = ""
+    inline_data: _Blob | None = None
+
+    def read(self) -> str | Attachment:
+        return attachment(self.inline_data.mime_type, self.inline_data.data) if self.inline_data else self.text
+
+
 class _Content(msgspec.Struct, gc=False):
-    parts: list[Part]
+    parts: list[_Part]
     role: Literal["user", "model"] = "user"
 
 
 class _GenerationConfig(msgspec.Struct, rename="camel", frozen=True, gc=False):
     max_output_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    response_logprobs: bool = False
+    logprobs: TopLogprobs = 0
 
 
 class _Body(msgspec.Struct, rename="camel", gc=False):
@@ -50,19 +65,24 @@ class Gemini(Format):
 
     def read(self, request: Request) -> Prompt:
         body = decode(_BODY, request.body)
-        messages = [
-            Message("user" if turn.role == "user" else "assistant", joined(turn.parts)) for turn in body.contents
-        ]
+        messages = [message("user" if turn.role == "user" else "assistant", turn.parts) for turn in body.contents]
         if body.system_instruction:
-            messages.insert(0, Message("system", joined(body.system_instruction.parts)))
+            messages.insert(0, message("system", body.system_instruction.parts))
         model = request.path.partition("/models/")[2].rpartition(":")[0]
-        return Prompt(model, messages, body.generation_config.max_output_tokens)
+        config = body.generation_config
+        return Prompt(model, messages, config.max_output_tokens, config.logprobs if config.response_logprobs else None)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         parts: list[Json] = [{"text": completion.text}] if completion.text else []
         if completion.reasoning_tokens:
             parts.insert(0, {"text": REASONING_TEXT, "thought": True})
         content = {"role": "model", "parts": parts} if parts else {"role": "model"}
+        candidate: Json = {"content": content, "finishReason": _FINISH_REASONS[completion.finish], "index": 0}
+        if completion.logprobs:
+            candidate["logprobsResult"] = {
+                "chosenCandidates": [_token(each.token, each.logprob) for each in completion.logprobs],
+                "topCandidates": [{"candidates": [_token(*top) for top in each.top]} for each in completion.logprobs],
+            }
         counts = {
             "promptTokenCount": completion.input_tokens,
             "cachedContentTokenCount": completion.cached_tokens,
@@ -71,7 +91,7 @@ class Gemini(Format):
             "totalTokenCount": completion.input_tokens + completion.output_tokens,
         }
         return {
-            "candidates": [{"content": content, "finishReason": _FINISH_REASONS[completion.finish], "index": 0}],
+            "candidates": [candidate],
             "usageMetadata": {name: count for name, count in counts.items() if count},  # protobuf leaves zeros out
             "modelVersion": completion.model,
             "responseId": completion.id,
@@ -86,6 +106,10 @@ class Gemini(Format):
         if kind == "bad_key":
             error["details"] = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "API_KEY_INVALID"}]
         return status, {"error": error}
+
+
+def _token(token: str, logprob: float) -> Json:
+    return {name: value for name, value in (("token", token), ("logProbability", logprob)) if value}
 
 
 GEMINI = Gemini()

@@ -5,11 +5,21 @@ from typing import Annotated
 
 import msgspec
 
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Message, Role
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
-from panelrun.simulator.formats.base import Format, Json, Role, decode, refuse_streaming, rfc3339
+from panelrun.simulator.formats.base import (
+    Format,
+    Json,
+    TopLogprobs,
+    attachment,
+    decode,
+    listed_logprobs,
+    refuse_streaming,
+    rfc3339,
+)
 
+_MEDIA_TYPES = {"iVBO": "image/png", "/9j/": "image/jpeg", "UklG": "image/webp"}  # by how their base64 starts
 _STATUSES: dict[ErrorKind, int] = {
     "bad_request": 400,
     "rejected_setting": 400,
@@ -27,6 +37,11 @@ _STATUSES: dict[ErrorKind, int] = {
 class _Turn(msgspec.Struct, gc=False):
     role: Role
     content: str = ""
+    images: tuple[str, ...] = ()
+
+    def read(self) -> Message:
+        images = [attachment(_MEDIA_TYPES.get(image[:4], "unknown"), image) for image in self.images]
+        return Message.of(self.role, [*images, self.content])
 
 
 class _Options(msgspec.Struct, frozen=True, gc=False):
@@ -37,6 +52,8 @@ class _Body(msgspec.Struct, gc=False):
     model: str
     messages: Annotated[list[_Turn], msgspec.Meta(min_length=1)]
     options: _Options = _Options()
+    logprobs: bool = False
+    top_logprobs: TopLogprobs = 0
     stream: bool = True
 
 
@@ -52,10 +69,8 @@ class Ollama(Format):
     def read(self, request: Request) -> Prompt:
         body = decode(_BODY, request.body)
         refuse_streaming(body.stream)
-        cap = body.options.num_predict
-        return Prompt(
-            body.model, [Message(turn.role, turn.content) for turn in body.messages], cap if cap > 0 else None
-        )
+        cap, listed = body.options.num_predict, body.top_logprobs if body.logprobs else None
+        return Prompt(body.model, [turn.read() for turn in body.messages], cap if cap > 0 else None, listed)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         message = {"role": "assistant", "content": completion.text}
@@ -69,6 +84,7 @@ class Ollama(Format):
             "done_reason": "length" if completion.finish == "truncated" else "stop",
             "prompt_eval_count": completion.input_tokens,
             "eval_count": completion.output_tokens,
+            **({"logprobs": listed_logprobs(completion.logprobs)} if completion.logprobs else {}),
         }
 
     def set_unknown_finish(self, reply: Json) -> None:

@@ -1,15 +1,27 @@
 """OpenAI's Chat and Responses formats."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
 
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Attachment, Message, Role
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
-from panelrun.simulator.formats.base import Format, Json, Part, decode, duration, joined, refuse_streaming
+from panelrun.simulator.formats.base import (
+    Format,
+    Json,
+    Part,
+    TextPart,
+    TopLogprobs,
+    attachment_at,
+    decode,
+    duration,
+    listed_logprobs,
+    message,
+    refuse_streaming,
+)
 from panelrun.simulator.limits import LimitStatus
 
 _Cap = Annotated[int, msgspec.Meta(ge=1)]
@@ -28,13 +40,8 @@ _ERRORS: dict[ErrorKind, tuple[int, str, str | None]] = {
 }
 
 
-class _Turn(msgspec.Struct, gc=False):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part]
-
-
-def _messages(turns: list[_Turn]) -> list[Message]:
-    return [Message("system" if turn.role == "developer" else turn.role, joined(turn.content)) for turn in turns]
+def _message(role: Role | Literal["developer"], content: str | Sequence[Part]) -> Message:
+    return message("system" if role == "developer" else role, content)
 
 
 class _OpenAI(Format):
@@ -53,11 +60,34 @@ class _OpenAI(Format):
         return headers
 
 
+class _Image(msgspec.Struct, tag="image_url", gc=False):
+    image_url: dict[str, str]
+
+    def read(self) -> Attachment:
+        return attachment_at(self.image_url.get("url", ""))
+
+
+class _File(msgspec.Struct, tag="file", gc=False):
+    file: dict[str, str]
+
+    def read(self) -> Attachment:
+        return attachment_at(self.file.get("file_data", ""))
+
+
+class _Turn(msgspec.Struct, gc=False):
+    role: Role | Literal["developer"]
+    content: str | list[TextPart | _Image | _File]
+    prefix: bool = False
+
+
 class _ChatBody(msgspec.Struct, gc=False):
     messages: Annotated[list[_Turn], msgspec.Meta(min_length=1)]
     model: str = ""  # Azure's dated API names the deployment in the path
     max_completion_tokens: _Cap | None = None
     max_tokens: _Cap | None = None
+    logprobs: bool | TopLogprobs = False  # Together takes the number here
+    top_logprobs: Annotated[int, msgspec.Meta(ge=0)] = 0  # llama.cpp has no limit
+    echo: bool = False
     stream: bool = False
 
 
@@ -72,7 +102,14 @@ class Chat(_OpenAI):
         body = decode(_CHAT_BODY, request.body)
         refuse_streaming(body.stream)
         model = request.path.partition("/deployments/")[2].partition("/")[0] or body.model
-        return Prompt(model, _messages(body.messages), body.max_completion_tokens or body.max_tokens)
+        messages = [_message(turn.role, turn.content) for turn in body.messages]
+        prompt = Prompt(model, messages, body.max_completion_tokens or body.max_tokens)
+        if body.logprobs is not False:
+            prompt.logprobs = body.top_logprobs if body.logprobs is True else body.logprobs
+        # llama.cpp repeats a prefill when asked to, and Mistral always.
+        if messages[-1].role == "assistant" and (body.echo or (body.messages[-1].prefix and "deepseek" not in model)):
+            prompt.echo = messages[-1].content
+        return prompt
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         message = {"role": "assistant", "content": completion.text, "refusal": None}
@@ -92,13 +129,16 @@ class Chat(_OpenAI):
             usage["cost"] = completion.cost / 1e9
         elif behaviour.stated_cost == "ticks":
             usage["cost_in_usd_ticks"] = completion.cost * 10
+        choice: Json = {"index": 0, "message": message, "finish_reason": _CHAT_FINISH[completion.finish]}
+        if completion.logprobs is not None:
+            choice["logprobs"] = {"content": listed_logprobs(completion.logprobs), "refusal": None}
         reply = {
             "id": completion.id,
             "object": "chat.completion",
             "created": int(time.time()),
             "model": completion.model,
             "system_fingerprint": behaviour.fingerprint,
-            "choices": [{"index": 0, "message": message, "finish_reason": _CHAT_FINISH[completion.finish]}],
+            "choices": [choice],
             "usage": usage,
         }
         if behaviour.served_by:
@@ -109,11 +149,41 @@ class Chat(_OpenAI):
         reply["choices"][0]["finish_reason"] = "newly_invented"
 
 
+class _InputText(TextPart, tag="input_text", gc=False):
+    pass
+
+
+class _OutputText(TextPart, tag="output_text", gc=False):
+    pass
+
+
+class _InputImage(msgspec.Struct, tag="input_image", gc=False):
+    image_url: str
+
+    def read(self) -> Attachment:
+        return attachment_at(self.image_url)
+
+
+class _InputFile(msgspec.Struct, tag="input_file", gc=False):
+    filename: str
+    file_data: str
+
+    def read(self) -> Attachment:
+        return attachment_at(self.file_data)
+
+
+class _Item(msgspec.Struct, gc=False):
+    role: Role | Literal["developer"]
+    content: str | list[_InputText | _OutputText | _InputImage | _InputFile]
+
+
 class _ResponsesBody(msgspec.Struct, gc=False):
     model: str
-    input: str | Annotated[list[_Turn], msgspec.Meta(min_length=1)]
+    input: str | Annotated[list[_Item], msgspec.Meta(min_length=1)]
     instructions: str | None = None
     max_output_tokens: _Cap | None = None
+    include: tuple[str, ...] = ()
+    top_logprobs: TopLogprobs = 0
     stream: bool = False
 
 
@@ -126,15 +196,19 @@ class Responses(_OpenAI):
     def read(self, request: Request) -> Prompt:
         body = decode(_RESPONSES_BODY, request.body)
         refuse_streaming(body.stream)
-        messages = [Message("user", body.input)] if isinstance(body.input, str) else _messages(body.input)
+        items = [_Item("user", body.input)] if isinstance(body.input, str) else body.input
+        messages = [_message(item.role, item.content) for item in items]
         if body.instructions is not None:
             messages.insert(0, Message("system", body.instructions))
-        return Prompt(body.model, messages, body.max_output_tokens)
+        listed = body.top_logprobs if "message.output_text.logprobs" in body.include else None
+        return Prompt(body.model, messages, body.max_output_tokens, listed)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         truncated = completion.finish == "truncated"
         status = "incomplete" if truncated else "completed"
         part: Json = {"type": "output_text", "text": completion.text, "annotations": []}
+        if completion.logprobs is not None:
+            part["logprobs"] = listed_logprobs(completion.logprobs)
         if completion.finish == "refused":
             part = {"type": "refusal", "refusal": completion.text}
         output: list[Json] = [

@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -10,6 +10,9 @@ from panelrun.study.parsers.schema import FieldSpec
 from panelrun.study.simulation_schema import Outcome, When
 
 normal_quantile = NormalDist().inv_cdf
+
+MOST_CHANCES = 200
+_LEAST_UNIFORM = 2.0**-33
 
 Value = bool | float | str
 
@@ -62,6 +65,21 @@ class OutcomeModel:
             return self._choices[bisect(self._cumulative, uniform * self._cumulative[-1])]
         value = centre + self._outcome.sd * normal_quantile(uniform)
         return round(min(max(value, self._low), self._high), self._digits) + 0.0  # adding zero turns -0.0 into 0.0
+
+    def chances(self, centre: float) -> list[tuple[Value, float]]:
+        """Of each value that `draw` can give; none if they are too many to list."""
+        outcome = self._outcome
+        if self._is_binary:
+            return [(True, min(centre, 1)), (False, min(1 - centre, 1))]
+        if outcome.choices:
+            return [(choice, weight / self._cumulative[-1]) for choice, weight in outcome.choices.items()]
+        step = 10.0**-self._digits
+        low, high = (float(self.draw(centre, uniform)) for uniform in (_LEAST_UNIFORM, 1 - _LEAST_UNIFORM))
+        if (steps := round((high - low) / step)) >= MOST_CHANCES:
+            return []
+        values = [round(low + at * step, self._digits) + 0.0 for at in range(steps + 1)]
+        edges = [0.0, *(NormalDist(centre, outcome.sd).cdf(value + step / 2) for value in values[:-1]), 1.0]
+        return [(value, above - below) for value, (below, above) in zip(values, pairwise(edges), strict=True)]
 
     def text(self, value: Value) -> str:
         if self._is_binary:

@@ -8,7 +8,7 @@ from panelrun.errors import InputError, suggest
 from panelrun.providers.wire import Message
 from panelrun.readings import RESERVED_COLUMNS
 from panelrun.simulator.scripting.examples import Example, ReplyShape, Slot, reply_shape, text_of
-from panelrun.simulator.scripting.outcomes import Centre, OutcomeModel, Value, matches
+from panelrun.simulator.scripting.outcomes import MOST_CHANCES, Centre, OutcomeModel, Value, matches
 from panelrun.study.base import KeyPath
 from panelrun.study.model import Stage, Study
 from panelrun.study.prompt import prefill_of
@@ -72,6 +72,7 @@ class Cell(NamedTuple):
     quoted: list[str]  # the columns that the reply template names
     cap: int | None
     user_messages: int  # in the prompt, and so in a dialogue's first call
+    has_logprobs: bool
 
 
 class StagePlan:
@@ -107,13 +108,15 @@ class StagePlan:
                 self._cells.clear()
             columns = self._columns.values(item, factors, model, parent)
             condition = self._stage.conditions.index({name: factors[name] for name in self._stage.spec.factors})
+            settings = self._stage.settings(model, condition)
             cell = self._cells[key] = Cell(
                 repr((self._stage.name, key[:4], sorted(factors.items()))).encode(),
                 [outcome.centre(columns) for outcome in self.outcomes],
                 self._mishaps(columns),
                 [columns[name] for name in self._quoted],
-                self._stage.settings(model, condition).max_tokens,
+                settings.max_tokens,
                 sum(turn.role == "user" for turn in self._stage.turns(model, condition)),
+                settings.logprobs is not None,
             )
         return cell
 
@@ -134,6 +137,18 @@ class StagePlan:
         if begun is None and self.script.reply is None:
             raise self._fail((), f"cannot work out how a reply goes on from {prefill!r}; write that as `reply:` here")
         return whole[begun.end() :] if begun else text
+
+    def chances(
+        self, uniform: float, values: list[Value], centres: list[float], cell: Cell
+    ) -> tuple[tuple[str, float], ...]:
+        """Of each text that `write` might have given. An outcome with too many values keeps the one it drew."""
+        replies: list[tuple[list[Value], float]] = [([], 1.0)]
+        for outcome, drawn, centre in zip(self.outcomes, values, centres, strict=True):
+            others = outcome.chances(centre)
+            if not 0 < len(others) * len(replies) <= MOST_CHANCES:
+                others = [(drawn, 1.0)]
+            replies = [([*start, value], p * q) for start, p in replies for value, q in others if q > 0]
+        return tuple((self.write(uniform, each, cell), chance) for each, chance in replies)
 
     def _mishaps(self, columns: Mapping[str, str]) -> list[tuple[float, Mishap]]:
         shares, total = [], 0.0
