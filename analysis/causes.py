@@ -16,6 +16,8 @@ _BY_REASON = {
     "no_match": "The reply is not in the form that the parser expects. If an example looks like a fair answer, "
     "the parser is stricter than the prompt.",
     "conflicting_answers": "The reply gives two different answers. Ask for exactly one.",
+    "ambiguous_reasoning": "The reply holds a mark such as </think>, which may end reasoning or be a quotation. If the "
+    'model starts every reply with reasoning, say `inline_reasoning: {until: "</think>"}`; if it never does, `none`.',
     "no_json": "The reply holds no JSON object. Ask for JSON alone, or set json_schema.",
     "invalid_json": "The reply's JSON is malformed. Set json_schema where the provider has it.",
     "missing_field": "The reply leaves out a field. Check that the prompt and the parser name it alike.",

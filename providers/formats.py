@@ -129,8 +129,6 @@ class JsonFormat(ABC, Generic[_Body]):
             usage = answer.usage
             if usage and not usage.output and answer.text and self.route.price.output and usage.stated_cost is None:
                 answer.usage = None  # text was made, so this count is a placeholder and the bill is unknown
-            if "think>" in answer.text:
-                _set_inline_reasoning_apart(answer)
         return answer
 
 
@@ -138,17 +136,6 @@ class JsonFormat(ABC, Generic[_Body]):
 def wire_format(route: Route) -> JsonFormat[Any]:
     kind: type[JsonFormat[Any]] = resolve_name(FORMATS[route.api])
     return kind(route)
-
-
-def _set_inline_reasoning_apart(reply: Reply) -> None:
-    """A server with no reasoning parser leaves a <think> block before the answer, at times with no opening tag."""
-    thought, closed, answer = reply.text.partition("</think>")
-    if thought.lstrip().startswith("<think>"):
-        thought = thought.lstrip().removeprefix("<think>")
-    elif not closed or reply.reasoning or "<think>" in thought or thought.endswith((" ", "`", '"', "'")):
-        return  # the answer merely mentions the tag
-    reply.text = answer.lstrip()
-    reply.reasoning = "\n".join(filter(None, (reply.reasoning, thought.strip()))) or None
 
 
 def base64_of(attachment: Attachment, *, as_url: bool = False) -> msgspec.Raw:

@@ -19,7 +19,7 @@ from panelrun.runs.run import Run
 from panelrun.study.base import NamedFile
 from panelrun.study.model import Stage, Study
 from panelrun.study.model_schema import ModelSpec
-from panelrun.study.stage_schema import ModelChoice, Override, SamplesBy, StageSpec
+from panelrun.study.stage_schema import HOW_REPLIES_ARE_READ, ModelChoice, Override, SamplesBy, StageSpec
 from panelrun.study.table import column_name
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial
@@ -138,7 +138,8 @@ def _study_to_read_by(first: Study, own: Study, rosters: Mapping[str, tuple[str,
 
 def _stage(study: Study, first: Stage, own: Stage) -> StageSpec:
     if first.replies or own.replies:  # imported replies come with no prompt to hold them to
-        written = _with_own_files(own.spec).model_copy(update={"parse": first.spec.parse, "scores": first.spec.scores})
+        how_to_read = {key: getattr(first.spec, key) for key in HOW_REPLIES_ARE_READ}
+        written = _with_own_files(own.spec).model_copy(update=how_to_read)
         return written.model_copy(update={"overrides": [_by_model(study, each) for each in written.overrides]})
     overrides = [each.model_copy(update={"settings": None}) for each in first.spec.overrides]
     overrides += [_by_model(study, each).model_copy(update={"prompt": None}) for each in own.spec.overrides]

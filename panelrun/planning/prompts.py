@@ -1,6 +1,6 @@
 """Prompts rendered before any call: those that stand for a stage's in a forecast, and a first stage's that fail."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from panelrun.providers.wire import Message
 from panelrun.readings import Reading
 from panelrun.study.model import Stage
 from panelrun.study.templates import Template, Use
-from panelrun.trials.calls import CallMaker
+from panelrun.trials.calls import CallMaker, imported_parent
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
 _BYTES_PER_TOKEN = 4
@@ -59,7 +59,7 @@ class PromptSampler:
         if stage.parent is None:
             return SampledPrompt(trial, samples, self._calls.messages(stage, trial, item), True, 0)
         if stage.parent.is_imported:
-            known, unseen = self._import(stage.parent, origin.item_row, item), 0
+            known, unseen = self._import(stage.parent, origin.item_row), 0
         else:
             author, name = origin.models[-1], stage.parent.name
             replies = self._replies.get((name, author)) or self._replies.get((name, None))
@@ -72,11 +72,9 @@ class PromptSampler:
         except InputError:
             return SampledPrompt(trial, samples, _UNKNOWN_PROMPT, False, unseen)
 
-    def _import(self, stage: StageTrials, row: int, item: Mapping[str, str]) -> dict[str, Any] | None:
+    def _import(self, stage: StageTrials, row: int) -> dict[str, Any] | None:
         if (stage.name, row) not in self._imported:
-            reply = stage.stage.imported(row)
-            fields = stage.stage.parse(reply.text, item) if reply.finish == "complete" else None
-            self._imported[stage.name, row] = {**fields, "text": reply.text} if isinstance(fields, dict) else None
+            self._imported[stage.name, row] = imported_parent(stage.stage, row)
         return self._imported[stage.name, row]
 
 

@@ -1,6 +1,7 @@
 """One design's findings. A format-1 design is analysed twice, to show what today's rules change in them, and why."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from panelrun.errors import InputError
 from panelrun.readings import Reading
 from panelrun.registration.result_checks import first_mismatch
 from panelrun.report.text import listing
-from panelrun.runs.published import corrected_study
+from panelrun.runs.run import Run
 from panelrun.storage.run import StoredRun
 from panelrun.study import estimate_schema as schema
 from panelrun.study.changes import changed_defaults, refusal
@@ -34,7 +35,7 @@ class Analysed(NamedTuple):
 
 
 def analyse_design(
-    run: StoredRun,
+    opened: Run,
     study: Study,
     readings: Callable[[], Iterable[Reading]],
     published: Findings | None,
@@ -43,11 +44,14 @@ def analyse_design(
     partial: bool = False,
 ) -> Analysed:
     """With no `tables_dir` the run is unfinished, and has no verdict to correct."""
-    partial, simulated, today = partial or tables_dir is None, run.manifest.simulated, corrected_study(study)
+    run = opened.stored_under_design
+    partial, simulated = partial or tables_dir is None, run.manifest.simulated
     refuse_other_defaults(run, study)
-    findings = analyse(today, readings(), partial=partial, tables_dir=tables_dir, simulated=simulated)
-    if not study.migrated or tables_dir is None:
-        return Analysed(findings)
+    with opened.as_read_today(study, readings) as (today, read_today):
+        findings = analyse(today, read_today(), partial=partial, tables_dir=tables_dir, simulated=simulated)
+        if not study.migrated or tables_dir is None:
+            return Analysed(findings)
+        reread = list(_reread(readings(), read_today()))
     released = study.variant(with_released_estimates(study.spec), study.files)
     tables = tables_dir / REGISTERED_TABLES
     registered = analyse(released, readings(), partial=partial, tables_dir=tables, simulated=simulated, as_written=True)
@@ -56,6 +60,7 @@ def analyse_design(
     basis: Basis = "published" if earlier is published else "registered" if run.manifest.registration else "planned"
     correction = correct(today, study, findings, earlier, basis)
     correction.mismatch = mismatch
+    correction.notes[:0] = reread
     return Analysed(findings, correction)
 
 
@@ -87,6 +92,27 @@ def correct(today: Study, released: Study, corrected: Findings, earlier: Finding
         for name, decision in corrected.decisions.items()
     }
     return Correction(basis, verdicts, estimates, [*_retyped(today, released), *_gates_and_rules(corrected, earlier)])
+
+
+def _reread(then: Iterable[Reading], now: Iterable[Reading]) -> Iterator[str]:
+    def sense(reading: Reading) -> int:
+        return hash((reading.status, reading.text, repr(sorted((reading.fields or {}).items()))))
+
+    earlier = {(each.stage, each.trial): sense(each) for each in then if each.status != "not_sent"}
+    changed: Counter[str] = Counter()
+    for reading in now:
+        if reading.status != "not_sent" and (before := earlier.pop((reading.stage, reading.trial), None)) is not None:
+            changed[reading.stage] += before != sense(reading)
+    for stage, count in sorted((+changed).items()):
+        yield (
+            f"Stage {stage} now reads {count:,} of its replies differently: reasoning is never scored, nor cut off on "
+            "a guess, and one clear answer counts however it is written."
+        )
+    for stage, count in sorted(Counter(stage for stage, _ in earlier).items()):
+        yield (
+            f"Stage {stage} now lacks {plural(count, 'call')} that followed from a reply as it was read before. "
+            "To make them anew, amend the study and run it again."
+        )
 
 
 def _retyped(today: Study, released: Study) -> Iterator[str]:

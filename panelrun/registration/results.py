@@ -76,7 +76,7 @@ def compute_results(
     first = last = None
     if tables and (published := read_published(stored)):
         first, last = published.results.findings, published.results.post_hoc or published.results.findings
-    primary = latest = analyse_design(stored, collection.study, readings, last, tables_dir=tables)
+    primary = latest = analyse_design(run, collection.study, readings, last, tables_dir=tables)
     if run.primary is not run:
         collection, primary = analyse_registered(run.primary, first, tables)
     post_hoc = None if latest.findings == primary.findings else latest.findings
@@ -96,7 +96,7 @@ def analyse_registered(run: Run, published: Findings | None, tables_dir: Path | 
         readings, own_tables = replies.replay_aside(collection), Path(scratch) / "tables"
         partial = has_calls() and not _finished_in_format1(run.stored, run.design)
         analysed = analyse_design(
-            run.stored_under_design,
+            run,
             collection.study,
             readings,
             published,

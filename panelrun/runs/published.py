@@ -12,6 +12,7 @@ from panelrun.errors import DamagedRunError, InputError
 from panelrun.runs.inventory import INVENTORY_FILE
 from panelrun.storage.run import MARKDOWN_FILE, PUBLISHED, REPORT_FILE, RESULTS_FILE, TABLES, StoredRun
 from panelrun.storage.store import Store, read_if_present
+from panelrun.study.format1 import with_released_files
 from panelrun.study.model import Study
 from panelrun.trials.trials import number_trials
 
@@ -61,13 +62,14 @@ class _Header(msgspec.Struct):
 
 
 def corrected_study(study: Study) -> Study:
-    """With its files' columns typed as they are today, unless that would plan other calls than were made."""
+    """With its replies read as today, and its files' columns typed so, unless that would plan other calls."""
     if not study.migrated:
         return study
+    with_its_files = study.variant(with_released_files(study.as_written()), study.files)
     try:
-        today = study.with_files_as_written()
+        today = study.variant(study.as_written(), study.files)
         planned, now = number_trials(study), number_trials(today)
     except InputError:  # such as a stage's `where` that compares a column which is now text with a number
-        return study
+        return with_its_files
     is_same = all(np.array_equal(planned[name].samples_by_crossing, now[name].samples_by_crossing) for name in planned)
-    return today if is_same else study
+    return today if is_same else with_its_files

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from panelrun.study.routes import Prices
     from panelrun.trials.collection import Collection
     from panelrun.trials.trials import StageTrials
+
+    Readings = Callable[[], Iterable[Reading]]
 
 
 class Run:
@@ -145,6 +147,20 @@ class Run:
             self._log_look("the figures were looked at")
         return StoredReplies(self.stored, keep_failures=True, edition=self.stored_under_design.manifest.edition)
 
+    @contextmanager
+    def as_read_today(self, study: Study, recorded: Readings) -> Iterator[tuple[Study, Readings]]:
+        """A format-1 design's replies are read again. A call that only today's reading leads to is `not_sent`."""
+        from panelrun.runs.published import corrected_study
+
+        if not study.migrated:
+            yield study, recorded
+            return
+        today = corrected_study(study)
+        with self.replies(is_look=False) as replies:
+            if self.design is self.stored.design:  # whose recorded readings are the journal's
+                replies.ignore_late_replies()
+            yield today, replies.replay_aside(self.new_collection(today))
+
     def calls(self, wanted: CallFilter, limit: int) -> list[ShownCall]:
         from panelrun.trials.trials import number_trials
 
@@ -170,11 +186,11 @@ class Run:
                 yield store.download(saved, Path(scratch))
                 return
             from panelrun.analysis.pipeline import analyse
-            from panelrun.runs.published import corrected_study
 
-            readings = self.records(f"table {name} was read").readings()
-            simulated = self.stored.manifest.simulated
-            findings = analyse(corrected_study(self.study), readings, tables_dir=Path(scratch), simulated=simulated)
+            records = self.records(f"table {name} was read")
+            with self.as_read_today(self.study, records.readings) as (study, readings):
+                simulated = self.stored.manifest.simulated
+                findings = analyse(study, readings(), tables_dir=Path(scratch), simulated=simulated)
             if name in findings.failed_tables:
                 raise InputError(findings.failed_tables[name])
             yield Path(scratch) / f"{name}.parquet"

@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 
 from panelrun.errors import InputError
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Message, Reply
 from panelrun.simulator.config import Behaviour, Price, SimulatorConfig
 from panelrun.simulator.exchange import Answer, RejectedError, Request
 from panelrun.simulator.formats.base import decode
 from panelrun.simulator.script import Script
 from panelrun.study.model import Study
 from panelrun.study.prompt import prefill_of
+from panelrun.trials.calls import imported_parent, read_answer
 
 _TRIAL_HEADER = b"x-panelrun-trial"
 _CALL_ID_LENGTH = 32
@@ -121,13 +122,14 @@ class ScriptedStudy:
         model, sample, prefill = trial.models[-1], trial.samples[-1], ""
         if stage.spec.import_:
             imported = stage.imported(trial.item_row)
-            model, sample, text = imported.model, imported.sample, imported.text
-        elif sample == _UNKNOWN or stage.spec.protocol or (parent and "text" not in parent):
+            known = imported_parent(stage, trial.item_row) or {"text": imported.text}
+            return known | {"model": imported.model, "sample": imported.sample}
+        if sample == _UNKNOWN or stage.spec.protocol or (parent and "text" not in parent):
             return {"model": model, "sample": sample}  # a dialogue's last reply would take all its turns
-        else:
-            inherited = {name: level for name, level in factors.items() if name not in stage.spec.factors}
-            messages = stage.render(model, trial.conditions[-1], item, parent, inherited)
-            text = self._script.answer(stage.name, item, factors, model, sample, messages, parent).text
-            prefill = prefill_of(messages) * stage.parses_prefill
+        inherited = {name: level for name, level in factors.items() if name not in stage.spec.factors}
+        messages = stage.render(model, trial.conditions[-1], item, parent, inherited)
+        text = self._script.answer(stage.name, item, factors, model, sample, messages, parent).text
+        prefill = prefill_of(messages) * stage.parses_prefill
+        text = read_answer(stage, Reply("complete", text), model)[0].text
         fields = stage.parse(prefill + text, item)
         return (fields if isinstance(fields, dict) else {}) | {"model": model, "sample": sample, "text": text}

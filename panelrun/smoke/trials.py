@@ -13,6 +13,7 @@ from panelrun.scheduler.sender import Sender
 from panelrun.smoke.measures import text_bytes
 from panelrun.smoke.picks import Gap, Pick, choose
 from panelrun.smoke.replay import ReplayedTrial, SmokeReplay, store_picks
+from panelrun.trials.calls import read_answer
 from panelrun.trials.trials import StageTrials
 
 CLOSE_TO_LIMIT = 0.8
@@ -60,6 +61,8 @@ def _trial(replay: SmokeReplay, pick: Pick, stopped: str | None) -> SmokeTrial:
     replayed_trial, model = replay.replayed_trial(pick), pick.steps[-1].model
     assert replayed_trial
     trials = replay.collection.stages[pick.stage].trials
+    answers = (turn.answer for turn in replayed_trial.counted)
+    replies = [read_answer(trials.stage, answer, model)[0] for answer in answers if isinstance(answer, Reply)]
     held_up = None
     if replayed_trial.reading is None:
         fault = replayed_trial.waiting[-1].answer if replayed_trial.waiting else None
@@ -71,12 +74,12 @@ def _trial(replay: SmokeReplay, pick: Pick, stopped: str | None) -> SmokeTrial:
         factors={name: level for step in pick.steps for name, level in step.factors.items()},
         settings=replayed_trial.settings,
         prompt=replayed_trial.prompt,
-        replies=[turn.answer for turn in replayed_trial.counted if isinstance(turn.answer, Reply)],
+        replies=replies,
         reading=replayed_trial.reading,
         held_up=held_up,
         billed_usd=to_usd(sum(turn.billed for turn in replayed_trial.counted)),
         seconds=sum(turn.outcome.seconds for turn in replayed_trial.counted),
-        traps=_problems(replayed_trial, replay.log.manifest.routes[model]),
+        traps=_problems(replayed_trial, replies, replay.log.manifest.routes[model]),
     )
 
 
@@ -89,13 +92,12 @@ def _why_held(fault: Fault) -> str:
     return f"{troubles.get(fault.kind, 'no reply came')}: {fault.detail or fault.reason}"
 
 
-def _problems(replayed_trial: ReplayedTrial, route: Route) -> list[str]:
+def _problems(replayed_trial: ReplayedTrial, replies: list[Reply], route: Route) -> list[str]:
     found, reading = [], replayed_trial.reading
     if reading and reading.status != "ok":
         found.append(likely_cause(reading.status, reading.reason, reading.reasoning_tokens, reading.output_tokens))
-    for turn in replayed_trial.counted:
-        if isinstance(turn.answer, Reply):
-            found += _in_reply(turn.answer, replayed_trial, route)
+    for reply in replies:
+        found += _in_reply(reply, replayed_trial, route)
     return list(dict.fromkeys(found))
 
 

@@ -1,11 +1,17 @@
 """The defaults under which format-1 locks and runs were made, written out as ordinary options."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from panelrun.study import estimate_schema as schema
-from panelrun.study.base import FileSource
+from panelrun.study.base import FileSource, Spec
 from panelrun.study.estimate_base import Difference, Estimate, Pooled, TableEstimate, WithInterval
+from panelrun.study.parsers.reasoning import ReasoningMarks
 from panelrun.study.schema import StudySpec
+
+Part = TypeVar("Part", bound=Spec)
+
+# An opening <think> block, or all up to a lone </think> that follows neither a space nor a quote.
+_THINK_BLOCK = r"""(?s)[\s\x1c-\x1f]*+<think>.*?(?:</think>|\Z)|(?:[^<]++|<(?!/?think>))*+(?<![ `"'])</think>"""
 
 
 def with_released_files(spec: StudySpec) -> StudySpec:
@@ -17,6 +23,21 @@ def with_released_files(spec: StudySpec) -> StudySpec:
     tables = {name: as_released_file(t) if isinstance(t, FileSource) else t for name, t in spec.tables.items()}
     # A key that was not written must not come to look written.
     return spec.model_copy(update={key: part for key, part in (("stages", stages), ("tables", tables)) if part})
+
+
+def with_released_readings(spec: StudySpec) -> StudySpec:
+    """How a reply is read decides which calls follow it, so a format-1 study is always loaded with these too."""
+    stages = {
+        name: _with_defaults(stage, inline_reasoning="none" if stage.import_ else ReasoningMarks(pattern=_THINK_BLOCK))
+        for name, stage in spec.stages.items()
+    }
+    return spec.model_copy(update={"stages": stages})
+
+
+def _with_defaults(part: Part, **defaults: Any) -> Part:
+    """They do not come to look written, so the design stays as it was locked."""
+    unset = {key: value for key, value in defaults.items() if key not in part.model_fields_set}
+    return part.model_construct(part.model_fields_set, **dict(part) | unset)
 
 
 def with_released_estimates(spec: StudySpec) -> StudySpec:

@@ -8,7 +8,7 @@ from panelrun.study import limits, preflight, references
 from panelrun.study.base import FileSource, Hook, NamedFile
 from panelrun.study.document import Document
 from panelrun.study.files import files_in_folder, named_files, read_file, read_named
-from panelrun.study.format1 import with_released_files
+from panelrun.study.format1 import with_released_files, with_released_readings
 from panelrun.study.hooks import check_hook
 from panelrun.study.model import Study
 from panelrun.study.routes import Prices
@@ -56,7 +56,7 @@ def _build(source: bytes, name: str, fetch: _Fetch, prices: Prices, simulated: b
     for place, message in references.problems(spec):
         raise document.fail(place, message)
     if migrated:
-        spec = with_released_files(spec)
+        spec = with_released_readings(with_released_files(spec))
     files: dict[str, bytes] = {}
     for place, named in named_files(spec):
         with document.blame(place):

@@ -12,6 +12,7 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Price
 from panelrun.study.defaults import Defaults
 from panelrun.study.routes import Prices
+from panelrun.study.stage_schema import HOW_REPLIES_ARE_READ
 
 LOCK_FORMAT = 2
 
@@ -47,7 +48,10 @@ class Change(_Part):
     def may_send_calls(self) -> bool:
         """Unless it is to a parser, the analysis or the study's prose."""
         section, *keys = self.path.split(".")
-        return not (section in _SENDING_NOTHING or (section == "stages" and keys[1:2] in (["parse"], ["scores"])))
+        if section == "models":  # whose names may hold dots
+            return "inline_reasoning" not in keys[-2:]
+        is_of_reading = section == "stages" and any(key in HOW_REPLIES_ARE_READ for key in keys[1:2])
+        return not (section in _SENDING_NOTHING or is_of_reading)
 
 
 class TableChecksums(_Part):

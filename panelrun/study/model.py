@@ -66,9 +66,9 @@ class Study:
         other.code.is_allowed = self.code.is_allowed
         return other
 
-    def with_files_as_written(self) -> "Study":
-        """Without the options that migration gave its files."""
-        return self.variant(validate(self._document), self.files)
+    def as_written(self) -> StudySpec:
+        """Without the options that migration gave it."""
+        return validate(self._document)
 
     def read_table(self, source: FileSource) -> Table:
         if source not in self._tables:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from panelrun.providers.wire import Api
 from panelrun.study.base import SORTED, Count, Flag, Identifier, NonNegative, Positive, Share, Spec, Text, Texts
+from panelrun.study.parsers.reasoning import InlineReasoning
 
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
 Tokens = Annotated[int, Field(strict=True, ge=1, le=100_000_000)]
@@ -105,3 +106,4 @@ class ModelSpec(Spec):
     limits: LimitsSpec | None = None
     batch: Flag | None = None
     max_billed_output: Tokens | None = None
+    inline_reasoning: InlineReasoning | None = None  # None: as each stage says

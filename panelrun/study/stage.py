@@ -8,11 +8,12 @@ from types import MappingProxyType
 from typing import Any
 
 from panelrun.errors import InputError
-from panelrun.providers.wire import Message, Settings
+from panelrun.providers.wire import Message, Reply, Settings
 from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
 from panelrun.study.hooks import Step
 from panelrun.study.imports import ImportedReplies, ImportedReply
+from panelrun.study.parsers.reasoning import Separate, separator
 from panelrun.study.parsers.result import Parsed, Parser
 from panelrun.study.prompt import RenderPrompt, Turn, bind, overridden
 from panelrun.study.schema import StudySpec
@@ -47,6 +48,7 @@ class Stage:
     _document: Document
     _prompts: dict[tuple[Any, ...], RenderPrompt] = field(default_factory=dict)
     _settings: dict[tuple[str, int], Settings] = field(default_factory=dict)
+    _separators: dict[str, Separate] = field(default_factory=dict)
 
     @property
     def parent(self) -> str | None:
@@ -140,6 +142,13 @@ class Stage:
             return (self._prompts.get(key) or self._bind(key, model, condition, inherited))(item, parent or _NOTHING)
         except Exception as error:  # a template can raise whatever Python can
             raise self._cannot_render(item, error) from None
+
+    def answer(self, reply: Reply, model: str) -> Reply | None:
+        """With any reasoning in its text set apart. None if the text does not show where the answer starts."""
+        if (separate := self._separators.get(model)) is None:
+            own = self._study.models[model].inline_reasoning if model in self._study.models else None
+            separate = self._separators[model] = separator(own or self.spec.inline_reasoning)
+        return separate(reply)
 
     def parse(self, text: str, item: Mapping[str, str]) -> Parsed:
         return self._parser.parse(text, item)

@@ -1,6 +1,6 @@
 """A stage, as the study file declares it."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, Tag, model_validator
 
@@ -21,6 +21,7 @@ from panelrun.study.base import (
     shorthand,
 )
 from panelrun.study.model_schema import SettingsSpec
+from panelrun.study.parsers.reasoning import InlineReasoning
 from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.prompt_schema import PromptSpec
 
@@ -96,6 +97,9 @@ class Score(Spec):
 WrittenScore = Annotated[Score, shorthand(str, lambda sql: {"sql": sql}, str | Score)]
 
 
+HOW_REPLIES_ARE_READ = ("inline_reasoning", "truncated", "parse", "scores")
+
+
 class StageSpec(Spec):
     items: Items | None = None
     from_: Text | None = Field(None, alias="from")
@@ -111,6 +115,8 @@ class StageSpec(Spec):
     prompt: PromptSpec | None = None
     protocol: Hook | None = None
     max_turns: Annotated[Count, Field(le=limits.MAX_TURNS)] = 20
+    inline_reasoning: InlineReasoning = "marked"
+    truncated: Literal["missing", "parse"] = "missing"
     parse: ParseSpec | None = None
     scores: dict[Identifier, WrittenScore] = Field(default_factory=dict)
     priority: Annotated[int, Field(strict=True, ge=-1000, le=1000)] = 0
@@ -120,9 +126,9 @@ class StageSpec(Spec):
         if sum(rows is not None for rows in (self.items, self.from_, self.import_)) != 1:
             raise ValueError("a stage needs exactly one of `items`, `from` and `import`")
         if self.import_ is not None:
-            if unused := sorted(self.model_fields_set - {"import_", "parse", "scores"}):
+            if unused := sorted(self.model_fields_set - {"import_", *HOW_REPLIES_ARE_READ}):
                 raise ValueError(
-                    f"an `import` stage sends no calls, so it takes only `parse` and `scores`; remove `{unused[0]}`"
+                    f"an `import` stage sends no calls, so it only reads its replies; remove `{unused[0]}`"
                 )
         elif self.prompt is None or (self.prompt.user is None and self.prompt.messages is None):
             raise ValueError('needs a prompt, as in `prompt: {user: "{{ item.text }}"}`')

@@ -1,11 +1,12 @@
 """From a trial to the exact request that is sent, with its id and its worst-case cost; and from its reply to a status.
 
-Only a complete reply reaches the parser, and nothing is repaired.
+Only a complete reply reaches the parser, unless the stage says otherwise, and nothing is repaired.
 """
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -17,6 +18,7 @@ from panelrun.providers.wire import Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
 from panelrun.study.parsers.result import Parsed, Unparseable
 from panelrun.study.prompt import continued, prefill_of
+from panelrun.study.stage import Stage
 from panelrun.trials.trials import StageTrials, Trial
 
 ID_VERSION = 1
@@ -100,13 +102,30 @@ def simulator_label(stage: str, trial: Trial) -> str:
     return json.dumps([stage, origin.item_row, conditions, models, (*origin.samples, trial.sample)])
 
 
-def non_answer(reply: Reply) -> tuple[Status, str] | None:
+def read_answer(stage: Stage, reply: Reply, model: str) -> tuple[Reply, tuple[Status, str] | None]:
+    """A live, batch or imported reply with its reasoning set apart, and why it may not be parsed, if it may not."""
+    answer = stage.answer(reply, model)
+    missing = _non_answer(answer or reply, parse_truncated=stage.spec.truncated == "parse")
+    return answer or reply, missing or (None if answer else ("unparseable", "ambiguous_reasoning"))
+
+
+def imported_parent(stage: Stage, row: int) -> dict[str, Any] | None:
+    """What a later stage's prompt is given of an imported reply. None if the reply is not ok."""
+    imported = stage.imported(row)
+    if imported.finish == "failed":
+        return None
+    reply, missing = read_answer(stage, Reply(imported.finish, imported.text), imported.model)
+    fields = None if missing else stage.parse(reply.text, stage.bank.row(row))
+    return {**fields, "text": reply.text} if isinstance(fields, dict) else None
+
+
+def _non_answer(reply: Reply, *, parse_truncated: bool) -> tuple[Status, str] | None:
     # A cut-off list still parses, as a shorter list, so the finish is judged before the text.
-    if reply.finish == "truncated":
+    if reply.finish == "truncated" and not (parse_truncated and reply.text.strip()):
         return "truncated", reply.finish_reason or "length"
     if reply.finish == "refused":
         return "refused", reply.finish_reason or "refusal"
-    if reply.finish != "complete":
+    if reply.finish == "other":
         return "failed", f"finish_{reply.finish_reason or 'missing'}"
     if reply.invalid_unicode:
         return "unparseable", "invalid_unicode"

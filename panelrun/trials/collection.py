@@ -17,7 +17,7 @@ from panelrun.study.hooks import Dialogue
 from panelrun.study.model import Study
 from panelrun.study.prompt import prefill_of
 from panelrun.study.stage import NoPromptError
-from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest, non_answer, take_parsed
+from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest, read_answer, take_parsed
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
 NewBacklog = Callable[[Any], MutableMapping[int, Any]]  # makes a place for values of some type to wait in
@@ -240,9 +240,11 @@ class Collection:
 
     def _read(self, state: StageState, trial: Trial, reply: Reply, counted: Counted) -> None:
         reading, stage = counted.reading, state.trials.stage
+        reply, missing = read_answer(stage, reply, reading.model)
+        reading.text = reply.text
         if reading.transcript:
             reading.transcript.append(Message("assistant", reply.text))
-        if missing := non_answer(reply):
+        if missing:
             reading.status, reading.reason = missing
             return
         item = state.trials.item(trial.origin.item_row)
@@ -289,11 +291,12 @@ class Collection:
 
 def _origin_of_children(state: StageState, trial: Trial, reading: Reading) -> Origin:
     above, text = trial.origin, reading.text or ""
+    whole = state.trials.stage.imported(trial.number).text if reading.imported else text  # however it is read
     return Origin(
         row=trial.number,
         item_row=above.item_row,
         crossing=trial.crossing,
-        identity=digest(f"{reading.call_id} {text}".encode()),
+        identity=digest(f"{reading.call_id} {whole}".encode()),
         parent={**(reading.fields or {}), "text": text} if reading.status == "ok" else None,
         factors={**above.factors, **state.trials.stage.conditions[trial.condition]},
         conditions=(*above.conditions, trial.condition),

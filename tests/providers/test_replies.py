@@ -190,23 +190,6 @@ def test_valid_unicode_is_left_alone(api):
     assert (reply.text, reply.invalid_unicode) == ("😀\ufffd\x00", False)
 
 
-@every_api
-@pytest.mark.parametrize(
-    ("text", "answer", "reasoning"),
-    [
-        ("<think>\nNo?\n</think>\n\nYes", "Yes", "No?"),
-        ("No?\n</think>\nYes", "Yes", "No?"),
-        ("<think>No? Or", "", "No? Or"),
-        ("<think></think>Yes", "Yes", None),
-        ("Close it with `</think>`.", "Close it with `</think>`.", None),
-        ("Write <think>x</think> first", "Write <think>x</think> first", None),
-    ],
-)
-def test_inline_reasoning_stays_apart_from_the_answer(api, text, answer, reasoning):
-    reply = decoded(api, reply_body(api, text))
-    assert (reply.text, reply.reasoning) == (answer, reasoning)
-
-
 def _chat(**message):
     return {"choices": [{"message": {"content": "Yes"} | message, "finish_reason": "stop"}]}
 
