@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from panelrun.storage.bills import BillSummary
 from panelrun.study.lock import KnownRun
 
 OUTAGE = "NO_PRIMARY_MODEL_OUTAGE"
@@ -145,7 +146,8 @@ class Spend(Struct):
     billed_usd: float = 0.0
     unconfirmed_usd: float = 0.0
     cap_usd: float | None = None
-    by_model: dict[str, float] = {}  # billed USD
+    by_model: dict[str, float] = {}  # the cost of reported usage
+    bills: list[BillSummary] = []
 
 
 class Change(Struct):

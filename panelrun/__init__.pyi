@@ -1,4 +1,5 @@
 from .api.analyze import analyze as analyze
+from .api.bill import bill as bill
 from .api.browse import browse as browse
 from .api.compare import compare as compare
 from .api.export import export as export

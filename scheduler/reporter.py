@@ -81,6 +81,7 @@ class Reporter:
             billed_usd=to_usd(ledger.billed),
             unconfirmed_usd=to_usd(ledger.unconfirmed),
             reserved_usd=to_usd(ledger.reserved),
+            bills=ledger.bill_summaries,
             cap_usd=to_usd(manifest.cap),
             models=msgspec.convert(msgspec.to_builtins(ledger.books.models), dict[str, ModelTotals]),
             limited_seconds={model: dict(seconds) for model, seconds in ledger.books.limited_seconds.items()},

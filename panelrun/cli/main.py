@@ -15,13 +15,13 @@ from panelrun.cli.rehearse import rehearse
 from panelrun.cli.run import run, worker
 from panelrun.cli.show import browse, export, show
 from panelrun.cli.smoke import probe, smoke
-from panelrun.cli.status import status
+from panelrun.cli.status import bill, status
 from panelrun.cli.text import fitted
 from panelrun.cli.verify import verify
 from panelrun.errors import PanelrunError, StoppedError
 
 BEFORE_A_RUN = (init, plan, smoke, probe, rehearse, register, amend)
-AFTER_A_RUN = (status, show, browse, export, analyze, verify, compare)
+AFTER_A_RUN = (status, bill, show, browse, export, analyze, verify, compare)
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -1,16 +1,19 @@
-"""`status`: progress, as `run` shows it too. It has counts and spend, never estimates."""
+"""`status` and `bill`: progress, as `run` shows it too. It has counts and spend, never estimates."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 import panelrun
-from panelrun.cli.app import AsJson, RunPlace, print_json
+from panelrun.cli.app import AsJson, RunPlace, Trust, print_json
 from panelrun.cli.text import columns, duration, say
 from panelrun.counts import plural
 from panelrun.money import format_usd
 
 if TYPE_CHECKING:
+    from panelrun.api.bill import BillOutcome
     from panelrun.runs.progress import Progress
 
 BAR_WIDTH = 24
@@ -21,6 +24,26 @@ def status(run: RunPlace, as_json: AsJson = False) -> None:
     """Show a run's progress and spend."""
     progress = panelrun.status(run)
     print_json(progress) if as_json else say(*progress_lines(progress))
+
+
+def bill(
+    run: RunPlace,
+    usd: Annotated[
+        float, typer.Option(metavar="AMOUNT", help="The provider's total for this run so far.", show_default=False)
+    ],
+    endpoint: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Whose bill it is. Repeat it for a shared bill.")
+    ] = None,
+    trust: Trust = False,
+    as_json: AsJson = False,
+) -> None:
+    """Enter a provider's real bill, to settle unconfirmed spend."""
+    outcome = panelrun.bill(run, usd, endpoint=endpoint or (), trust=trust)
+    if as_json:
+        print_json(outcome)
+        return
+    rewritten = "The results and reports now hold it. `panelrun verify` gives the run's new fingerprint."
+    say(*map(str, outcome.bills), _spend(outcome), rewritten if outcome.finished else "`panelrun run` resumes the run.")
 
 
 def marks(*, simulated: bool, registered: bool) -> str:
@@ -38,7 +61,8 @@ def progress_lines(progress: "Progress", most_rows: int | None = None) -> Iterat
         bar = f"{'█' * filled}{'░' * (BAR_WIDTH - filled)} " if progress.state == "running" else ""
         yield bar + _calls(progress)
     if progress.models or progress.cap_usd:
-        yield _spend(progress)
+        yield _spend_so_far(progress)
+    yield from map(str, progress.bills)
     for slow in progress.slowest:
         yield f"  {slow.call_id[:12]} ({slow.stage}, {slow.model}) has been out for {duration(slow.seconds)}"
     yield from progress.reasons
@@ -49,7 +73,7 @@ def summary_line(progress: "Progress") -> str:
 
     statuses = ", ".join(f"{count:,} {status}" for status in STATUSES[:-1] if (count := progress.totals[status]))
     prefix = marks(simulated=progress.simulated, registered=progress.registered)
-    return f"{prefix}{_calls(progress)}{f' ({statuses})' * bool(statuses)}; {_spend(progress)}"
+    return f"{prefix}{_calls(progress)}{f' ({statuses})' * bool(statuses)}; {_spend_so_far(progress)}"
 
 
 def _call_table(progress: "Progress", most_rows: int | None) -> list[str]:
@@ -82,9 +106,13 @@ def _calls(progress: "Progress") -> str:
     return text
 
 
-def _spend(progress: "Progress") -> str:
-    parts = [f"{format_usd(progress.billed_usd)} billed"]
-    parts += [f"{format_usd(progress.unconfirmed_usd)} unconfirmed"] * bool(progress.unconfirmed_usd)
-    batched = f" ({plural(progress.in_batches, 'call')} in batches)" * bool(progress.in_batches)
-    parts += [f"{format_usd(progress.reserved_usd)} reserved{batched}"] * bool(progress.reserved_usd)
-    return f"{', '.join(parts)} of a {format_usd(progress.cap_usd)} cap{' (simulated)' * progress.simulated}"
+def _spend_so_far(progress: "Progress") -> str:
+    return _spend(progress, progress.in_batches) + " (simulated)" * progress.simulated
+
+
+def _spend(spend: "Progress | BillOutcome", in_batches: int = 0) -> str:
+    parts = [f"{format_usd(spend.billed_usd)} billed"]
+    parts += [f"{format_usd(spend.unconfirmed_usd)} unconfirmed"] * bool(spend.unconfirmed_usd)
+    batched = f" ({plural(in_batches, 'call')} in batches)" * bool(in_batches)
+    parts += [f"{format_usd(spend.reserved_usd)} reserved{batched}"] * bool(spend.reserved_usd)
+    return f"{', '.join(parts)} of a {format_usd(spend.cap_usd)} cap"

@@ -33,6 +33,7 @@ def verification_lines(found: "Verification") -> Iterator[str]:
         ["requests", f"{found.requests:,} rendered again, byte for byte"],
         ["readings", f"{found.readings:,} made again from the raw record"],
         ["spend", f"{format_usd(found.billed_usd)} billed, counted again"],
+        *(["bill", f"{format_usd(b.usd)} for {', '.join(b.endpoints)}, as the user entered it"] for b in found.bills),
     ]
     if found.finished:
         reports = "drawn again" if found.reports_redrawn else "drawn by another version; unchanged since"

@@ -18,7 +18,7 @@ from prometheus_client.utils import floatToGoString
 
 from panelrun.broker.diagnosis import Problem
 from panelrun.broker.queues import LIMITS
-from panelrun.money import to_usd
+from panelrun.money import to_nano, to_usd
 from panelrun.providers.wire import FaultKind
 from panelrun.readings import STATUSES
 from panelrun.runs.ledger import LATENCY_BOUNDS_S, ModelTotals
@@ -74,8 +74,11 @@ def run_metrics(progress: Progress) -> Iterator[Metric]:
     make = _Families("panelrun_", labels)
     # Every series starts at zero, or `rate` would miss its first rise.
     models = {model: progress.models.get(model) or ModelTotals() for model in (*progress.queued, *progress.models)}
-    billed = (({"model": model}, to_usd(totals.billed)) for model, totals in models.items())
-    yield make.counter("billed_usd", "Spend on reported usage.", billed)
+    billed = [({"model": model}, to_usd(totals.billed)) for model, totals in models.items()]
+    if progress.bills:
+        usage = sum(totals.billed for totals in models.values())
+        billed.append(({"model": ""}, to_usd(to_nano(progress.billed_usd) - usage)))
+    yield make.counter("billed_usd", "Spend on reported usage; with no model, what entered bills add to it.", billed)
     yield make.gauge("reserved_usd", "The worst case of the calls in flight.", progress.reserved_usd)
     yield make.gauge("unconfirmed_usd", "The worst case of attempts that had no usage.", progress.unconfirmed_usd)
     yield make.gauge("cap_usd", "The most that the run may spend.", progress.cap_usd)

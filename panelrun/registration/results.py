@@ -131,6 +131,7 @@ def _facts(run: StoredRun, collection: Collection, ledger: Ledger, finished_at: 
             unconfirmed_usd=to_usd(ledger.unconfirmed + ledger.reserved),
             cap_usd=to_usd(manifest.cap) if run.design.routes else None,
             by_model={model: to_usd(totals.billed) for model, totals in sorted(ledger.books.models.items())},
+            bills=ledger.bill_summaries,
         ),
         registration=registration,
         events=[Event(event.at, event.kind, event.detail) for event in run.events()],

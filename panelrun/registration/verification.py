@@ -15,6 +15,7 @@ from panelrun.registration.record_checks import Reread, check_open_segments, che
 from panelrun.registration.result_checks import check_published, check_results, check_tables
 from panelrun.registration.results import compute_results, registration_facts
 from panelrun.report.methods import history_sentences
+from panelrun.runs.billing import check_bills
 from panelrun.runs.history import CAP_CHANGED, History, history_of, stored_lock, stored_lock_name
 from panelrun.runs.inventory import (
     INVENTORY_FILE,
@@ -28,6 +29,7 @@ from panelrun.runs.inventory import (
 from panelrun.runs.progress import CHECKPOINT_FILE, read_checkpoint
 from panelrun.runs.published import read_published
 from panelrun.runs.run import Run
+from panelrun.storage.bills import BillSummary
 from panelrun.storage.journal import journal_folder, read_journal
 from panelrun.storage.run import (
     MANIFEST_FILE,
@@ -65,6 +67,7 @@ class Verification(msgspec.Struct, kw_only=True):
     requests: int
     readings: int
     billed_usd: float
+    bills: list[BillSummary] = []  # their amounts are the user's word
     tables: int = 0
     reports_redrawn: bool = False  # else another version drew them, and they match only their hashes
     # For a design in format 1: today's verdicts and figures, beside those that it published or registered.
@@ -99,6 +102,7 @@ def verify_run(opened: Run) -> Verification:
     for each in designs:
         each.require_trust()
     reread = check_records(designs)
+    check_bills(run, reread.ledger)
     history = history_of(run)
     verification = Verification(
         name=run.manifest.name,
@@ -113,6 +117,7 @@ def verify_run(opened: Run) -> Verification:
         requests=reread.requests,
         readings=reread.decisions,
         billed_usd=to_usd(reread.ledger.billed),
+        bills=reread.ledger.bill_summaries,
     )
     if since := list(known_since(run)):
         verification.history.append(f"Known since, from the study's history beside the run: {'; '.join(since)}.")

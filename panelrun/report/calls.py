@@ -33,6 +33,7 @@ def cost_section(results: Results) -> Section:
     if spend.unconfirmed_usd:
         said += f" Up to {format_usd(spend.unconfirmed_usd)} more is unconfirmed:"
         said += " attempts that may have been billed but reported no usage."
+    said += "".join(f" {bill}" for bill in spend.bills)
     tokens_in, tokens_out = sum(each.input_tokens for each in stages), sum(each.output_tokens for each in stages)
     said += f" The counted replies used {tokens_in:,} input and {tokens_out:,} output tokens."
     by_model = [[model, format_usd(usd)] for model, usd in spend.by_model.items() if len(spend.by_model) > 1]

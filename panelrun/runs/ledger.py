@@ -10,6 +10,7 @@ from panelrun.providers.cost import charge
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Fault, Reply, Route, WireFormat
 from panelrun.storage.attempts import WITHDRAWN, Intent, Outcome, Submission, read_raw
+from panelrun.storage.bills import Bill, BillSummary
 from panelrun.storage.log import Cursor
 from panelrun.storage.run import StoredRun
 
@@ -36,6 +37,7 @@ class Books(msgspec.Struct):
     abandoned: dict[str, Intent] = {}
     submissions: dict[str, str] = {}
     lost: int = 0  # spend whose records have vanished from storage
+    late: dict[str, int] = {}  # the usage of attempts whose outcomes came after a bill had settled them
     # How long each limit kept each model's queued calls back. This alone cannot be rebuilt from the raw record.
     limited_seconds: dict[str, dict[str, float]] = {}
 
@@ -48,8 +50,12 @@ class Landed(msgspec.Struct, gc=False):
 
 
 class Ledger:
+    """A run's spend: that of each attempt in its raw record, corrected by the real bills that were entered."""
+
     def __init__(self, run: StoredRun, books: Books) -> None:
         self.books = books
+        self.bills = run.bills()
+        self._settled = {attempt for bill in self.bills for attempt in bill.covers.unanswered}
         self._run = run
         self._tariffs: dict[tuple[int, str, bool], tuple[Route, WireFormat]] = {}
         self._epoch = ""
@@ -57,15 +63,26 @@ class Ledger:
 
     @property
     def billed(self) -> int:
-        return sum(totals.billed for totals in self.books.models.values())
+        usage = sum(totals.billed for totals in self.books.models.values())
+        return usage + sum(self._corrections(bill)[0] for bill in self.bills)
 
     @property
     def unconfirmed(self) -> int:
-        return self.books.lost + sum(totals.unconfirmed for totals in self.books.models.values())
+        recorded = self.books.lost + sum(totals.unconfirmed for totals in self.books.models.values())
+        return recorded + sum(self._corrections(bill)[1] for bill in self.bills)
 
     @property
     def reserved(self) -> int:
         return sum(intent.reserved for intent in self.books.open.values())
+
+    @property
+    def bill_summaries(self) -> list[BillSummary]:
+        return [bill.summary for bill in self.bills]
+
+    def has_read(self, bill: Bill) -> bool:
+        """All the records that it covers. If some have vanished, that is never so."""
+        cursors = self.books.cursors
+        return all(log in cursors and cursors[log].seq >= seq for log, seq in bill.covers.through.items())
 
     def begin_epoch(self, epoch: str) -> None:
         self._epoch, self._charged_in_epoch = epoch, 0
@@ -115,6 +132,18 @@ class Ledger:
             known = self._tariffs[key] = route, wire_format(route)
         return known
 
+    def _corrections(self, bill: Bill) -> tuple[int, int]:
+        """What a bill adds to billed and to unconfirmed spend."""
+        books, covers = self.books, bill.covers
+        beyond_usage = max(bill.amount - covers.usage, 0)
+        if not self.has_read(bill):
+            return beyond_usage, 0
+        settled = covers.unconfirmed + min(bill.lost, books.lost)
+        settled += sum(worst for attempt, worst in covers.unanswered.items() if attempt in books.abandoned)
+        # A late outcome is charged like any other. The bill may have held it already, so that much is in doubt again.
+        doubtful = min(sum(books.late.get(attempt, 0) for attempt in covers.unanswered), beyond_usage)
+        return beyond_usage - doubtful, doubtful - settled
+
     def _land(self, outcome: Outcome) -> Landed:
         intent = self.books.open.pop(outcome.attempt, None) or self._recall(outcome.attempt)
         route, wire = self.pricing(intent)
@@ -123,6 +152,8 @@ class Ledger:
         totals = self._totals(intent.model)
         totals.billed += billed
         totals.unconfirmed += unconfirmed
+        if outcome.attempt in self._settled:
+            self.books.late[outcome.attempt] = billed
         if intent.epoch == self._epoch and not intent.batch:
             self._charged_in_epoch += billed + unconfirmed
         if outcome.error != WITHDRAWN:

@@ -10,6 +10,7 @@ from panelrun.errors import InputError
 from panelrun.money import to_usd
 from panelrun.runs.ledger import Books, Ledger, ModelTotals
 from panelrun.storage.attempts import raw_folder
+from panelrun.storage.bills import BillSummary
 from panelrun.storage.log import reaches
 from panelrun.storage.run import StoredRun, read_document
 
@@ -49,6 +50,7 @@ class Progress(msgspec.Struct, kw_only=True):
     unconfirmed_usd: float
     reserved_usd: float
     cap_usd: float
+    bills: list[BillSummary] = []
     models: dict[str, ModelTotals]
     limited_seconds: dict[str, dict[str, float]] = {}  # by model and limit
     in_flight: int = 0
@@ -115,5 +117,6 @@ def current_progress(stored: StoredRun) -> Progress:
     progress.billed_usd, progress.unconfirmed_usd = to_usd(ledger.billed), to_usd(ledger.unconfirmed)
     progress.reserved_usd, progress.in_flight = to_usd(ledger.reserved), len(ledger.books.open)
     progress.in_batches = sum(intent.batch is not None for intent in ledger.books.open.values())
+    progress.bills = ledger.bill_summaries
     progress.models, progress.cap_usd = ledger.books.models, to_usd(stored.manifest.cap)
     return progress

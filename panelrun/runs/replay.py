@@ -208,7 +208,8 @@ def _reread(
 def _keep_vanished_spend(run: StoredRun, checkpoint: Checkpoint, ledger: Ledger) -> None:
     """Deleting records does not give the money back."""
     known = checkpoint.books.lost + sum(totals.billed for totals in checkpoint.books.models.values())
-    ledger.books.lost = max(0, known - ledger.billed - ledger.unconfirmed - ledger.reserved, checkpoint.books.lost)
+    found = ledger.reserved + sum(totals.billed + totals.unconfirmed for totals in ledger.books.models.values())
+    ledger.books.lost = max(known - found, checkpoint.books.lost)
     if (vanished := ledger.books.lost - checkpoint.books.lost) > 0:
         detail = f"records of {format_usd(to_usd(vanished))} of spend are missing; it stays charged as unconfirmed"
         run.log_event("records_missing", detail)

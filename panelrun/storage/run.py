@@ -10,6 +10,7 @@ import msgspec
 
 from panelrun.errors import DamagedRunError, InputError
 from panelrun.providers.wire import Route
+from panelrun.storage.bills import BILL_ENTERED, Bill
 from panelrun.storage.seal import SEAL_FILE, Seal, check_sealed_bytes
 from panelrun.storage.store import Store, open_store, read_if_present
 
@@ -44,6 +45,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     kind: str
     detail: str
     cap: int | None = None  # the new one, in nano-dollars, where it was changed
+    bill: Bill | None = None
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -107,13 +109,21 @@ class StoredRun:
     def save(self) -> None:
         write_document(self.store, MANIFEST_FILE, self.manifest)
 
-    def log_event(self, kind: str, detail: str, *, cap: int | None = None) -> None:
+    def log_event(self, kind: str, detail: str, *, cap: int | None = None, bill: Bill | None = None) -> None:
         # A file each, since a look at a partial run is logged while its scheduler may be writing.
         name = f"{EVENTS}/{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{kind}.json"
-        write_document(self.store, name, Event(timestamp(), kind, detail, cap))
+        write_document(self.store, name, Event(timestamp(), kind, detail, cap, bill))
 
-    def events(self) -> list[Event]:
-        return [event for name in self.store.sizes(EVENTS) if (event := read_document(self.store, name, Event))]
+    def events(self, kind: str = "") -> list[Event]:
+        names = [name for name in self.store.sizes(EVENTS) if not kind or name.endswith(f"-{kind}.json")]
+        return [event for name in names if (event := read_document(self.store, name, Event))]
+
+    def bills(self) -> list[Bill]:
+        """Those that count: a bill replaces each earlier one that names any of its endpoints."""
+        standing: list[Bill] = []
+        for bill in sorted((each.bill for each in self.events(BILL_ENTERED) if each.bill), key=lambda b: b.number):
+            standing = [*(each for each in standing if set(each.endpoints).isdisjoint(bill.endpoints)), bill]
+        return standing
 
     def add_design(
         self,

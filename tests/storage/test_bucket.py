@@ -213,3 +213,12 @@ def test_a_wrong_key_or_address_is_one_message(lab, out, monkeypatch, variable, 
             command()
         assert "\n" not in str(caught.value)
         assert "made-up" not in str(caught.value)
+
+
+@pytest.mark.slow
+def test_a_bill_counts_against_the_cap_of_a_run_in_a_bucket(lab, out):
+    study = lab.study(lab.simulator(), 40)
+    assert not panelrun.run(study, out, max_usd=0.00045, allow_partial=True).finished
+    panelrun.bill(out, 1)
+    assert not panelrun.run(study, out, max_usd=1).finished
+    assert 1 < panelrun.run(study, out, max_usd=2).results.spend.billed_usd == panelrun.verify(out).billed_usd
