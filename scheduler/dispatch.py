@@ -10,6 +10,7 @@ from panelrun.runs.ledger import Landed, Ledger
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.health import ACCOUNT_FAULTS
 from panelrun.storage.attempts import INTERRUPTED, WITHDRAWN
+from panelrun.storage.pieces import StoredPieces
 
 # What waits in Redis is bounded, over all models, by count and by size.
 QUEUED_CALLS, QUEUED_BYTES = 2000, 32 << 20
@@ -19,8 +20,10 @@ LEAST_QUEUED_CALLS = 64
 class Dispatch:
     """Hands each stored outcome to its model's feed, and shares the queues' room among the feeds."""
 
-    def __init__(self, ledger: Ledger, feeds: Iterable[Feed]) -> None:
+    def __init__(self, ledger: Ledger, feeds: Iterable[Feed], pieces: StoredPieces) -> None:
         self._ledger = ledger
+        self.pieces = pieces
+        self.damage: str | None = None
         self.feeds = {feed.route.model: feed for feed in feeds}
         self.overrun: str | None = None
         self.depth: dict[str, int] = {}
@@ -47,8 +50,22 @@ class Dispatch:
             room = max(LEAST_QUEUED_CALLS, QUEUED_CALLS // len(active)) - depth
             if calls := feed.due(now, epoch, room, share_bytes - int(depth * self._mean_bytes.get(model, 0))):
                 jobs[model] = calls
-                self._mean_bytes[model] = sum(len(call.body) for call in calls) / len(calls)
+                self._mean_bytes[model] = sum(call.size for call in calls) / len(calls)
+        self.store_pieces([call for calls in jobs.values() for call in calls])
         return jobs
+
+    def store_pieces(self, calls: list[Call]) -> None:
+        """Before calls that are due go anywhere. If storage fails, they are due again."""
+        try:
+            self.pieces.add(piece for call in calls if call.parts for piece in call.pieces)
+        except OSError:
+            for call in calls:
+                pending = self.feeds[call.model].pending
+                pending.wait(pending[call.id])
+            raise
+
+    def note_damage(self, what: str) -> None:
+        self.damage = f"{what}, so its calls were not sent; resuming stores it again"
 
     def take_unwanted(self) -> dict[str, str]:
         for model, feed in self.feeds.items():
@@ -118,6 +135,8 @@ class Dispatch:
                     self._unwanted[call.id] = call.model
                 feed.answered(call, landed, answer)
         elif pending and pending.epoch == intent.epoch:
+            if landed.outcome.damaged:
+                self.note_damage(landed.outcome.detail)
             if landed.outcome.error in (WITHDRAWN, INTERRUPTED):
                 feed.pending.wait(pending)
             else:

@@ -92,7 +92,7 @@ class RunFeed(Feed):
             elif pilot and not pilot.covers(pending.call):
                 for_a_batch.append(pending)
             else:
-                pending.epoch, room_bytes = epoch, room_bytes - len(pending.call.body)
+                pending.epoch, room_bytes = epoch, room_bytes - pending.call.size
                 calls.append(pending.call)
         for pending in for_a_batch:
             self.pending.wait(pending)
@@ -101,7 +101,7 @@ class RunFeed(Feed):
             while room > 0 and room_bytes > 0 and (call := self._take(pilot)):
                 self.pending[call.id] = Pending(call, epoch)
                 calls.append(call)
-                room, room_bytes = room - 1, room_bytes - len(call.body)
+                room, room_bytes = room - 1, room_bytes - call.size
         self._window.in_use = len(self.pending)
         return calls
 

@@ -16,6 +16,7 @@ from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.services import Services
 from panelrun.storage.attempts import BATCH_LOG, Intent
+from panelrun.storage.pieces import StoredPieces
 from panelrun.storage.run import MARKER_FILE, Marker, StoredRun, read_document, write_document
 from panelrun.storage.store import Lock, pause_between_requests
 
@@ -35,7 +36,7 @@ class Scheduler:
     """Keeps Redis's queues and budget in step with storage, until its feeds are empty or it has to stop."""
 
     def __init__(self, run: StoredRun, ledger: Ledger, feeds: Iterable[Feed], services: Services, lock: Lock) -> None:
-        self.dispatch = Dispatch(ledger, feeds)
+        self.dispatch = Dispatch(ledger, feeds, StoredPieces(run.store))
         self._run, self._ledger, self._services, self._lock = run, ledger, services, lock
         self._marker = marker = Marker(
             token=secrets.token_hex(8),
@@ -204,7 +205,7 @@ class Scheduler:
                 f"{format_usd(to_usd(unconfirmed))} is unconfirmed, over {UNCONFIRMED_SHARE:.0%} of the cap: calls "
                 "timed out, were cut off or came without usage, and are charged at their worst case"
             )
-        return self.dispatch.overrun
+        return self.dispatch.overrun or self.dispatch.damage
 
     def _verdict(self) -> list[str] | None:
         """None while anything may still happen. An empty queue proves nothing: only storage says what is done."""

@@ -147,6 +147,19 @@ def raw_records(run):
     return list(records.values())
 
 
+def stored_pieces(run):
+    """Each piece's hash and bytes, as often as it is stored."""
+    lines = (line for segment in Path(run).glob("pieces/*/*.jsonl") for line in segment.read_bytes().split(b"\n")[:-1])
+    return [(json.loads(line)["sha256"], line.partition(b'"text":"')[2][:-2]) for line in lines]
+
+
+def request_body(intent, pieces):
+    """`pieces` holds their bytes by hash."""
+    if "parts" not in intent:
+        return json.dumps(intent["request"], separators=(",", ":"), ensure_ascii=False).encode()
+    return b"".join(part.encode() if isinstance(part, str) else pieces[part["sha256"]] for part in intent["parts"])
+
+
 def stored_replies(run):
     return [record for record in raw_records(run) if record["kind"] == "outcome" and record.get("status") == 200]
 

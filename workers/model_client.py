@@ -54,16 +54,16 @@ class ModelClient:
         self._throttled_send = 0.0
         self._latest_headers: dict[str, str] | None = None
 
-    async def send(self, call: Call, outcome: Outcome) -> None:
+    async def send(self, call: Call, body: list[bytes], outcome: Outcome) -> None:
         """Make the attempt and fill in its outcome, unread."""
-        request = httpx.Request("POST", self._url, headers=self._headers, stream=httpx.ByteStream(bytes(call.body)))
+        request = httpx.Request("POST", self._url, headers=self._headers, stream=httpx.ByteStream(b"".join(body)))
         if call.label:
             request.headers[TRIAL_HEADER] = call.label
         self._report.sent += 1
         outcome.sent, outcome.error = True, INTERRUPTED  # which stands if we are cancelled
         started = time.monotonic()
         try:
-            response, body = await self._transport.fetch(request)
+            response, answer = await self._transport.fetch(request)
         except httpx.ConnectError as error:
             outcome.error, outcome.detail, outcome.sent = CANNOT_CONNECT, str(error), False
             outcome.keep(None, {}, b"", self._key)
@@ -72,7 +72,7 @@ class ModelClient:
             outcome.keep(error.status, {}, error.body, self._key)
         else:
             outcome.error = None
-            outcome.keep(response.status_code, kept_headers(response.headers.raw), body, self._key)
+            outcome.keep(response.status_code, kept_headers(response.headers.raw), answer, self._key)
             if response.status_code == httpx.codes.TOO_MANY_REQUESTS:
                 self.held_at = time.monotonic()
         outcome.seconds = round(time.monotonic() - started, 6)

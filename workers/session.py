@@ -17,10 +17,11 @@ from redis.asyncio import Redis
 from panelrun.broker.jobs import Call, Job, run_prefix, script_source
 from panelrun.storage.attempts import WITHDRAWN, Outcome, raw_folder
 from panelrun.storage.log import LogWriter
+from panelrun.storage.pieces import PieceReader, damage
 from panelrun.storage.run import Marker
 from panelrun.storage.store import Store
 from panelrun.workers.model_client import ModelClient
-from panelrun.workers.recorder import Recorder
+from panelrun.workers.recorder import RETRY_S, Recorder
 from panelrun.workers.transport import spare_files
 
 log = logging.getLogger("panelrun.worker")
@@ -64,6 +65,7 @@ class Attempt(msgspec.Struct, gc=False):
     claimed_at: float
     send_at: float
     outcome: Outcome
+    body: list[bytes] | None = None  # once its pieces have been read
 
 
 class Settlement(msgspec.Struct):
@@ -99,6 +101,8 @@ class RunSession:
         self._exchange_script = redis.register_script(script_source("limits", "strays", "learning", "exchange"))
         self._confirm_script = redis.register_script(script_source("confirm"))
         self._recorder = Recorder(LogWriter(store, raw_folder(self.name)), store.pause_s)
+        self._pieces = PieceReader(store)
+        self._reading = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None
         self._settlements: defaultdict[str, Settlement] = defaultdict(Settlement)
@@ -222,6 +226,7 @@ class RunSession:
     async def _confirm_and_send(self, epoch: str, attempts: Sequence[Attempt]) -> None:
         confirmed, request = False, msgspec.json.encode({**self._identity, "epoch": epoch})
         try:
+            await self._read_bodies(attempts)
             with suppress(RedisError, OSError):
                 confirmed = await self._confirm_script(args=[request])
         finally:
@@ -231,14 +236,30 @@ class RunSession:
                 else:
                     self._land(attempt)
 
+    async def _read_bodies(self, attempts: Sequence[Attempt]) -> None:
+        contents: dict[str, bytes] = {}
+        if pieces := [piece for attempt in attempts if attempt.call.parts for piece in attempt.call.pieces]:
+            try:
+                async with self._reading:
+                    contents = await asyncio.to_thread(self._pieces.read, pieces)
+            except OSError as error:
+                log.error("cannot read from the run (%s); giving calls back", error, extra={"event": "storage_failing"})
+                await asyncio.sleep(RETRY_S)
+                return
+        for attempt in attempts:
+            if pieces and (lost := [piece for piece in attempt.call.pieces if piece.sha256 not in contents]):
+                attempt.outcome.damaged, attempt.outcome.detail = True, damage(lost[0])
+            else:
+                attempt.body = attempt.call.body(contents)
+
     async def _send(self, attempt: Attempt) -> None:
         try:
             if (delay := attempt.send_at - time.monotonic()) > 0.001:
                 await asyncio.sleep(delay)
             # After a long freeze the call has probably gone to another worker.
             is_stale = time.monotonic() - attempt.send_at > self._marker.lease_s / 2
-            if not is_stale and attempt.client.held_at <= attempt.claimed_at:
-                await attempt.client.send(attempt.call, attempt.outcome)
+            if attempt.body and not is_stale and attempt.client.held_at <= attempt.claimed_at:
+                await attempt.client.send(attempt.call, attempt.body, attempt.outcome)
         finally:
             self._land(attempt)
 

@@ -1,6 +1,7 @@
 """A call as an arq job, the names of everything that a run keeps in Redis, and Redis's own address."""
 
 import hashlib
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -11,6 +12,7 @@ import msgspec
 from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.storage.attempts import Intent
+from panelrun.storage.pieces import Parts, Piece, chunks
 
 JOB_FUNCTION = "send_call"
 ORDERS_VARIABLE = "PANELRUN_WORKER_ORDERS"  # not a command line, since a Redis URL may hold a password
@@ -32,7 +34,17 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     model: str
     seed: int | None
     label: str | None  # tells the simulator which trial this is; never set for a real provider
-    body: msgspec.Raw
+    size: int  # of its body, in bytes
+    request: msgspec.Raw  # the body, unless it is in `parts`
+    parts: Parts | None = None
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [part for part in self.parts or () if isinstance(part, Piece)]
+
+    def body(self, contents: Mapping[str, bytes]) -> list[bytes]:
+        """`contents` holds its pieces."""
+        return chunks(self.parts, contents) if self.parts else [bytes(self.request)]
 
     def intent(self, attempt: str, design: int, epoch: str, at: float) -> Intent:
         return Intent(
@@ -45,7 +57,8 @@ class Call(msgspec.Struct, array_like=True, gc=False):
             epoch=epoch,
             reserved=self.reserve,
             at=at,
-            request=self.body,
+            request=self.request,
+            parts=self.parts and [part if isinstance(part, str) else part.named() for part in self.parts],
         )
 
 

@@ -78,7 +78,8 @@ def probe_calls(manifest: ProbeManifest, round_number: int) -> list[Call]:
             model=model,
             seed=None,
             label=None,
-            body=msgspec.Raw(body),
+            size=len(body),
+            request=msgspec.Raw(body),
         )
         calls.append(call)
     return calls

@@ -7,7 +7,7 @@ Records are held as hashes, so that a million fit in memory; only one that does 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +22,7 @@ from panelrun.runs.run import Run
 from panelrun.storage.attempts import RAW, Intent, raw_folder, read_raw
 from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_folder, read_journal
 from panelrun.storage.log import is_intact, read_lines
+from panelrun.storage.pieces import Parts, Piece, StoredPieces, chunks, damage, pieces_in
 from panelrun.storage.run import StoredRun
 from panelrun.storage.seal import Seal, seal_segments, segment_sizes
 from panelrun.storage.spill import SpillDict
@@ -52,7 +53,8 @@ class _Renderer(CallMaker):
 
     def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
         call = super().call(stage, trial, later_messages)
-        self._unmatched.discard(hash((call.id, call.stage, call.model, bytes(call.body))))
+        body = _outline(call.request, call.parts, lambda pieces: {piece.sha256: piece.content() for piece in pieces})
+        self._unmatched.discard(hash((call.id, call.stage, call.model, body)))
         return call
 
 
@@ -61,7 +63,7 @@ def check_records(designs: Sequence[Run]) -> Reread:
     latest = designs[-1]
     run, is_finished = latest.stored, latest.finished_at is not None
     decisions = len(recorded := _recorded_decisions(run))
-    unmatched = {_request_key(intent) for intent in _intents(run)}
+    unmatched = {key for key, _ in _requests(run)}
     requests = len(unmatched)
     collection = _collection(latest, unmatched)
     with latest.replies(is_look=False) as stored:
@@ -84,8 +86,8 @@ def check_records(designs: Sequence[Run]) -> Reread:
         if unmatched:
             with earlier.replies(is_look=False) as replies:
                 replies.replay_aside(_collection(earlier, unmatched))
-    for intent in _intents(run) if unmatched else ():
-        if _request_key(intent) in unmatched:
+    for key, intent in _requests(run) if unmatched else ():
+        if key in unmatched:
             raise DamagedRunError(
                 f"{raw_folder(intent.log)}: record {intent.seq}, a request of stage {intent.stage} to {intent.model} "
                 f"(call {intent.call}), is not one that the design renders"
@@ -116,8 +118,23 @@ def _intents(run: StoredRun) -> Iterator[Intent]:
     return (record for record in read_raw(run.store, {}) if type(record) is Intent)
 
 
-def _request_key(intent: Intent) -> int:
-    return hash((intent.call, intent.stage, intent.model, bytes(intent.request)))
+def _requests(run: StoredRun) -> Iterator[tuple[int, Intent]]:
+    stored = StoredPieces(run.store)
+    for intent in _intents(run):
+        if intent.parts and not all(map(stored.locate, pieces_in(intent.parts))):
+            stored = StoredPieces(run.store)  # a scheduler may be adding to the run
+            for lost in filterfalse(stored.locate, pieces_in(intent.parts)):
+                raise DamagedRunError(f"{damage(lost)}; record {intent.seq} of {raw_folder(intent.log)} needs it")
+        body = _outline(intent.request, intent.parts, stored.read)
+        yield hash((intent.call, intent.stage, intent.model, body)), intent
+
+
+def _outline(request: msgspec.Raw, parts: Parts | None, read: Callable[[list[Piece]], dict[str, bytes]]) -> bytes:
+    """A body, wherever it was cut, with each attachment as its hash."""
+    if not parts:
+        return bytes(request)
+    marks = {piece.sha256: b"\0%b\0" % piece.sha256.encode() for piece in pieces_in(parts) if piece.media_type}
+    return b"".join(chunks(parts, marks | read([piece for piece in pieces_in(parts) if not piece.media_type])))
 
 
 def _decision_key(entry: JournalEntry) -> int:

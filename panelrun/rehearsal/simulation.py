@@ -18,6 +18,7 @@ from panelrun.readings import Reading, Status
 from panelrun.simulator.exchange import count_input_tokens
 from panelrun.simulator.logprobs import token_logprobs
 from panelrun.simulator.script import Script
+from panelrun.storage.attempts import NO_REQUEST
 from panelrun.storage.journal import Counted
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.result import Parsed
@@ -28,7 +29,6 @@ from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials, Trial, number_trials
 
 PROMPTS_KEPT, TEXTS_KEPT = 50_000, 2_000
-_NO_BODY = msgspec.Raw(b"")
 
 
 class Observed(msgspec.Struct, frozen=True, array_like=True):
@@ -70,7 +70,7 @@ class _UnsentCalls(CallMaker):
                 self._questions[stage.name, trial.crossing] = question
         self.latest = trial, question
         call_id, seed = f"{stage.name} {trial.number}", self.settings(stage, trial)[0].seed
-        return Call(0, 0, 0, call_id, stage.name, trial.number, trial.model, seed, None, _NO_BODY)
+        return Call(0, 0, 0, call_id, stage.name, trial.number, trial.model, seed, None, 0, NO_REQUEST)
 
     def continuation(self, stage: StageTrials, trial: Trial, reply: Reply) -> Reply:
         return reply  # no server has repeated the prefill

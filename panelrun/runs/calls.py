@@ -10,6 +10,7 @@ import msgspec
 from panelrun.readings import Reading
 from panelrun.storage.attempts import AttemptIndex, Intent, Outcome
 from panelrun.storage.journal import Counted, TrialIndex, read_journal
+from panelrun.storage.pieces import StoredPieces, chunks, pieces_in
 from panelrun.storage.run import StoredRun
 
 if TYPE_CHECKING:
@@ -77,11 +78,15 @@ class CallIndex:
         return AttemptIndex(self._run.store)
 
     @cached_property
+    def _pieces(self) -> StoredPieces:
+        return StoredPieces(self._run.store)
+
+    @cached_property
     def _trials(self) -> TrialIndex:
         return TrialIndex(self._run.store, self._run.manifest.edition)
 
     def prepare(self) -> Self:
-        _ = self._attempts, self._trials
+        _ = self._attempts, self._pieces, self._trials  # in this order, each piece of an intent is known
         return self
 
     def turns(self, stage: str, trial: int) -> list[ShownCall]:
@@ -90,11 +95,17 @@ class CallIndex:
     def call(self, entry: Counted, item_id: str | None) -> ShownCall:
         call_id = entry.reading.call_id or ""
         found = self._attempts.find(call_id).get(call_id, []) if call_id else []
-        attempts = [Attempt(intent, outcome, intent.attempt == entry.attempt) for intent, outcome in found]
+        attempts = [Attempt(self._whole(intent), outcome, intent.attempt == entry.attempt) for intent, outcome in found]
         return ShownCall(call_id, item_id, entry.reading, attempts, self._run.manifest.simulated)
 
     def open_calls(self, start: str) -> list[ShownCall]:
+        simulated = self._run.manifest.simulated
         return [
-            ShownCall(call_id, None, None, [Attempt(*each, False) for each in found], self._run.manifest.simulated)
+            ShownCall(call_id, None, None, [Attempt(self._whole(i), outcome, False) for i, outcome in found], simulated)
             for call_id, found in self._attempts.find(start).items()
         ]
+
+    def _whole(self, intent: Intent) -> Intent:
+        if intent.parts:
+            intent.request = msgspec.Raw(b"".join(chunks(intent.parts, self._pieces.read(pieces_in(intent.parts)))))
+        return intent

@@ -9,13 +9,12 @@ from panelrun.errors import DamagedRunError
 from panelrun.providers.cost import charge
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Fault, Reply, Route, WireFormat
-from panelrun.storage.attempts import WITHDRAWN, Intent, Outcome, Submission, read_raw
+from panelrun.storage.attempts import NO_REQUEST, WITHDRAWN, Intent, Outcome, Submission, read_raw
 from panelrun.storage.bills import Bill, BillSummary
 from panelrun.storage.log import Cursor
 from panelrun.storage.run import StoredRun
 
 LATENCY_BOUNDS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
-_NO_REQUEST = msgspec.Raw(b"null")
 
 
 class ModelTotals(msgspec.Struct):
@@ -105,7 +104,7 @@ class Ledger:
         books = self.books
         for record in read_raw(self._run.store, books.cursors, logs):
             if type(record) is Intent:
-                record.request = _NO_REQUEST
+                record.request, record.parts = NO_REQUEST, None
                 books.open[record.attempt] = record
             elif type(record) is Outcome:
                 yield self._land(record)

@@ -70,9 +70,7 @@ def _spread(collection: Collection, state: StageState, numbers: list[int], count
     If a parent's reply leaves some trials with no prompt, at least one of those is shown too.
     """
     calls = {number: collection.call_for(state.name, number) for number in numbers}
-    by_length = sorted(
-        filter(None, calls.values()), key=lambda call: (len(call.body), state.trial(call.trial).crossing)
-    )
+    by_length = sorted(filter(None, calls.values()), key=lambda call: (call.size, state.trial(call.trial).crossing))
     places = {(2 * slice_ + 1) * len(by_length) // (2 * count) for slice_ in range(count) if by_length}
     without_prompt = [number for number, call in calls.items() if call is None]
     return [*(by_length[place].trial for place in sorted(places)), *without_prompt[: max(count - len(places), 1)]]

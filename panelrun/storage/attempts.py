@@ -7,6 +7,7 @@ import msgspec
 
 from panelrun.providers.wire import Fault, RawPayload, Reply, WireFormat
 from panelrun.storage.log import Cursor, Entry, LogIndex, LogReader
+from panelrun.storage.pieces import Parts
 from panelrun.storage.store import Store
 
 RAW = "raw"
@@ -18,6 +19,7 @@ CANNOT_CONNECT = "cannot_connect"
 REDACTION = "[REDACTED]"
 # Local servers are often given a key such as "x" or "EMPTY". That is no secret, and redacting it would maul replies.
 SHORTEST_SECRET = 8
+NO_REQUEST = msgspec.Raw(b"null")
 _CALL_OF_INTENT = rb'.{18}"kind":"intent",.*?"call":"(\w+)"'
 
 
@@ -32,7 +34,8 @@ class Intent(Entry, tag="intent", kw_only=True, omit_defaults=True, gc=False):
     reserved: int
     at: float
     batch: str | None = None  # the token of the batch that carries it
-    request: msgspec.Raw = msgspec.Raw(b"null")
+    request: msgspec.Raw = NO_REQUEST
+    parts: Parts | None = None  # in place of a long request
 
     @property
     def log(self) -> str:
@@ -53,6 +56,7 @@ class Outcome(Entry, tag="outcome", kw_only=True, omit_defaults=True, gc=False):
     error: str | None = None  # why no whole answer came; `body` is then what had arrived
     detail: str = ""
     sent: bool = True  # False only when the request provably never left, or was never run
+    damaged: bool = False  # withdrawn for want of a piece, which `detail` names
 
     @property
     def body_bytes(self) -> bytes:

@@ -60,10 +60,13 @@ class LogWriter:
             rest = self._encode(entry)[1:]
             lines += (_FRAME % crc32(rest), rest, b"\n")
 
-    def flush(self) -> None:
-        """Make what was added durable. After an OSError, call it again: readers skip what they have seen."""
+    def flush(self) -> tuple[str, int, bytes] | None:
+        """Make what was added durable. After an OSError, call it again: readers skip what they have seen.
+
+        Returns the segment and the offset that it was written at, and its lines.
+        """
         if not self._unwritten:
-            return
+            return None
         segment, self._segment = self._segment, None
         if segment is None:
             # Never go on in a segment whose tail may be torn.
@@ -72,10 +75,11 @@ class LogWriter:
             segment, self._length = _segment_number(last) + (sizes.get(last) != 0), 0
         elif self._length >= self._store.segment_bytes:
             segment, self._length = segment + 1, 0
-        group = b"".join(self._unwritten)
-        self._store.append(segment_name(self._folder, segment), group)
-        self._segment, self._length = segment, self._length + len(group)
+        name, start, group = segment_name(self._folder, segment), self._length, b"".join(self._unwritten)
+        self._store.append(name, group)
+        self._segment, self._length = segment, start + len(group)
         self._unwritten.clear()
+        return name, start, group
 
 
 class LogReader(Generic[E]):

@@ -12,6 +12,7 @@ from panelrun.errors import DamagedRunError
 from panelrun.storage.attempts import RAW
 from panelrun.storage.journal import JOURNAL
 from panelrun.storage.log import READ_BYTES
+from panelrun.storage.pieces import PIECES
 from panelrun.storage.store import Store
 
 SEAL_FILE = "seal.json"
@@ -31,7 +32,7 @@ class Seal(msgspec.Struct, kw_only=True):
 
 
 def segment_sizes(store: Store) -> dict[str, int]:
-    logs = [f"{top}/{log}" for top in (RAW, JOURNAL) for log in store.children(top)]
+    logs = [f"{top}/{log}" for top in (RAW, PIECES, JOURNAL) for log in store.children(top)]
     return {name: size for log in logs for name, size in store.sizes(log).items()}
 
 
@@ -41,8 +42,8 @@ def seal_segments(store: Store) -> dict[str, SealedSegment]:
 
 @contextmanager
 def sealing(store: Store) -> Iterator[Callable[[], dict[str, SealedSegment]]]:
-    """Yields `seal_segments` with a head start: the large raw segments that exist now are hashed meanwhile."""
-    large = [each for each in segment_sizes(store).items() if each[0].startswith(RAW) and each[1] > READ_BYTES]
+    """Yields `seal_segments` with a head start: the large segments that exist now are hashed meanwhile."""
+    large = [(name, size) for name, size in segment_sizes(store).items() if size > READ_BYTES and JOURNAL not in name]
     thread = ThreadPoolExecutor(1)
     begun = {segment: thread.submit(_measure, store, *segment) for segment in large}
 

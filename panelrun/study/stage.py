@@ -86,6 +86,12 @@ class Stage:
         samples = self.spec.samples
         return max(samples.counts.values()) if isinstance(samples, SamplesBy) else samples
 
+    @property
+    def texts(self) -> list[str]:
+        """What its prompts may hold whatever the row: its templates' own words, and its levels' values."""
+        values = (value for levels in self.levels.values() for each in levels.values() for value in each.named.values())
+        return [*(text for template in self.templates.values() for text in template.texts), *values]
+
     def samples(self, row: int) -> int:
         samples = self.spec.samples
         return samples if isinstance(samples, int) else samples.counts[self.bank.column(samples.by)[row]]

@@ -116,6 +116,7 @@ class Template:
         try:
             tree = _ENVIRONMENT.parse(source)
             self.names = meta.find_undeclared_variables(tree)
+            self.texts = [node.data for node in tree.find_all(nodes.TemplateData)]
             self._pieces = _plain_pieces(tree)
             self.uses = list(dict.fromkeys(use for use in _uses(tree, always=True) if use.name in self.names))
             self.computed = {(use.name, use.attribute) for use in _computed(tree)}

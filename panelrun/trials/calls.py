@@ -16,9 +16,11 @@ from panelrun.providers.cost import estimated_input_tokens, output_bound, worst_
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
+from panelrun.storage.attempts import NO_REQUEST
 from panelrun.study.parsers.result import Parsed, Unparseable
 from panelrun.study.prompt import continued, prefill_of
 from panelrun.study.stage import Stage
+from panelrun.trials.cutting import LONG, cut
 from panelrun.trials.trials import StageTrials, Trial
 
 ID_VERSION = 1
@@ -34,6 +36,7 @@ class CallMaker:
         self._wires = {model: wire_format(route) for model, route in self._routes.items()}
         self._simulated = simulated
         self._settings: dict[tuple[str, str, int], tuple[Settings, int]] = {}
+        self._long_texts: dict[str, list[str]] = {}
 
     def messages(self, stage: StageTrials, trial: Trial, item: Mapping[str, str]) -> list[Message]:
         origin = trial.origin
@@ -59,11 +62,20 @@ class CallMaker:
             return without_echo(reply, prefill_of(self.messages(stage, trial, stage.item(trial.origin.item_row))))
         return reply
 
+    def _own_texts(self, stage: StageTrials) -> list[str]:
+        if stage.name not in self._long_texts:
+            self._long_texts[stage.name] = sorted({text for text in stage.stage.texts if len(text) >= LONG})
+        return self._long_texts[stage.name]
+
     def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
         origin, model = trial.origin, trial.model
         route, item = self._routes[model], stage.items.row(origin.item_row)
         settings, most_output = self.settings(stage, trial)
-        body = self.encode(model, continued(self.messages(stage, trial, item), later_messages), settings)
+        messages = continued(self.messages(stage, trial, item), later_messages)
+        body = self.encode(model, messages, settings)
+        parts = None
+        if len(body) >= LONG:
+            parts = cut(body, messages, self._own_texts(stage), [*item.values(), *(origin.parent or {}).values()])
         identity = (
             ID_VERSION,
             self._run_id,
@@ -88,7 +100,9 @@ class CallMaker:
             model,
             settings.seed,
             simulator_label(stage.name, trial) if self._simulated else None,
-            msgspec.Raw(body),
+            len(body),
+            NO_REQUEST if parts else msgspec.Raw(body),
+            parts,
         )
 
 

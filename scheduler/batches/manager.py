@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from panelrun.broker.jobs import Call
 from panelrun.broker.queues import RunQueues
+from panelrun.errors import DamagedRunError
 from panelrun.providers.batches.apis import batch_api
 from panelrun.providers.batches.base import BatchResults, Search
 from panelrun.providers.cost import worst_case
@@ -165,12 +166,15 @@ class BatchManager:
         api = batch_api(route, None)
         room = MOST_CALLS_OUT - sum(len(batch.attempts) for batch in self._batches if not batch.is_stuck)
         due = feed.due(now, BATCH_EPOCH, min(room, intake.most_calls or room, api.limits.calls), MOST_BATCH_BYTES)
-        fitting = next(api.split((call.id, bytes(call.body)) for call in due), [])
-        token = secrets.token_hex(8)
-        intents = self._affordable(route, token, due[: len(fitting)])
-        is_reserved = False
+        self._dispatch.store_pieces(due)
+        token, is_reserved = secrets.token_hex(8), False
         try:
+            contents = self._dispatch.pieces.read(piece for call in due for piece in call.pieces)
+            fitting = next(api.split((call.id, b"".join(call.body(contents))) for call in due), [])
+            intents = self._affordable(route, token, due[: len(fitting)])
             is_reserved = bool(intents) and self._queues.reserve_batch(sum(intent.reserved for intent in intents))
+        except DamagedRunError as error:
+            self._dispatch.note_damage(str(error))
         finally:
             for call in due[len(intents) if is_reserved else 0 :]:
                 feed.pending.wait(feed.pending[call.id])
@@ -188,7 +192,7 @@ class BatchManager:
         for number, call in enumerate(calls, 1):
             trials = self._stages[call.stage].trials
             settings = trials.stage.settings(call.model, trials.condition_of(call.trial))
-            if (left := left - (reserve := worst_case(route, len(call.body), settings))) < 0:
+            if (left := left - (reserve := worst_case(route, call.size, settings))) < 0:
                 intake.needs = reserve
                 break
             intent = call.intent(f"{BATCH_LOG}.{token}-{number}", self._marker.design, BATCH_EPOCH, at)

@@ -218,5 +218,5 @@ def test_a_calls_id_never_changes(tmp_path):
     call = Collection(study, number_trials(study), CallMaker("run", routes_of(study))).call_for("ask", 0)
     identity = b'[1,"run","ask","a",{"tone":"kind"},"small","openai-chat","http://127.0.0.1:1/v1","some-model",1,0]'
     body = b'{"model":"some-model","messages":[{"role":"user","content":"Hello."}],"max_tokens":8,"seed":5}'
-    assert bytes(call.body) == body
+    assert bytes(call.request) == body
     assert call.id == hashlib.sha256(identity + body).hexdigest()[:32] == "6e6d84445bcaa0ea6bd0228884116d54"

@@ -14,7 +14,7 @@ from panelrun.rehearsal.simulation import SimulatedRun, Simulation
 from panelrun.study.load import load_study
 from panelrun.study.model import routes_of
 from panelrun.trials.trials import Origin, number_trials
-from tests.lab import REPO, raw_records, wait_for
+from tests.lab import REPO, raw_records, request_body, stored_pieces, wait_for
 
 STUDY = REPO / "examples" / "preambles" / "study.yaml"
 
@@ -39,9 +39,9 @@ def test_the_whole_study_judges_while_it_generates_survives_a_kill_and_recovers_
     sent = Counter(record["stage"] for record in before if record["kind"] == "intent")
     assert sent["style"] and sent["generate"] < 1260, "the kill came between the first judgment and the last generation"
 
-    requests = {}
+    requests, pieces = {}, dict(stored_pieces(lab.out))
     for intent in intents.values():
-        requests.setdefault(intent["stage"], []).append(intent["request"])
+        requests.setdefault(intent["stage"], []).append(json.loads(request_body(intent, pieces)))
     for stage in ("style", "rubric"):
         assert len({request["messages"][0]["content"] for request in requests[stage]}) == 1
         assert all(float(request["messages"][1]["content"].removeprefix("QUALITY = ")) for request in requests[stage])
