@@ -14,6 +14,7 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     api: Api
     base_url: str | None = None  # None: the study must give one
     key_env: str | None = None
+    auth: str | None = None  # the cloud whose token it takes; with no `key_env` here, that is its default
     counts_max_tokens: bool = True
     limits: Limits = Limits()
     spellings: Mapping[Api, Spelling] = {}  # where they differ from the API's plain one
@@ -69,6 +70,7 @@ PRESETS: dict[str, Preset] = {
     "azure": Preset(
         api="openai-chat",
         key_env="AZURE_OPENAI_API_KEY",
+        auth="entra",
         spellings={"openai-chat": _OPENAI_CHAT},
         key_header="api-key",
         price_list="azure",
@@ -92,6 +94,14 @@ PRESETS: dict[str, Preset] = {
         price_list="google",
         batch_halves_cache_reads=False,
     ),
+    "bedrock": Preset(
+        api="openai-chat",
+        auth="aws",
+        spellings={"openai-chat": _NEWER_CHAT},
+        price_list="aws",
+        cache_write_factor=1.25,
+    ),
+    "vertex": Preset(api="gemini", auth="google", counts_max_tokens=False, price_list="google"),
     "openrouter": Preset(
         api="openai-chat",
         base_url="https://openrouter.ai/api/v1",

@@ -160,6 +160,14 @@ class Limits(msgspec.Struct, frozen=True, omit_defaults=True):
     concurrency: int | None = None
 
 
+class Header(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One that a study adds to its requests. With `env`, that variable's secret follows the value."""
+
+    name: str  # in lower case
+    value: str = ""
+    env: str | None = None
+
+
 class Route(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=True):
     """All that it takes to send to one of a study's models and to price its answers. It holds no key."""
 
@@ -170,6 +178,8 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, cache
     dialect: str | None = None  # the preset whose quirks apply
     base_url: str
     key_env: str | None = None
+    auth: str | None = None  # the cloud whose token stands in for a key
+    headers: tuple[Header, ...] = ()
     price: Price
     price_source: str = "study"
     max_billed_output: int | None = None  # declared where `max_tokens` does not bound the bill

@@ -20,7 +20,7 @@ from panelrun.scheduler.services import Services
 from panelrun.storage.attempts import Outcome
 from panelrun.storage.run import MARKER_FILE
 from panelrun.storage.store import Lock
-from panelrun.workers.keys import read_key
+from panelrun.workers.keys import Credentials
 
 MOST_AT_ONCE = 32  # for an account with no declared concurrency
 # Someone is watching, so a call that is throttled more often, or must wait longer, is left unanswered.
@@ -101,7 +101,7 @@ class Sender(Scheduler):
 def get_ready(services: Services, manifest: Manifest) -> None:
     """A missing key is refused before any call or folder."""
     for route in () if manifest.simulated else manifest.routes.values():
-        read_key(route)
+        Credentials(route)
     services.wait_until_ready()
 
 

@@ -18,6 +18,7 @@ from panelrun.errors import PanelrunError
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.scheduler.options import RunOptions
+from panelrun.workers.keys import secret_names
 
 MOST_CRASHES = 3
 EXIT_PATIENCE_S = 5
@@ -55,7 +56,7 @@ class Services:
             if simulator:
                 simulator.start()
                 stack.callback(simulator.__exit__)
-            allowances = [(route.key_env, origin(route.base_url)) for route in routes.values() if route.key_env]
+            allowances = [(name, origin(route.base_url)) for route in routes.values() for name in secret_names(route)]
             self.pool = WorkerPool(
                 options.workers, WorkerSettings(self.redis_url, location, allowances, options.concurrency)
             )

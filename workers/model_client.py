@@ -7,11 +7,13 @@ import httpx
 import msgspec
 
 from panelrun.broker.jobs import Call, limit_scopes, queue_name
+from panelrun.errors import InputError
 from panelrun.providers.cost import charge
 from panelrun.providers.formats import wire_format
 from panelrun.providers.rate_limit_headers import announced_limits
 from panelrun.providers.wire import Fault, Limits, Route
 from panelrun.storage.attempts import CANNOT_CONNECT, INTERRUPTED, WITHDRAWN, Outcome
+from panelrun.workers.keys import Credentials, Secrets
 from panelrun.workers.transport import CutShort, Transport
 
 TRIAL_HEADER = "x-panelrun-trial"
@@ -39,23 +41,33 @@ class Report(msgspec.Struct, omit_defaults=True):
 class ModelClient:
     """Sends attempts to one model, and tallies what the replies say about its limits."""
 
-    def __init__(self, run_id: str, route: Route, key: str | None, *, simulated: bool) -> None:
+    def __init__(self, run_id: str, route: Route, credentials: Credentials, *, simulated: bool) -> None:
         self.route = route
         self.queue = queue_name(run_id, route.model)
         self.account, self.scope = limit_scopes(route)
         self.held_at = 0.0  # calls claimed before this were paced for a rate that the provider has refused
-        self._key = key
+        self._credentials = credentials
         self._wire = wire_format(route)
         self._url = httpx.URL(self._wire.url)
-        self._headers = httpx.Headers(_COMMON_HEADERS)
-        self._headers.update(self._wire.headers(key))
+        self._use(credentials.secrets)
         self._transport = Transport(route.timeout, use_proxy=not simulated)
         self._report = _empty_report()
         self._throttled_send = 0.0
         self._latest_headers: dict[str, str] | None = None
 
+    def _use(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._headers = httpx.Headers({**_COMMON_HEADERS, **self._wire.headers(secrets.key), **secrets.headers})
+
     async def send(self, call: Call, body: list[bytes], outcome: Outcome) -> None:
         """Make the attempt and fill in its outcome, unread."""
+        if self.route.auth:
+            try:
+                self._use(await self._credentials.current())
+            except InputError as error:
+                outcome.error, outcome.detail = CANNOT_CONNECT, str(error)
+                return
+        secrets = self._secrets.values  # as sent: a token may be renewed before the answer comes
         request = httpx.Request("POST", self._url, headers=self._headers, stream=httpx.ByteStream(b"".join(body)))
         if call.label:
             request.headers[TRIAL_HEADER] = call.label
@@ -66,13 +78,13 @@ class ModelClient:
             response, answer = await self._transport.fetch(request)
         except httpx.ConnectError as error:
             outcome.error, outcome.detail, outcome.sent = CANNOT_CONNECT, str(error), False
-            outcome.keep(None, {}, b"", self._key)
+            outcome.keep(None, {}, b"", secrets)
         except CutShort as error:
             outcome.error, outcome.detail = error.reason, str(error)
-            outcome.keep(error.status, {}, error.body, self._key)
+            outcome.keep(error.status, {}, error.body, secrets)
         else:
             outcome.error = None
-            outcome.keep(response.status_code, kept_headers(response.headers.raw), answer, self._key)
+            outcome.keep(response.status_code, kept_headers(response.headers.raw), answer, secrets)
             if response.status_code == httpx.codes.TOO_MANY_REQUESTS:
                 self.held_at = time.monotonic()
         outcome.seconds = round(time.monotonic() - started, 6)

@@ -29,6 +29,7 @@ from aiohttp.http import HttpProcessingError, StreamWriter
 from panelrun.providers.steps import HttpRequest, StepError, Steps
 from panelrun.providers.wire import Fault, RawPayload
 from panelrun.storage.attempts import CANNOT_CONNECT, redact
+from panelrun.workers.keys import Secrets
 
 MAX_REPLY_BYTES = 16 << 20
 MAX_HEADER_BYTES = 100 << 10
@@ -234,7 +235,7 @@ class _Body(httpx.AsyncByteStream):
 
 
 def start_steps(
-    steps: Steps[T], key: str | None, *, use_proxy: bool, may_spend: Callable[[], bool] | None = None
+    steps: Steps[T], secrets: Secrets, *, use_proxy: bool, may_spend: Callable[[], bool] | None = None
 ) -> Future[T]:
     """Carry out an exchange of several requests, such as submitting a batch, in a thread that no exit waits for.
 
@@ -248,7 +249,7 @@ def start_steps(
             while True:
                 if may_spend and not step.repeatable and not may_spend():
                     raise StepError(Fault("transient", "not_submitted", "the scheduler had fallen silent"))
-                step = steps.send(uvloop.run(_send_step(step, key, use_proxy)))
+                step = steps.send(uvloop.run(_send_step(step, secrets, use_proxy)))
         except StopIteration as finished:
             future.set_result(finished.value)
         except Exception as error:
@@ -258,18 +259,20 @@ def start_steps(
     return future
 
 
-async def _send_step(step: HttpRequest, key: str | None, use_proxy: bool) -> RawPayload:
+async def _send_step(step: HttpRequest, secrets: Secrets, use_proxy: bool) -> RawPayload:
     """On a new connection, since a stale one would leave a batch in doubt."""
-    headers = {"accept-encoding": "gzip", "user-agent": "panelrun", **step.headers}
+    headers = {"accept-encoding": "gzip", "user-agent": "panelrun", **step.headers, **secrets.headers}
     try:
         request = httpx.Request(step.method, step.url, headers=headers, stream=httpx.ByteStream(step.body))
         async with Transport(STEP_DEADLINE_S, use_proxy=use_proxy, silence_s=STEP_SILENCE_S, max_bytes=None) as pool:
             response, body = await pool.fetch(request)
     except (httpx.ConnectError, httpx.InvalidURL, CutShort) as error:
-        has_left, detail = isinstance(error, CutShort), redact(str(error).encode(), key).decode()
+        has_left, detail = isinstance(error, CutShort), redact(str(error).encode(), secrets.values).decode()
         fault = Fault("transient", "connection_lost" if has_left else CANNOT_CONNECT, detail)
         raise StepError(fault, in_doubt=has_left and not step.repeatable) from None
-    return RawPayload(response.status_code, dict(response.headers), body if response.is_success else redact(body, key))
+    return RawPayload(
+        response.status_code, dict(response.headers), body if response.is_success else redact(body, secrets.values)
+    )
 
 
 @cache

@@ -22,7 +22,7 @@ from panelrun.errors import InputError, PanelrunError
 from panelrun.interpreter import catching_signals, collecting_garbage_rarely
 from panelrun.storage.run import MARKER_FILE, Marker, read_document
 from panelrun.storage.store import open_store
-from panelrun.workers.keys import Allowance, allowed_key
+from panelrun.workers.keys import Allowance, allowed_credentials
 from panelrun.workers.model_client import ModelClient
 from panelrun.workers.session import Capacity, RunSession
 
@@ -184,9 +184,8 @@ class CallWorker(arq.Worker):
         clients, refusals = [], []
         for route in marker.routes.values():
             try:
-                clients.append(
-                    ModelClient(run_id, route, allowed_key(route, self._allowances), simulated=marker.simulated)
-                )
+                credentials = await asyncio.to_thread(allowed_credentials, route, self._allowances)
+                clients.append(ModelClient(run_id, route, credentials, simulated=marker.simulated))
             except InputError as error:
                 refusals.append(str(error))
         if refusals:

@@ -22,7 +22,7 @@ from panelrun.storage.run import REPORT_FILE, StoredRun
 from panelrun.storage.store import open_store
 from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.model import routes_of
-from panelrun.workers.keys import read_key
+from panelrun.workers.keys import Credentials
 
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
@@ -63,7 +63,7 @@ def run(
     for route in routes.values():
         is_sent_from_here = not options.simulate and (options.workers > 0 or route.batch)
         if is_sent_from_here and (options.retry_failed or not is_finished):
-            read_key(route)
+            Credentials(route)
 
     with publishing("run", options.metrics_host, options.metrics_port) as publish:
 

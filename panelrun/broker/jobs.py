@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from panelrun.errors import InputError
+from panelrun.providers.headers import may_change_replies
 from panelrun.providers.wire import Route
 from panelrun.storage.attempts import Intent
 from panelrun.storage.pieces import Parts, Piece, chunks
@@ -98,7 +99,8 @@ def queue_name(run_id: str, model: str) -> str:
 
 def limit_scopes(route: Route) -> tuple[str, str]:
     """The keys that hold a route's account limits and model limits. All runs and workers share them."""
-    account = hashlib.sha256(f"{route.base_url.rstrip('/')} {route.key_env}".encode()).hexdigest()[:16]
+    payer = [header for header in route.headers if not may_change_replies(header)]
+    account = hashlib.sha256(f"{route.base_url.rstrip('/')} {route.key_env}{payer or ''}".encode()).hexdigest()[:16]
     return f"panelrun:limit:{account}", f"panelrun:limit:{account}:{route.model_id}"
 
 

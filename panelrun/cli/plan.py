@@ -15,6 +15,7 @@ from panelrun.cli.register import standing_lines
 from panelrun.cli.text import Verbatim, columns, duration, indented, say
 from panelrun.counts import plural
 from panelrun.money import format_usd
+from panelrun.providers.clouds import CLOUDS
 
 if TYPE_CHECKING:
     from panelrun.planning.plan import CallPlan, Plan
@@ -128,4 +129,5 @@ def key_lines(plan: "Plan | CallPlan", *, simulated: bool = False) -> Iterator[s
         return
     for use in plan.keys:
         key = f"{use.variable}{'' if os.environ.get(use.variable) else ' (not set here)'}" if use.variable else "No key"
+        key = f"A token from {use.variable}" if use.variable in CLOUDS else key
         yield f"{key} goes to {use.host}, for {', '.join(use.models)}"

@@ -21,10 +21,11 @@ from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
 from panelrun.study.model import Study, routes_of
 from panelrun.trials.trials import StageTrials, number_trials
+from panelrun.workers.keys import secret_names
 
 
 class KeyUse(msgspec.Struct, frozen=True):
-    variable: str | None
+    variable: str | None  # or the cloud whose token is sent
     host: str
     models: tuple[str, ...]
 
@@ -155,5 +156,7 @@ def call_plan(log: AttemptLog, calls: int, worst: int) -> CallPlan:
 def key_uses(routes: dict[str, Route]) -> list[KeyUse]:
     models: dict[tuple[str | None, str], list[str]] = {}
     for model, route in routes.items():
-        models.setdefault((route.key_env, origin(route.base_url)), []).append(model)
+        names: list[str | None] = [*secret_names(route)]
+        for name in names or [None]:
+            models.setdefault((name, origin(route.base_url)), []).append(model)
     return [KeyUse(variable, host, tuple(names)) for (variable, host), names in models.items()]

@@ -19,7 +19,7 @@ from panelrun.scheduler.sender import Sender
 from panelrun.storage.attempts import Outcome
 from panelrun.storage.run import read_document, timestamp, write_document
 from panelrun.storage.store import Store, open_store
-from panelrun.workers.keys import read_key
+from panelrun.workers.keys import Credentials
 from panelrun.workers.model_client import kept_headers
 from panelrun.workers.transport import start_steps
 
@@ -117,12 +117,13 @@ def _snapshot_catalogues(log: AttemptLog, destinations: Mapping[str, Route]) -> 
 
 
 def _take_snapshot(store: Store, route: Route, *, simulated: bool) -> None:
-    snapshot, key = Snapshot(endpoint=route.endpoint, api=route.api, taken_at=timestamp()), read_key(route)
+    snapshot = Snapshot(endpoint=route.endpoint, api=route.api, taken_at=timestamp())
+    secrets = Credentials(route).secrets
     try:
-        for page in start_steps(fetch_catalogue(route, key), key, use_proxy=not simulated).result():
+        for page in start_steps(fetch_catalogue(route, secrets.key), secrets, use_proxy=not simulated).result():
             headers = kept_headers((name.encode(), value.encode()) for name, value in page.headers.items())
             snapshot.pages.append(kept := Outcome(attempt=route.endpoint, at=time.time()))
-            kept.keep(page.status, headers, page.body, key)
+            kept.keep(page.status, headers, page.body, secrets.values)
     except StepError as error:
         snapshot.error = str(error)
     write_document(store, f"{CATALOGUES}/{len(store.children(CATALOGUES)) + 1:04d}.json", snapshot)

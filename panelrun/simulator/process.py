@@ -88,7 +88,13 @@ class Simulator:
         """The routes, led here: with no key, and with no limits to wait for."""
         return {
             model: msgspec.structs.replace(
-                route, base_url=self.base_url(route.api), key_env=None, account_limits=Limits(), model_limits=Limits()
+                route,
+                base_url=self.base_url(route.api),
+                key_env=None,
+                auth=None,
+                headers=(),
+                account_limits=Limits(),
+                model_limits=Limits(),
             )
             for model, route in routes.items()
         }

@@ -1,7 +1,9 @@
 """The raw record: each attempt's exact request before it is sent, and its exact answer before it is read."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -62,15 +64,15 @@ class Outcome(Entry, tag="outcome", kw_only=True, omit_defaults=True, gc=False):
     def body_bytes(self) -> bytes:
         return base64.b64decode(self.body) if self.base64 else self.body.encode()
 
-    def keep(self, status: int | None, headers: Mapping[str, str], body: bytes, key: str | None) -> None:
-        """Take an answer as it came, but for an echo of the key."""
+    def keep(self, status: int | None, headers: Mapping[str, str], body: bytes, secrets: Sequence[str]) -> None:
+        """Take an answer as it came, but for an echo of a secret."""
         self.status, self.headers = status, dict(headers)
-        if key and len(key) >= SHORTEST_SECRET:
-            if (clean := redact(body, key)) != body:
-                body, self.redacted = clean, True
-            if key in self.detail or key in "".join(self.headers.values()):
-                self.detail, self.redacted = self.detail.replace(key, REDACTION), True
-                self.headers = {name: value.replace(key, REDACTION) for name, value in self.headers.items()}
+        if (clean := redact(body, secrets)) != body:
+            body, self.redacted = clean, True
+        for secret in secrets:
+            if len(secret) >= SHORTEST_SECRET and (secret in self.detail or secret in "".join(self.headers.values())):
+                self.detail, self.redacted = self.detail.replace(secret, REDACTION), True
+                self.headers = {name: value.replace(secret, REDACTION) for name, value in self.headers.items()}
         try:
             self.body = body.decode()
         except UnicodeDecodeError:
@@ -94,11 +96,20 @@ RawRecord = Intent | Outcome | Submission
 RAW_DECODER: msgspec.json.Decoder[RawRecord] = msgspec.json.Decoder(RawRecord)
 
 
-def redact(body: bytes, key: str | None) -> bytes:
-    if key and len(key) >= SHORTEST_SECRET:
-        for spelling in (key, key.replace("/", "\\/")):  # JSON may escape a slash
-            body = body.replace(spelling.encode(), REDACTION.encode())
+def redact(body: bytes, secrets: Sequence[str]) -> bytes:
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            for spelling in _spellings(secret):
+                body = body.replace(spelling, REDACTION.encode())
     return body
+
+
+@lru_cache(maxsize=64)
+def _spellings(secret: str) -> tuple[bytes, ...]:
+    """As it is, and as JSON writers escape it: PHP's a slash, Gson an equals sign, and .NET's a plus."""
+    quoted = json.dumps(secret)[1:-1]
+    escaped = (quoted.replace(*pair) for pair in (("/", "\\/"), ("=", "\\u003d"), ("+", "\\u002B")))
+    return tuple(dict.fromkeys(spelling.encode() for spelling in (secret, quoted, *escaped)))
 
 
 def raw_folder(log: str) -> str:

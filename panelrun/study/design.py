@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from panelrun.providers.headers import may_change_replies
 from panelrun.study.assembly import template_text
 from panelrun.study.base import FileSource, Hook, NamedFile
 from panelrun.study.model import Stage, Study
@@ -125,6 +126,8 @@ def _model(study: Study, name: str) -> dict[str, Any]:
     endpoint = study.endpoint(model.endpoint)
     design = _written(model, study, skip=("endpoint", "limits", "batch"))
     design |= {"api": endpoint.api, "base_url": endpoint.base_url, "preset": endpoint.dialect}
+    headers = filter(may_change_replies, endpoint.headers)
+    design["headers"] = {each.name: f"${each.env}" if each.env else each.value for each in headers} or None
     design["batch"] = (endpoint.spec.batch if model.batch is None else model.batch) or None
     return {key: value for key, value in design.items() if value is not None}
 

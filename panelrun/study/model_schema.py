@@ -1,7 +1,7 @@
 """Endpoints, models and generation settings, as the study file declares them."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue
@@ -13,6 +13,8 @@ from panelrun.study.parsers.reasoning import InlineReasoning
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
 Tokens = Annotated[int, Field(strict=True, ge=1, le=100_000_000)]
 Rate = Annotated[NonNegative, Field(le=1_000_000)]  # USD per million tokens
+
+_API_VERSION = re.compile(r"api-version=(\d{4}-\d\d-\d\d(-preview)?|preview|latest|v1)")
 
 
 def _checked_url(url: str) -> str:
@@ -26,8 +28,11 @@ def _checked_url(url: str) -> str:
         raise ValueError("must be an http:// or https:// address, such as http://127.0.0.1:8000/v1")
     if "@" in parts.netloc:
         raise ValueError("must not hold a user name or password; name the key's variable with `key_env`")
-    if "?" in url or "#" in url:
-        raise ValueError("must not have a query (?) or a fragment (#); name the key's variable with `key_env`")
+    if "#" in url or ("?" in url and not _API_VERSION.fullmatch(parts.query)):
+        raise ValueError(
+            "must not have a fragment (#), or a query (?) other than Azure's ?api-version=…; "
+            "name the key's variable with `key_env`"
+        )
     if call_path := re.search(r"/(chat/completions|responses|messages)/*$", parts.path):
         raise ValueError(f"must end at the version, as in http://127.0.0.1:8000/v1; remove /{call_path[1]}")
     return url.rstrip("/")
@@ -49,6 +54,7 @@ def _in_fixed_order(value: Any, keep_order: bool = False) -> Any:
     return value
 
 
+Variable = Annotated[str, AfterValidator(_checked_variable)]
 JsonObject = Annotated[dict[str, JsonValue], AfterValidator(_in_fixed_order)]
 
 
@@ -85,11 +91,18 @@ class PriceSpec(RatesSpec):
     above: dict[Annotated[int, Field(ge=1)], RatesSpec] = Field(default_factory=dict)
 
 
+class SecretSpec(Spec):
+    env: Variable
+    prefix: str = ""
+
+
 class EndpointSpec(Spec):
     preset: Text | None = None
     api: Api | None = None
     base_url: Annotated[str, AfterValidator(_checked_url)] | None = None
-    key_env: Annotated[str, AfterValidator(_checked_variable)] | None = None
+    key_env: Variable | None = None
+    auth: Literal["aws", "google", "entra"] | None = None
+    headers: dict[str, str | SecretSpec] = Field(default_factory=dict)
     limits: LimitsSpec | None = None
     counts_max_tokens: Flag | None = None
     timeout: Annotated[Positive, Field(le=86_400)] = 600.0

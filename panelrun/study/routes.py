@@ -1,16 +1,20 @@
 """From a study's endpoints and models to routes: presets, keys, limits and prices resolved."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from panelrun.errors import suggest
+from panelrun.providers.clouds import CLOUDS, is_own_host
+from panelrun.providers.formats import wire_format
+from panelrun.providers.headers import header_problem
 from panelrun.providers.presets import PRESETS, Preset, preset_at
 from panelrun.providers.prices import suggest_price
-from panelrun.providers.wire import Api, Limits, Price, Route
+from panelrun.providers.wire import Api, Header, Limits, Price, Route
+from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
-from panelrun.study.model_schema import EndpointSpec, LimitsSpec, PriceSpec, RatesSpec
+from panelrun.study.model_schema import EndpointSpec, LimitsSpec, PriceSpec, RatesSpec, SecretSpec
 from panelrun.study.schema import StudySpec
 
 Prices = Mapping[str, tuple[Price, str]]  # by the study's name for a model: its price, and where that came from
@@ -24,6 +28,8 @@ class Endpoint(NamedTuple):
     api: Api
     base_url: str | None
     key_env: str | None
+    auth: str | None
+    headers: tuple[Header, ...]
     limits: Limits
     counts_max_tokens: bool
 
@@ -42,15 +48,49 @@ def resolve_endpoint(name: str, spec: StudySpec, document: Document) -> Endpoint
     base_url = written.base_url or preset.base_url
     # A vendor's key goes to another address only when the study says so in as many words.
     vendor_key = preset.key_env if base_url == preset.base_url else None
-    return Endpoint(
+    names_key = "key_env" in written.model_fields_set
+    endpoint = Endpoint(
         written,
         dialect,
         written.api or preset.api,
         base_url,
-        written.key_env if "key_env" in written.model_fields_set else vendor_key,
+        written.key_env if names_key else None if written.auth else vendor_key,
+        written.auth or (None if names_key or preset.key_env else preset.auth),
+        tuple(_header(*pair) for pair in written.headers.items()),
         _limits(preset.limits, written.limits),
         preset.counts_max_tokens if written.counts_max_tokens is None else written.counts_max_tokens,
     )
+    for place, problem in _credential_problems(endpoint, preset):
+        raise document.fail(("endpoints", name, *place), problem)
+    return endpoint
+
+
+def _header(name: str, value: str | SecretSpec) -> Header:
+    return Header(name.lower(), value) if isinstance(value, str) else Header(name.lower(), value.prefix, value.env)
+
+
+def _credential_problems(endpoint: Endpoint, preset: Preset) -> Iterator[tuple[KeyPath, str]]:
+    if auth := endpoint.auth:
+        if auth != preset.auth:
+            owner = next(name for name, each in PRESETS.items() if each.auth == auth)
+            yield ("auth",), f"{auth} goes with `preset: {owner}`"
+        if endpoint.key_env:
+            yield ("auth",), "takes the place of a key; remove it, or `key_env`"
+        if endpoint.base_url and not is_own_host(auth, endpoint.base_url):
+            yield (
+                ("base_url",),
+                f"a token from {auth} goes only to that cloud's own hosts, as in {CLOUDS[auth].example}; "
+                "for another address, name a key's variable with `key_env`",
+            )
+    if endpoint.dialect == "vertex" and endpoint.api == "anthropic":
+        yield ("api",), "Vertex has its own form of this API, which panelrun does not speak; use anthropic or bedrock"
+    seen = set()
+    for written, header in zip(endpoint.spec.headers, endpoint.headers, strict=True):
+        if problem := header_problem(header):
+            yield ("headers", written), problem
+        if header.name in seen:
+            yield ("headers", written), "is given twice; a header's name has no upper or lower case"
+        seen.add(header.name)
 
 
 def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices, simulated: bool) -> Route:
@@ -68,7 +108,7 @@ def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices
             f"no price is known for {model.id!r}, and the cap needs one; add `price: {{input: …, output: …}}` "
             "in USD per million tokens (0 if it is free)",
         )
-    return Route(
+    route = Route(
         model=name,
         model_id=model.id,
         endpoint=model.endpoint,
@@ -76,6 +116,8 @@ def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices
         dialect=endpoint.dialect,
         base_url=endpoint.base_url or _NOWHERE,
         key_env=endpoint.key_env,
+        auth=endpoint.auth,
+        headers=endpoint.headers,
         price=priced[0],
         price_source=priced[1],
         max_billed_output=model.max_billed_output,
@@ -86,6 +128,15 @@ def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices
         attempts=endpoint.spec.attempts,
         batch=endpoint.spec.batch if model.batch is None else model.batch,
     )
+    if route.headers and (route.key_env or route.auth):
+        wire = wire_format(route)
+        carrying = {"authorization"} if route.auth else wire.headers("key").keys() - wire.headers(None).keys()
+        if taken := carrying & {header.name for header in route.headers}:
+            raise document.fail(
+                ("endpoints", model.endpoint, "headers"),
+                f"{taken.pop()} already carries the endpoint's key; remove it, or write `key_env: null`",
+            )
+    return route
 
 
 def _limits(defaults: Limits, written: LimitsSpec | None) -> Limits:

@@ -33,6 +33,7 @@ _IN_YAML_WORDS = {
 # For a value of the wrong kind, by its place; * is any one key.
 _EXAMPLES = {
     "budget": "budget: {max_usd: 5}",
+    "endpoints.*.headers.*": 'x-team: "7", or for a secret x-token: {env: LAB_TOKEN}',
     "models.*": "small: {endpoint: openai, id: gpt-6-luna}",
     "models.*.price": "price: {input: 1, output: 4}",
     "settings.reasoning": 'reasoning: "off"',

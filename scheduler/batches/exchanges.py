@@ -9,7 +9,7 @@ from panelrun.providers.batches.apis import batch_api
 from panelrun.providers.steps import Steps
 from panelrun.providers.wire import Route
 from panelrun.storage.attempts import Intent
-from panelrun.workers.keys import read_key
+from panelrun.workers.keys import Credentials
 
 
 class Batch:
@@ -17,7 +17,7 @@ class Batch:
 
     def __init__(self, route: Route, token: str, intents: Sequence[Intent], now: float, *, simulated: bool) -> None:
         self.route = route
-        self.key = read_key(route)
+        self.secrets = Credentials(route).secrets
         self.submission = wire.Submission(token, tuple(intent.call for intent in intents), intents[0].at)
         self.attempts = [intent.attempt for intent in intents]
         self.provider_id: str | None = None
@@ -28,7 +28,7 @@ class Batch:
         self.is_stuck = False  # the provider will not say what became of it, so it is left for a later sitting
         self.is_submitting = False
         self.exchange: Future[Any] | None = None
-        self._api = batch_api(route, self.key)
+        self._api = batch_api(route, self.secrets.key)
         self._simulated = simulated
 
     def submit(self, calls: Sequence[wire.Call], may_spend: Callable[[], bool]) -> None:
@@ -48,4 +48,4 @@ class Batch:
     def _start(self, steps: Steps[Any], may_spend: Callable[[], bool] | None = None) -> None:
         from panelrun.workers.transport import start_steps  # a run with no batch starts sooner without aiohttp
 
-        self.exchange = start_steps(steps, self.key, use_proxy=not self._simulated, may_spend=may_spend)
+        self.exchange = start_steps(steps, self.secrets, use_proxy=not self._simulated, may_spend=may_spend)

@@ -237,15 +237,15 @@ class BatchManager:
             return
         if ended.unclaimed:
             lines = b"\n".join(ended.unclaimed) + b"\n"
-            self._run.store.write(f"unclaimed/{batch.submission.token}.jsonl", redact(lines, batch.key))
+            self._run.store.write(f"unclaimed/{batch.submission.token}.jsonl", redact(lines, batch.secrets.values))
         outcomes, at = [], time.time()
         for attempt, result in zip(batch.attempts, ended.results, strict=True):
             outcomes.append(outcome := Outcome(attempt=attempt, at=at))
             if isinstance(answer := result.outcome, Fault):
                 outcome.error, outcome.detail, outcome.sent = answer.reason, answer.detail, answer.billed
-                outcome.keep(None, {}, result.line, batch.key)
+                outcome.keep(None, {}, result.line, batch.secrets.values)
             else:
-                outcome.keep(answer.status, answer.headers, answer.body, batch.key)
+                outcome.keep(answer.status, answer.headers, answer.body, batch.secrets.values)
         self._intakes[batch.route.model].served()
         self._batches.remove(batch)
         self._store(outcomes)
@@ -306,4 +306,4 @@ def _backoff_seconds(failures: int, fault: Fault) -> float:
 
 
 def _words(batch: Batch, fault: Fault) -> str:
-    return redact((fault.detail or fault.reason).encode(), batch.key).decode()
+    return redact((fault.detail or fault.reason).encode(), batch.secrets.values).decode()

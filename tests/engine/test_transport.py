@@ -14,6 +14,7 @@ import pytest
 import uvloop
 
 from panelrun.providers.steps import HttpRequest, StepError
+from panelrun.workers.keys import Secrets
 from panelrun.workers.transport import MAX_REPLY_BYTES, CutShort, Transport, start_steps
 from tests.engine.relay import Relay
 
@@ -266,7 +267,7 @@ def test_a_step_that_spends_is_in_doubt_only_if_it_left(setenv, closed_url):
             yield HttpRequest("POST", url, {}, b"{}", repeatable=False)
 
         with pytest.raises(StepError) as caught:
-            start_steps(steps(), None, use_proxy=True).result()
+            start_steps(steps(), Secrets(), use_proxy=True).result()
         return caught.value
 
     with Relay(0, meddle=lambda *_: "drop") as dropping:

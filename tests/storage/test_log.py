@@ -15,7 +15,7 @@ bodies = st.lists(st.binary(max_size=40), min_size=2, max_size=6)
 
 def outcome(body):
     record = Outcome(attempt="w.1", at=0)
-    record.keep(200, {}, body, None)
+    record.keep(200, {}, body, ())
     return record
 
 
@@ -89,7 +89,7 @@ def test_a_group_written_again_after_failures_is_read_once(tmp_path_factory, con
 
 def test_an_echoed_key_is_the_only_change_and_is_flagged():
     key, record = "made/up-key-123", Outcome(attempt="w.1", at=0)
-    record.keep(401, {"x-echo": key}, b'{"a":"made/up-key-123","b":"made\\/up-key-123"}', key)
+    record.keep(401, {"x-echo": key}, b'{"a":"made/up-key-123","b":"made\\/up-key-123"}', [key])
     assert record.redacted
     assert record.body == '{"a":"[REDACTED]","b":"[REDACTED]"}'
     assert b"up-key" not in msgspec.json.encode(record)
