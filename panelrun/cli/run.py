@@ -152,7 +152,7 @@ class _Terminal:
         self._said.update(news)
         if news or time.monotonic() - self._printed_at >= PLAIN_LINE_EVERY_S:
             self._printed_at = time.monotonic()
-            say(summary_line(progress), *news)
+            say(summary_line(progress), *(progress.reasons if progress.redis_problem else news))
 
     def _redraw(self, progress: "Progress") -> None:
         from rich.live import Live

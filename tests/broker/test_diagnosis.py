@@ -10,6 +10,8 @@ import panelrun
 from panelrun.broker.diagnosis import COMMANDS, KEY_PATTERNS, RedisHealth, UnusableRedisError, require_usable
 from panelrun.broker.jobs import Posting
 from panelrun.broker.queues import RunQueues
+from panelrun.cli.run import _Terminal
+from panelrun.runs.progress import Progress
 from tests.lab import REPO, free_port, served, wait_for
 from tests.operations.programs import Scrape
 
@@ -184,3 +186,13 @@ def test_trouble_midway_stays_on_screen_and_the_run_then_finishes(lab, problem, 
     assert run.output.count(words) == worker.output.count(words) == 1
     assert "does not answer" not in run.output + worker.output
     assert list(served(simulator).values()) == [1] * 200
+
+
+def test_plain_output_repeats_the_trouble_with_every_line(capsys, monkeypatch):
+    monkeypatch.setattr("panelrun.cli.run.PLAIN_LINE_EVERY_S", 0)
+    spend = {"billed_usd": 0, "unconfirmed_usd": 0, "reserved_usd": 0, "cap_usd": 1, "models": {}, "calls": {}}
+    run = {"run_id": "r", "name": "r", "simulated": False, "registered": False, "state": "running", "updated_at": 0}
+    terminal = _Terminal(simulate=False)
+    for _ in range(3):
+        terminal.progressed(Progress(**run, **spend, reasons=["Redis is full"], redis_problem="full"))
+    assert capsys.readouterr().out.count("Redis is full") == 3

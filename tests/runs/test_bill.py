@@ -171,10 +171,10 @@ def test_a_bill_that_was_edited_to_settle_more_fails_the_check(record):
 
 
 def test_a_run_that_timeouts_have_stopped_finishes_once_its_bill_is_entered(lab):
-    simulator = lab.simulator(faults=(FaultRule("server_error", status=504, billed=True, after=10, first=2),))
-    study = lab.study(simulator, 60, cap=0.15, settings={"max_tokens": 32000})  # room for two worst cases
+    simulator = lab.simulator(faults=(FaultRule("server_error", status=504, billed=True, after=10, first=1),))
+    study = lab.study(simulator, 60, cap=0.1, settings={"max_tokens": 32000})  # room for one worst case
     stopped = panelrun.run(study, lab.out).progress
-    assert stopped.state == "stopped" and stopped.unconfirmed_usd > 0.128
+    assert stopped.state == "stopped" and stopped.unconfirmed_usd > 0.064
     real = simulator.ledger().billed / 1e9
     assert real > stopped.billed_usd
 
