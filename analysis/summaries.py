@@ -63,6 +63,8 @@ def _item_conditions(table: StageTable, stage: Stage) -> list[str]:
     found = []
     for column, name in table.columns.item_columns.items():
         cells = stage.bank.columns[column]
+        if len(cells[0]) > 40:
+            continue
         levels = set(cells[:1000])
         levels = set(cells) if len(levels) <= MAX_LEVELS else levels
         few = 1 < len(levels) <= min(MAX_LEVELS, len(cells) / 2)

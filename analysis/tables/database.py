@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 IN_MEMORY_BYTES = 32_000_000  # a larger table lives in a Parquet file
 ROW_GROUP_BYTES = 8_000_000
+CHUNK_ROWS = 2048  # DuckDB works on so many at a time, however long they are, unless their source gives fewer
+FEWEST_ROWS = 64  # it gathers smaller chunks into full ones
 TIME_LIMIT_VARIABLE, TIME_LIMIT_S = "PANELRUN_SQL_SECONDS", 120
 SETTINGS: dict[str, Any] = {
     "threads": 1,  # parallel sums add floats in an order that changes from run to run
@@ -47,6 +49,10 @@ class Bulk:
     """Says that a table is too large to hold in memory, and roughly how wide its rows are."""
 
     row_bytes: int
+
+    @property
+    def group_rows(self) -> int:
+        return max(FEWEST_ROWS, ROW_GROUP_BYTES // self.row_bytes)
 
     @staticmethod
     def of(total_bytes: int, rows: int) -> "Bulk | None":
@@ -113,6 +119,7 @@ class Database:
         self.syntax = Syntax(self.connection)
         self._kinds: dict[str, str] = {}
         self._files: dict[str, Path] = {}
+        self._with_lookups: set[Path] = set()
         self._file_numbers = itertools.count(1)
         self._is_branch = False
         self._columns: dict[str, dict[str, str]] = {}
@@ -175,38 +182,61 @@ class Database:
             self._remembered[sql] = self.rows(sql)
         return self._remembered[sql]
 
-    def store(self, name: str, sql: str, bulk: Bulk | None = None) -> None:
-        """Runs a query once and keeps its rows, in their order, under `name`."""
+    def store(self, name: str, sql: str, bulk: Bulk | None = None, lookups: Mapping[str, str] = {}) -> None:
+        """Runs a query once and keeps its rows, in their order, under `name`.
+
+        The query gives a row's number for each column of `lookups`, whose function gives its text when it is read.
+        """
         if bulk is None:
             self._create("TABLE", name, sql)
             return
         file = self._write_parquet(sql, bulk)
-        self._create("VIEW", name, f"FROM read_parquet({literal(str(file))}, hive_partitioning = false)")
+        rows = f"FROM read_parquet({literal(str(file))}, hive_partitioning = false)"
+        if cells := [f"{function}({quote(column)}) AS {quote(column)}" for column, function in lookups.items()]:
+            rows = f"SELECT * REPLACE ({', '.join(cells)}) {rows}"
+            self._with_lookups.add(file)
+        self._create("VIEW", name, rows)
         self._files[name] = file
+
+    def lookup(self, cell: Callable[[int], str | None]) -> str:
+        """The name of a SQL function that gives a row's text from Python, so that DuckDB need hold no copy of it."""
+        name = private(f"lookup {next(self._file_numbers)}")
+        create: Any = self.connection.create_function  # its stubs take no names for types
+        create(name, lambda row: None if row is None else cell(row), ["BIGINT"], "VARCHAR", null_handling="special")
+        return quote(name)
 
     def view(self, name: str, sql: str) -> None:
         self._create("VIEW", name, sql)
 
-    def store_rows(self, name: str, types: Mapping[str, str], rows: Iterable[Iterable[Any]]) -> int:
+    def store_rows(
+        self,
+        name: str,
+        types: Mapping[str, str],
+        rows: Iterable[Iterable[Any]],
+        lookups: Mapping[str, str] = {},
+        looked_up_bytes: int = 0,
+    ) -> int:
         """Keeps Python rows as a table, and returns their size. A file is quicker than inserts and needs no pandas."""
         keys = [f"c{position}" for position in range(len(types))]
         record = msgspec.defstruct("Record", keys, gc=False)
         file = self.new_file()
         with file.open("wb", buffering=2**20) as lines:
             sizes = [lines.write(encode(record(*row)) + b"\n") for row in rows]
-        source = read_lines(file, dict(zip(keys, map(storable, types.values()), strict=True)), max(sizes, default=0))
+        size, stored_types = sum(sizes) + looked_up_bytes, dict(zip(keys, map(storable, types.values()), strict=True))
+        bulk = Bulk(size // len(sizes)) if lookups else Bulk.of(size, len(sizes))
         columns = (
             f"{'NULL' if type_name == UNKNOWN else key} AS {quote(column)}"
             for key, (column, type_name) in zip(keys, types.items(), strict=True)
         )
-        self.store(name, f"SELECT {', '.join(columns)} FROM {source}", Bulk.of(sum(sizes), len(sizes)))
-        file.unlink()
-        return sum(sizes)
+        with reading_lines(file, stored_types, max(sizes, default=0), bulk) as source:
+            self.store(name, f"SELECT {', '.join(columns)} FROM {source}", bulk, lookups)
+        return size
 
     def save(self, sql: str, to: Path, bulk: Bulk | None) -> None:
         """Writes a query's rows as Parquet, outside the folder that SQL can reach."""
         partial = to.with_name(f".{to.name}.partial")
-        if written := {f"FROM {quote(name)}": file for name, file in self._files.items()}.get(sql):
+        written = {f"FROM {quote(name)}": file for name, file in self._files.items()}.get(sql)
+        if written and written not in self._with_lookups:
             shutil.copyfile(written, partial)
         else:
             shutil.move(self._write_parquet(sql, bulk), partial)
@@ -214,8 +244,11 @@ class Database:
 
     def _write_parquet(self, sql: str, bulk: Bulk | None) -> Path:
         file = self.new_file()
-        group = max(2048, ROW_GROUP_BYTES // (bulk.row_bytes if bulk else 200))
-        self.connection.execute(f"COPY ({sql}) TO ? (FORMAT parquet, ROW_GROUP_SIZE {group})", [str(file)])
+        group = (bulk or Bulk(200)).group_rows
+        options = f"FORMAT parquet, ROW_GROUP_SIZE {group}"
+        if group < CHUNK_ROWS:  # long text, which the trials of one item repeat
+            options += f", DICTIONARY_SIZE_LIMIT {group}, STRING_DICTIONARY_PAGE_SIZE_LIMIT {ROW_GROUP_BYTES}"
+        self.connection.execute(f"COPY ({sql}) TO ? ({options})", [str(file)])
         return file
 
     def _create(self, kind: str, name: str, sql: str) -> None:
@@ -235,9 +268,20 @@ def _time_limit() -> float:
     return float(written)
 
 
-def read_lines(file: Path, types: Mapping[str, str], longest_line: int) -> str:
+@contextmanager
+def reading_lines(file: Path, types: Mapping[str, str], longest_line: int, bulk: Bulk | None) -> Iterator[str]:
+    """SQL that reads a file of JSON lines, which is deleted afterwards."""
+    files = [file]
+    if bulk and bulk.group_rows < CHUNK_ROWS:  # a chunk comes from one file
+        with file.open("rb") as lines:
+            while group := list(itertools.islice(lines, bulk.group_rows)):
+                files.append(file.with_suffix(f".{len(files)}"))
+                files[-1].write_bytes(b"".join(group))
+        files.pop(0).unlink()
     columns = ", ".join(f"{quote(key)}: {literal(type_name)}" for key, type_name in types.items())
-    return (
-        f"read_json({literal(str(file))}, format = 'newline_delimited', columns = {{{columns}}}, "
-        f"hive_partitioning = false, maximum_object_size = {max(2**20, 2 * longest_line)})"
+    yield (
+        f"read_json([{', '.join(literal(str(each)) for each in files)}], format = 'newline_delimited', "
+        f"columns = {{{columns}}}, hive_partitioning = false, maximum_object_size = {max(2**20, 2 * longest_line)})"
     )
+    for each in files:
+        each.unlink()

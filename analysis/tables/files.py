@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from panelrun.analysis.tables.database import Bulk, Database, private
@@ -12,6 +13,7 @@ from panelrun.analysis.tables.values import UNKNOWN, common_type, label_key, sql
 from panelrun.study.table import Table
 
 CELL, SPELLING = quote(private("cell")), quote(private("spelling"))  # a value, and its text as written
+LONG_CELL, LONG_COLUMN = 1000, 2_000_000  # characters; such text stays in the study until a query reads it
 Rows = list[dict[str, Any]]
 
 
@@ -22,6 +24,7 @@ class LoadedFile:
     name: str
     typed: dict[str, str]
     written: dict[str, str]  # only where the typed value would not be exported as it was written, such as 1.10
+    lookups: dict[str, str]  # for a column of long text, the SQL function that gives it by `position`
     row_bytes: int
     bulk: Bulk | None
     table: Table
@@ -40,6 +43,8 @@ class FileColumn:
         """SQL for the file's private table, with this column also as CELL and SPELLING."""
         typed, written = self.file.typed[self.name], self.file.written.get(self.name)
         spelling = f"trim({written or typed}::VARCHAR)"
+        if self.name in self.file.lookups:  # `trim` is slow, and so long a cell is no label
+            spelling = f"if(strlen({typed}) > {LONG_CELL}, {typed}, {spelling})"
         return f"(SELECT *, {typed} AS {CELL}, {spelling} AS {SPELLING} FROM {quote(self.file.name)})"
 
     def place(self, row: int, other_row: int | None = None) -> str:
@@ -62,11 +67,16 @@ def load_file(database: Database, name: str, table: Table, given: Mapping[str, S
     """`given` holds further text columns."""
     types = {"position": "BIGINT"}
     values: list[Iterable[Any]] = [range(len(table))]
-    typed, written = {}, {}
+    typed, written, lookups, long_bytes = {}, {}, {}, 0
     file_types = table.sql_types() | dict.fromkeys(given, "VARCHAR")
     for position, (column, type_name) in enumerate(file_types.items()):
         typed[column] = f"typed{position}"
         types[typed[column]] = type_name
+        if type_name == "VARCHAR" and column not in given and (size := _long_bytes(table.columns[column])):
+            types[typed[column]], long_bytes = "BIGINT", long_bytes + size
+            lookups[column] = database.lookup(partial(table.sql_value, column))
+            values.append(range(len(table)))
+            continue
         if type_name == "VARCHAR":  # streamed, since text is what takes the memory
             values.append(given[column] if column in given else table.each_sql_value(column))
             continue
@@ -75,8 +85,16 @@ def load_file(database: Database, name: str, table: Table, given: Mapping[str, S
             written[column] = f"written{position}"
             types[written[column]] = "VARCHAR"
             values.append(text or None for text in table.columns[column])
-    size = database.store_rows(name, types, zip(*values, strict=True))
-    return LoadedFile(name, typed, written, size // max(1, len(table)), Bulk.of(size, len(table)), table)
+    by_typed_name = {typed[column]: function for column, function in lookups.items()}
+    size = database.store_rows(name, types, zip(*values, strict=True), by_typed_name, long_bytes)
+    return LoadedFile(name, typed, written, lookups, size // max(1, len(table)), Bulk.of(size, len(table)), table)
+
+
+def _long_bytes(cells: Sequence[str]) -> int:
+    """Roughly its size, if it is a large column of long text."""
+    some = range(0, len(cells), len(cells) // 64 + 1)
+    mean = sum(len(cells[row]) for row in some) // len(some)
+    return mean * len(cells) if mean >= LONG_CELL and mean * len(cells) >= LONG_COLUMN else 0
 
 
 def _exports_as_written(values: Sequence[Any], texts: Sequence[str]) -> bool:

@@ -2,11 +2,11 @@
 
 import heapq
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import get_type_hints
 
-from panelrun.analysis.tables.database import Database, read_lines
+from panelrun.analysis.tables.database import Bulk, Database, reading_lines
 from panelrun.analysis.tables.values import common_type, encode, sql_type
 from panelrun.readings import Reading, Status
 
@@ -41,6 +41,7 @@ class SortedReadings:
         # Padded, so that sorting the lines as bytes sorts the trials.
         line = b'{"position":%20d,%b\n' % (reading.trial, encode(reading)[1:])
         self._held.append(line)
+        self.count += 1
         self.bytes += len(line)
         if self._declared_types is None and reading.fields:
             for name, value in reading.fields.items():
@@ -54,15 +55,14 @@ class SortedReadings:
             return self._declared_types
         return {name: common_type(types) for name, types in sorted(self._seen_types.items())}
 
-    def finish(self) -> tuple[Path, str]:
-        """The sorted file, and the SQL that reads it."""
+    def finish(self, bulk: Bulk | None) -> AbstractContextManager[str]:
+        """The SQL that reads them, sorted."""
         self._spill()
         file = self._runs[0] if len(self._runs) == 1 else self._merge()
-        return file, read_lines(file, READING_TYPES, self._longest)
+        return reading_lines(file, READING_TYPES, self._longest, bulk)
 
     def _spill(self) -> None:
         self._held.sort()
-        self.count += len(self._held)
         self._longest = max(self._longest, max(map(len, self._held), default=0))
         self._runs.append(self._database.new_file())
         with self._runs[-1].open("wb", buffering=2**20) as run:

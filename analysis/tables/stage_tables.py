@@ -186,23 +186,22 @@ class StageTables:
         return {stage.name: self._store(stage, by_stage[stage.name], simulated) for stage in stages}
 
     def _store(self, stage: Stage, sorted_readings: SortedReadings, simulated: bool) -> StageTable:
-        file, source = sorted_readings.finish()
+        count, field_types = sorted_readings.count, sorted_readings.field_types
         parents = quote(private(stage.parent or ""))
-        sql = self.select(
-            stage, source, parents, sorted_readings.field_types, simulated=simulated, is_empty=not sorted_readings.count
-        )
-        bulk = Bulk.of(
-            sorted_readings.bytes + sorted_readings.count * self.columns(stage)[0].row_bytes, sorted_readings.count
-        )
-        table = self.store(stage, sql, sorted_readings.field_types, bulk)
-        file.unlink()
-        return table
+        bulk = Bulk.of(sorted_readings.bytes + count * self.columns(stage)[0].row_bytes, count)
+        with sorted_readings.finish(bulk) as source:
+            sql = self.select(stage, source, parents, field_types, simulated=simulated, is_empty=not count)
+            return self.store(stage, sql, field_types, bulk)
 
     def store(self, stage: Stage, sql: str, field_types: dict[str, str], bulk: Bulk | None) -> StageTable:
         """Keeps rows that `select` gives as the stage's own."""
-        self._database.store(private(stage.name), sql, bulk)
-        _, columns = self.columns(stage)
+        bank, columns = self.columns(stage)
         columns.add_fields(field_types)
+        long = (column for column in bank.lookups if bulk and column in columns.item_columns)
+        if lookups := {columns.item_columns[column]: bank.lookups[column] for column in long}:
+            numbers = (f"{quote(private('item_row'))} AS {quote(name)}" for name in lookups)
+            sql = f"SELECT * REPLACE ({', '.join(numbers)}) FROM ({sql})"
+        self._database.store(private(stage.name), sql, bulk, lookups)
         visible = [name for name in self._database.columns(private(stage.name)) if not name.startswith(private(""))]
         fields_unknown = stage.field_types is None and not field_types
         return StageTable(self._database, stage.name, columns, visible, bulk, field_types, fields_unknown)
@@ -232,7 +231,7 @@ class StageTables:
 
         places = self._places(stage)
         hidden = {_as_written(name): sql for name, sql in columns.written.items()}
-        if any(other.parent == stage.name for other in self._study.stages.values()):
+        if bank.lookups or any(other.parent == stage.name for other in self._study.stages.values()):
             hidden |= {private(name): f"place.{name}" for name in places if name != "parent_sample"}
 
         source = f"{readings} AS reading"

@@ -4,7 +4,7 @@ import hashlib
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -79,9 +79,14 @@ class Table:
     def sql_values(self, column: str) -> list[Any]:
         return list(self.each_sql_value(column))
 
+    def sql_value(self, column: str, row: int) -> Any:
+        return next(self._sql_values(column, [self.columns[column][row]]))
+
     def each_sql_value(self, column: str) -> Iterator[Any]:
+        return self._sql_values(column_name(column), self.column(column))
+
+    def _sql_values(self, name: str, cells: Iterable[str]) -> Iterator[Any]:
         # In a label a stray space would split a group in two; in a prompt it may be the very thing under study.
-        cells, name = self.column(column), column_name(column)
         return self._types[name].values(cells if name in self.in_prompts else map(str.strip, cells))
 
     def refuse_units_row(self) -> None:

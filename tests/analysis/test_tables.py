@@ -8,7 +8,7 @@ from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.outline import build_results
 from panelrun.analysis.pipeline import Analysis, analyse
 from panelrun.analysis.results import OUTAGE, RunFacts, Spend, decode_results, encode_results
-from panelrun.analysis.tables import database, sorted_readings
+from panelrun.analysis.tables import database, files, sorted_readings
 from panelrun.analysis.tables.database import Database
 from panelrun.errors import InputError
 from tests.analysis.studies import ASK, collect, saved, study
@@ -70,6 +70,38 @@ def test_findings_and_tables_do_not_depend_on_the_order_of_readings_or_on_their_
     assert not expected.failed_tables
     for table in ("write", "judge", "early", "late"):
         assert saved(tmp_path / "large", table) == saved(tmp_path / "small", table)
+
+
+def test_long_item_text_that_stays_in_the_study_reads_and_saves_as_any_other(tmp_path, monkeypatch):
+    passages = ["" if k == 3 else "NA" if k == 4 else f" é{k} " + "word " * (300 + k) for k in range(10)]
+    stages = """
+    stages:
+      ask:
+        items: {file: items.csv, missing: [NA]}
+        samples: 9
+        prompt: {user: "{{ item.text }}"}
+        scores: {longer: length(passage) > 1525}
+      judge: {from: ask, models: [a], prompt: {user: "{{ parent.text }}"}}
+    tables:
+      some: SELECT trial, passage FROM judge WHERE sample = 1 AND trial % 3 = 0
+      bank: FROM items
+    """
+    items = "id,text,passage\n" + "".join(f"i{k},claim,{passage}\n" for k, passage in enumerate(passages))
+    subject = study(stages, items_csv=items)
+    readings = collect(subject, lambda trial: "refused" if trial.number == 7 else "1")
+    expected = analyse(subject, readings, tables_dir=tmp_path / "small")
+    monkeypatch.setattr(files, "LONG_COLUMN", 100)
+    monkeypatch.setattr(database, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(database, "ROW_GROUP_BYTES", 100)
+    assert analyse(subject, readings, tables_dir=tmp_path / "large") == expected
+    for table in ("ask", "judge", "some", "bank"):
+        assert saved(tmp_path / "large", table) == saved(tmp_path / "small", table)
+    assert {row["passage"] for row in saved(tmp_path / "large", "judge")} == {None, *map(str.strip, passages)} - {
+        "",
+        "NA",
+    }
+    groups = duckdb.sql(f"SELECT max(row_group_num_rows) FROM parquet_metadata('{tmp_path}/large/ask.parquet')")
+    assert groups.fetchall()[0][0] < 180, "the rows were not written in small groups"
 
 
 def test_a_prepared_analysis_forgets_the_readings_before():
