@@ -138,7 +138,7 @@ def _judge(route: Route, payload: RawPayload, error: _Error, plain_reason: str) 
         return Reply("refused", "", word, billed=billed, request_id=request_id(payload))
     kind = "quota" if signal.kind in ("throttled", "transient") and (wait or 0) > _QUOTA_WAIT else signal.kind
     detail = one_line(f"{signal.advice} {error.message or ' '.join(error.codes)}")
-    return Fault(kind, signal.reason or plain_reason, detail, None, billed, wait)
+    return Fault(kind, signal.reason or plain_reason, detail, None, billed, wait, error.status)
 
 
 def _matches(signal: Signal, route: Route, payload: RawPayload, error: _Error, said: str) -> bool:

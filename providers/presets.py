@@ -25,6 +25,9 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     cache_write_factor: float = 1  # times the input price, where no cache_write price is given
     batch_halves_cache_reads: bool = True
     states_cost: bool = False  # usage.cost is the bill, even when it is zero
+    limit_takes_larger: bool = False  # its token limit is charged the larger of the prompt and `max_tokens`
+    limit_spares_output: bool = False
+    limit_spares_cache_reads: bool = False
     request_limit_is_daily: bool = False  # in its x-ratelimit-limit-requests header
 
 
@@ -65,6 +68,7 @@ PRESETS: dict[str, Preset] = {
         },
         batch_apis=("openai-chat", "openai-responses"),
         price_list="openai",
+        limit_takes_larger=True,
         cache_write_factor=1.25,
     ),
     "azure": Preset(
@@ -83,6 +87,7 @@ PRESETS: dict[str, Preset] = {
         counts_max_tokens=False,
         batch_apis=("anthropic",),
         price_list="anthropic",
+        limit_spares_cache_reads=True,
         cache_write_factor=1.25,
     ),
     "gemini": Preset(
@@ -92,6 +97,7 @@ PRESETS: dict[str, Preset] = {
         counts_max_tokens=False,
         batch_apis=("gemini",),
         price_list="google",
+        limit_spares_output=True,
         batch_halves_cache_reads=False,
     ),
     "bedrock": Preset(
@@ -157,6 +163,7 @@ PRESETS: dict[str, Preset] = {
             )
         },
         price_list="groq",
+        limit_spares_cache_reads=True,
         request_limit_is_daily=True,
     ),
     "together": Preset(
@@ -243,6 +250,11 @@ _NO_QUIRKS = Preset(api="openai-chat", batch_apis=("openai-chat", "openai-respon
 
 def quirks(route: Route) -> Preset:
     return PRESETS[route.dialect] if route.dialect else _NO_QUIRKS
+
+
+def is_hosted(route: Route) -> bool:
+    """A vendor's service, and not a server that the user runs."""
+    return quirks(route).price_list is not None
 
 
 def origin(url: str) -> str:

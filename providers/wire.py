@@ -124,6 +124,9 @@ FaultKind = Literal[
 ]
 
 
+CANNOT_CONNECT = "cannot_connect"
+
+
 class Fault(msgspec.Struct, gc=False):
     """An attempt that brought no reply from the model."""
 
@@ -133,6 +136,16 @@ class Fault(msgspec.Struct, gc=False):
     usage: Usage | None = None
     billed: bool = False  # it may have been billed; with no usage it is charged its worst case as unconfirmed
     retry_after: float | None = None  # seconds
+    status: int | None = None  # that of the error itself, when it came inside a 200
+
+    @property
+    def is_overload(self) -> bool:
+        return self.kind == "transient" and self.status in (498, 503, 529)
+
+    @property
+    def is_endpoints_own(self) -> bool:
+        """The server is too busy or cannot be reached, which one prompt seldom causes."""
+        return self.is_overload or (not self.billed and (self.status == 502 or self.reason == CANNOT_CONNECT))
 
 
 class RawPayload(msgspec.Struct, gc=False):

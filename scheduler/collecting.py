@@ -1,19 +1,22 @@
 """Collecting a run, from recovering it to sealing it."""
 
+import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from panelrun.errors import InputError
+from panelrun.money import format_usd, to_usd
 from panelrun.runs.progress import Progress
 from panelrun.runs.replay import Records, StoredReplies, new_collection, recover
 from panelrun.scheduler.dispatch import Dispatch
+from panelrun.scheduler.exposure import Expected, Exposure
 from panelrun.scheduler.feed import RunFeed
 from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.loop import Scheduler
 from panelrun.scheduler.options import RunOptions
-from panelrun.scheduler.reporter import Reporter
+from panelrun.scheduler.reporter import FailedCalls, Reporter
 from panelrun.scheduler.services import Services
 from panelrun.storage.run import StoredRun, timestamp, write_document
 from panelrun.storage.seal import SEAL_FILE, Seal, check_sealed_bytes, sealing, segment_sizes
@@ -41,11 +44,13 @@ class Collector:
         opened: OpenedRun,
         study: Study,
         trials: dict[str, StageTrials],
+        models: Mapping[str, Expected],
         options: RunOptions,
         watcher: Callable[[Progress], None],
     ) -> None:
         run = self._run = opened.run
         self._opened, self._study, self._trials, self._options = opened, study, trials, options
+        self._models = models
         self._dispatch: Dispatch | None = None
         self.records = records = recover(
             run, self._new_collection, reread=opened.is_amended, retry_failed=options.retry_failed
@@ -54,7 +59,7 @@ class Collector:
             run.log_event("retry_failed", "calls that never had a model's reply were opened again")
         for entry in records.collection.read_imports():
             records.journal.add(entry)
-        self._reporter = Reporter(run, records, self._floors, watcher)
+        self._reporter = Reporter(run, records, self._floors, self._failed, watcher)
 
     def collect(self, services: Services | None) -> Progress:
         if self._is_still_finished():
@@ -97,6 +102,7 @@ class Collector:
         self._floors = FloorWatch(
             collection, stop=not options.keep_going, pause=options.pause and not options.keep_going
         )
+        self._failed = FailedCalls(collection)
         return collection
 
     def _is_still_finished(self) -> bool:
@@ -109,7 +115,8 @@ class Collector:
         return (self._opened.stays_finished or not has_calls) and sealed == segment_sizes(self._run.store)
 
     def _send(self, services: Services) -> list[str]:
-        with RunScheduler(self._opened, self.records, self._floors, self._reporter, services) as scheduler:
+        exposure = Exposure(self._run.manifest.cap, self.records.ledger, self._floors, self._models)
+        with RunScheduler(self._opened, self.records, self._floors, exposure, self._reporter, services) as scheduler:
             self._dispatch = scheduler.dispatch
             try:
                 return scheduler.collect()
@@ -121,10 +128,16 @@ class RunScheduler(Scheduler):
     """The scheduler of a run: it also opens stages, watches floors, sends batches and reports progress."""
 
     def __init__(
-        self, opened: OpenedRun, records: Records, floors: FloorWatch, reporter: Reporter, services: Services
+        self,
+        opened: OpenedRun,
+        records: Records,
+        floors: FloorWatch,
+        exposure: Exposure,
+        reporter: Reporter,
+        services: Services,
     ) -> None:
-        run, accept_outage = opened.run, services.options.accept_outage
-        feeds = [RunFeed(route, records, accept_outage=accept_outage) for route in services.routes.values()]
+        run = opened.run
+        feeds = [RunFeed(route, records, exposure, services.options) for route in services.routes.values()]
         super().__init__(run, records.ledger, feeds, services, opened.lock)
         self._records, self._floors, self._reporter = records, floors, reporter
         self._admissions = Admissions(records.collection)
@@ -140,7 +153,19 @@ class RunScheduler(Scheduler):
         return super()._step(now)
 
     def _show(self, notices: list[str], now: float) -> None:
-        self._reporter.show(self._tick, notices, now)
+        self._reporter.show(self._tick, self.dispatch.feeds, notices, now)
+
+    def _no_room(self) -> str:
+        if not (unconfirmed := self._ledger.unconfirmed):
+            return super()._no_room()
+        has_several = len({route.endpoint for route in self._services.routes.values()}) > 1
+        command = (
+            f"panelrun bill {shlex.quote(self._run.store.location)} --usd AMOUNT{' --endpoint NAME' * has_several}"
+        )
+        return (
+            f"{super()._no_room()}. Or settle the {format_usd(to_usd(unconfirmed))} that is unconfirmed, by entering "
+            f"what the provider really billed: {command}"
+        )
 
     def _holds(self) -> list[str]:
         return self._floors.paused

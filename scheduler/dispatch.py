@@ -1,5 +1,6 @@
 """Between storage and the feeds: what each stored outcome means, and what goes into the queues next."""
 
+import time
 from collections.abc import Callable, Iterable
 
 from panelrun.broker.jobs import Call, limit_scopes
@@ -29,7 +30,7 @@ class Dispatch:
         self.depth: dict[str, int] = {}
         self._mean_bytes: dict[str, float] = {}
         self._unwanted: dict[str, str] = {}  # queued calls to take back, with their models
-        self._seen_paused: set[str] = set()
+        self._states: dict[str, tuple[bool, bool]] = {}  # whether each model was paused, and down
 
     def absorb(self, logs: Iterable[str] | None, now: float) -> int:
         """Take in what these logs, or all, have gained. Returns how many attempts landed."""
@@ -41,6 +42,13 @@ class Dispatch:
 
     def next_jobs(self, now: float, epoch: str) -> dict[str, list[Call]]:
         active = [feed for feed in self.feeds.values() if feed.has_work and not feed.goes_in_batches]
+        sent_at: dict[str, list[float]] = {model: [] for model in self.feeds}
+        for intent in self._ledger.books.open.values():
+            if not intent.batch and intent.model in sent_at:
+                sent_at[intent.model].append(intent.at)
+        is_run_idle = not any(sent_at.values()) and not any(self.depth.values())
+        for model, feed in self.feeds.items():
+            feed.observe(sent_at[model], time.time(), now, is_run_idle=is_run_idle)
         jobs = {}
         for feed in active:
             if feed.health.paused:
@@ -69,9 +77,9 @@ class Dispatch:
 
     def take_unwanted(self) -> dict[str, str]:
         for model, feed in self.feeds.items():
-            if feed.health.paused and model not in self._seen_paused:
-                self._seen_paused.add(model)
-                self._unwanted.update(dict.fromkeys(feed.pending, model))
+            if (state := (bool(feed.health.paused), bool(feed.health.outage))) != self._states.get(model):
+                self._states[model] = state
+                self._unwanted.update(dict.fromkeys(feed.pending if any(state) else (), model))
         unwanted, self._unwanted = self._unwanted, {}
         return unwanted
 
@@ -140,5 +148,5 @@ class Dispatch:
             if landed.outcome.error in (WITHDRAWN, INTERRUPTED):
                 feed.pending.wait(pending)
             else:
-                feed.faulted(pending, landed.outcome, answer, now)
+                feed.faulted(pending, landed, answer, now)
                 self.share_pause(feed, answer)

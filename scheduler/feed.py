@@ -1,16 +1,26 @@
 """One model's calls on their way to a final record: which go next, and what each reply or fault leads to."""
 
+import sys
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from panelrun.broker.jobs import Call
+from panelrun.counts import plural
+from panelrun.providers.error_rules import GATEWAY_TIMEOUTS
+from panelrun.providers.presets import is_hosted
 from panelrun.providers.wire import Fault, Reply, Route
 from panelrun.readings import Status
 from panelrun.runs.ledger import Landed
+from panelrun.runs.progress import Brake
 from panelrun.runs.replay import Records
-from panelrun.scheduler.health import Health, Rejections, Suspects
+from panelrun.scheduler.congestion import Congestion
+from panelrun.scheduler.exposure import Exposure
+from panelrun.scheduler.failures import Failures
+from panelrun.scheduler.health import Health, Rejections
+from panelrun.scheduler.options import RunOptions
+from panelrun.scheduler.pilot import Pilot
 from panelrun.scheduler.retries import Pending, PendingCalls
-from panelrun.scheduler.window import Pilot, Window
-from panelrun.storage.attempts import CANNOT_CONNECT, Intent, Outcome
+from panelrun.storage.attempts import Intent
 
 
 class Feed(ABC):
@@ -19,6 +29,7 @@ class Feed(ABC):
     def __init__(self, route: Route) -> None:
         self.route = route
         self.health = Health()
+        self.brake: Brake | None = None  # what keeps its calls from the queue
         self.pending = PendingCalls()
 
     @property
@@ -28,6 +39,9 @@ class Feed(ABC):
     @property
     def goes_in_batches(self) -> bool:
         return False
+
+    def observe(self, sent_at: Sequence[float], wall_time: float, now: float, *, is_run_idle: bool) -> None:  # noqa: B027
+        """Before each `due`, with the Unix times of the model's live calls in flight."""
 
     def adopt(self, intent: Intent) -> None:
         """Wait for a call that is in flight from an earlier epoch, in place of sending it again."""
@@ -47,21 +61,24 @@ class Feed(ABC):
     def answered(self, call: Call, landed: Landed, reply: Reply) -> None: ...
 
     @abstractmethod
-    def faulted(self, pending: Pending, outcome: Outcome, fault: Fault, now: float) -> None: ...
+    def faulted(self, pending: Pending, landed: Landed, fault: Fault, now: float) -> None: ...
 
 
 class RunFeed(Feed):
     """Takes a model's calls from a run's trials as its window allows, and journals what becomes of each."""
 
-    def __init__(self, route: Route, records: Records, *, accept_outage: bool) -> None:
+    def __init__(self, route: Route, records: Records, exposure: Exposure, options: RunOptions) -> None:
         super().__init__(route)
-        self._collection, self._journal = records.collection, records.journal
-        self._accept_outage = accept_outage
         totals = records.ledger.books.models.get(route.model)
-        self._window = Window(route.timeout, totals.attempts.get("reply", 0) if totals else 0)
+        self.health = Health(options.outage_wait, totals.attempts.get("reply", 0) if totals else 0)
+        self._collection, self._journal, self._exposure = records.collection, records.journal, exposure
+        self._accept_outage = options.accept_outage
+        self._congestion = Congestion(is_hosted=is_hosted(route))
         self._pilot = Pilot(records.collection, route.model, self.pending) if route.batch else None
         self._rejections = Rejections(records.collection)
-        self._suspects = Suspects(self.pending, self.health, self._fail)
+        self._failures = Failures(route, self.pending, self.health, self._fail)
+        self._accepted_failures = 0  # since the last reply
+        self._is_run_idle = False
 
     @property
     def has_work(self) -> bool:
@@ -80,10 +97,70 @@ class RunFeed(Feed):
         call = super().open_call(intent) or self._collection.call_for(intent.stage, intent.trial)
         return call if call and call.id == intent.call else None
 
+    def observe(self, sent_at: Sequence[float], wall_time: float, now: float, *, is_run_idle: bool) -> None:
+        self._is_run_idle = is_run_idle
+        self._congestion.observe(len(sent_at), wall_time)
+        if not self._accept_outage:
+            self.health.observe(sent_at, wall_time, now)
+        if self.health.outage:
+            self._congestion.start_round()
+
     def due(self, now: float, epoch: str, room: int, room_bytes: int) -> list[Call]:
-        """Retries first, then new calls as far as the window goes."""
+        """Retries first, then new calls, as far as the window goes."""
         pilot = None if self.goes_in_batches else self._pilot  # if set, only its calls go
         self._review_failures(now, pilot)
+        if self.health.outage:
+            self.brake = Brake("outage", "it is down")
+            if probe := self._failures.probe(now, lambda: self._take(pilot)):
+                probe.epoch = epoch
+            return [probe.call] if probe else []
+        calls = self._retries(now, epoch, room, room_bytes, pilot) if self.pending.has_due(now) else []
+        room_bytes -= sum(call.size for call in calls)
+        allowed, brake = self._room(pilot)
+        room = 0 if self._rejections.unconfirmed else min(room - len(calls), allowed)
+        while room > 0 and room_bytes > 0 and (call := self._take(pilot)):
+            self.pending[call.id] = Pending(call, epoch)
+            calls.append(call)
+            room, room_bytes, allowed = room - 1, room_bytes - call.size, allowed - 1
+        self.brake = brake if allowed <= 0 and self._has_new_calls(pilot) else None
+        return calls
+
+    def answered(self, call: Call, landed: Landed, reply: Reply) -> None:
+        pending, outcome = self.pending.pop(call.id, None), landed.outcome
+        self._rejections.answered(call)
+        if self._failures.parked:
+            self._failures.answered(outcome.at - outcome.seconds)
+        self.health.answered(outcome.at - outcome.seconds, pending.failures if pending else 0)
+        if not landed.intent.batch:
+            self._congestion.answered(outcome.seconds, outcome.at)
+        self._accepted_failures = 0
+        self._journal.add(self._collection.count(call, reply, landed.billed, landed.intent.attempt))
+
+    def faulted(self, pending: Pending, landed: Landed, fault: Fault, now: float) -> None:
+        outcome = landed.outcome
+        is_timeout = fault.status in GATEWAY_TIMEOUTS or fault.reason == "timeout" or outcome.late
+        if is_timeout or fault.is_endpoints_own or fault.kind == "throttled":
+            self._congestion.failed(outcome.seconds, outcome.at, is_timeout=is_timeout)
+        if fault.kind not in ("transient", "bad_request", "unavailable"):
+            self.health.refused(fault, now)
+            self.pending.wait(pending, now + (fault.retry_after or 0))
+            return
+        pending.note(fault, outcome.at - outcome.seconds)
+        if fault.kind != "transient" and not self._rejections.has_stopped_answering(pending.call, fault):
+            self._fail(pending)
+        elif self._accept_outage and fault.kind == "transient":
+            self._accepted_failures += 1
+            if not self._failures.retry(pending, fault, now):
+                self._fail(pending)
+        else:
+            self.health.failed(pending, fault, landed.intent.at, outcome.seconds, now)
+            if fault.kind != "transient" or not self._failures.retry(pending, fault, now):
+                self._failures.park(pending)
+
+    def _retries(self, now: float, epoch: str, room: int, room_bytes: int, pilot: Pilot | None) -> list[Call]:
+        if not self.goes_in_batches:
+            out = sum(each.epoch is not None for each in self.pending.values())
+            room = min(room, self._congestion.window + self._accepted_failures - out)
         calls: list[Call] = []
         for_a_batch: list[Pending] = []
         while len(calls) < room and room_bytes > 0 and (pending := self.pending.next_due(now)):
@@ -96,59 +173,17 @@ class RunFeed(Feed):
                 calls.append(pending.call)
         for pending in for_a_batch:
             self.pending.wait(pending)
-        if not self._rejections.unconfirmed and not self._suspects.suggest_outage:
-            room = self._room(room - len(calls), pilot)
-            while room > 0 and room_bytes > 0 and (call := self._take(pilot)):
-                self.pending[call.id] = Pending(call, epoch)
-                calls.append(call)
-                room, room_bytes = room - 1, room_bytes - call.size
-        self._window.in_use = len(self.pending)
         return calls
-
-    def answered(self, call: Call, landed: Landed, reply: Reply) -> None:
-        self.pending.pop(call.id, None)
-        self._rejections.answered(call)
-        sent_at = landed.outcome.at - landed.outcome.seconds
-        if self._suspects.calls:
-            self._suspects.judge(sent_at)
-        self.health.answered(sent_at)
-        self._window.answered(landed.outcome.seconds)
-        self._journal.add(self._collection.count(call, reply, landed.billed, landed.intent.attempt))
-
-    def faulted(self, pending: Pending, outcome: Outcome, fault: Fault, now: float) -> None:
-        if fault.kind not in ("transient", "bad_request", "unavailable"):
-            self.health.refused(fault, now)
-            self.pending.wait(pending, now + (fault.retry_after or 0))
-            return
-        pending.fault, pending.last_sent_at = fault, outcome.at - outcome.seconds
-        pending.first_sent_at = pending.first_sent_at or pending.last_sent_at
-        if fault.kind == "transient":
-            self._retry(pending, fault, now)
-        elif self._rejections.has_stopped_answering(pending.call, fault):
-            self._suspects.add(pending)
-        else:
-            self._fail(pending)
-
-    def _retry(self, pending: Pending, fault: Fault, now: float) -> None:
-        self._window.resize(1 if self._accept_outage else -1)
-        others_answer = self.health.latest_answered_send > pending.first_sent_at and fault.reason != CANNOT_CONNECT
-        if (wait := pending.wait_after(fault, self.route.attempts)) is not None:
-            self.health.asked_to_wait(fault, wait)
-            self.pending.wait(pending, now + wait)
-        elif self._accept_outage or others_answer:
-            self._fail(pending)
-        else:
-            self._suspects.add(pending)
 
     def _review_failures(self, now: float, pilot: Pilot | None) -> None:
         """Decide what a run of failures means, once no call is left in flight that could tell us more."""
-        if self._calls_out(pilot) > self._suspects.recount():
-            return
-        self._rejections.confirm()
-        if self._suspects.calls:
-            has_new_calls = self._collection.has_calls_for(self.route.model)
-            if self._suspects.suggest_outage or not (has_new_calls and self._room(1, pilot) > 0):
-                self._suspects.review(now, lambda: self._take(pilot), has_new_calls=has_new_calls)
+        parked = self._failures.parked
+        if is_quiet := self._calls_out(pilot) <= len(parked):
+            self._rejections.confirm()
+        if parked:
+            # Another model's replies may yet release calls that this one can be tried with.
+            is_out_of_calls = not self._has_new_calls(pilot) and (self._is_run_idle or not self.health.replies)
+            self._failures.review(now, is_stalled=is_quiet and (is_out_of_calls or self._room(pilot)[0] <= 0))
 
     def _take(self, pilot: Pilot | None) -> Call | None:
         """The next call worth sending. Those with settings that the model has rejected are recorded as such."""
@@ -162,19 +197,26 @@ class RunFeed(Feed):
             self._give_up(call, "unavailable", fault)
         return None
 
-    def _room(self, offered: int, pilot: Pilot | None) -> int:
-        """For new calls."""
+    def _has_new_calls(self, pilot: Pilot | None) -> bool:
+        return self._collection.has_calls_for(self.route.model, pilot.stages_with_room() if pilot else None)
+
+    def _room(self, pilot: Pilot | None) -> tuple[int, Brake | None]:
+        """For new calls, and what bounds it. A retry keeps its place while it waits, which slows a failing model."""
         if self.route.batch and not pilot:
-            return offered
-        if pilot and not pilot.stages_with_room():
-            return 0
-        return min(offered, self._window.size(cautious=self._collection.has_floor_at_risk) - self._calls_out(pilot))
+            return sys.maxsize, None
+        most = self._congestion.window + self._accepted_failures
+        brake = Brake("window", f"its pace so far allows {plural(most, 'call')} at once")
+        if (exposed := self._exposure.limit(self.route.model)) and exposed[0] + self._accepted_failures < most:
+            most, brake = exposed[0] + self._accepted_failures, exposed[1]
+        return most - self._calls_out(pilot) + (len(self._failures.parked) if self.health.replies else 0), brake
 
     def _calls_out(self, pilot: Pilot | None) -> int:
         return len(pilot.out if pilot else self.pending)
 
     def _fail(self, pending: Pending) -> None:
         if (fault := pending.fault) and pending.call.id in self.pending:
+            if pending.paid_failures and (reason := self._exposure.lost(pending, self.health.replies)):
+                self.health.pause(reason)
             self._give_up(pending.call, "unavailable" if fault.kind == "unavailable" else "failed", fault)
 
     def _give_up(self, call: Call, status: Status, fault: Fault) -> None:

@@ -1,20 +1,24 @@
-"""When to stop wasting effort on a model: it is down, out of money, or rejects what the study asks of it."""
+"""Whether a model is well, unwell or down, and when to stop wasting effort on it."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import msgspec
 
 from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Fault
-from panelrun.scheduler.retries import Pending, PendingCalls, Retries
-from panelrun.scheduler.window import FIRST_CALLS
-from panelrun.storage.attempts import CANNOT_CONNECT
+from panelrun.scheduler.options import DEFAULT_OUTAGE_WAIT_S
+from panelrun.scheduler.retries import Pending
 from panelrun.trials.collection import Collection
 
-OUTAGE_PATIENCE_S = 30.0  # for an endpoint that had been answering
-CHECK_EVERY_S = 3.0
-LONGEST_THROTTLE_S = 600.0
+CALLS_FOR_OUTAGE = 8  # that fail with none getting through
+SHORTEST_ANSWER_S = 1.0  # a call that is out for longer, and for twice as long as failures take, has got through
+REORDERING_S = 0.25
+STARTING_UP_S = 120.0  # the wait for a server that has never replied, but says that it is busy
+PROBE_EVERY_S, PAID_PROBE_EVERY_S = (1.0, 4.0), (4.0, 300.0)  # a share of the outage so far, within these bounds
+REMEMBERED = 32  # about how many attempts the shares of failures are taken over
+UNWELL_SHARE, EXTRA_TRIES, BY_CHANCE = 0.3, 3, 1e-6
 # Rejections in a row, with no reply between, after which the fault is taken to be the model's and not the items'.
 REJECTIONS = {"unavailable": 3, "bad_request": 24}
 
@@ -24,94 +28,128 @@ ACCOUNT_FAULTS = {"out_of_money": "the account is out of money", "bad_key": "the
 class Health:
     """Whether one model is answering, is down, or is paused until the run is resumed."""
 
-    def __init__(self) -> None:
-        self.replies = 0
-        self.latest_answered_send = 0.0
+    def __init__(self, patience_s: float = DEFAULT_OUTAGE_WAIT_S, replies: int = 0) -> None:
+        self.replies = replies  # in the whole run
+        self.latest_answered_send = -math.inf
         self.paused: str | None = None  # the reason; its calls stay pending until the run is resumed
-        self._down_since: float | None = None
-        self._checked_at = 0.0
-        self._throttled_since: float | None = None
-
-    @property
-    def is_down(self) -> bool:
-        return self._down_since is not None
+        self.outage: Fault | None = None  # while it is down, the latest fault
+        self._patience_s = patience_s
+        self._failing = 0.0  # the share of calls whose first attempt fails
+        self._passing = 0.0  # the share of attempts that fail, among calls that are answered in the end
+        self._streak: dict[str, Pending] = {}  # calls that have failed since any got through
+        self._streak_send = self._streak_at = self._slowest_failure_s = self._probed_at = 0.0
+        self._through_send = self._recovered_send = 0.0
+        self._fault: Fault | None = None
+        self._unanswered_since: float | None = None
 
     def pause(self, reason: str) -> None:
         self.paused = self.paused or reason
 
-    def answered(self, sent_at: float) -> None:
+    def answered(self, sent_at: float, failures: int) -> None:
         self.replies += 1
-        self.latest_answered_send = max(self.latest_answered_send, sent_at)
-        self._down_since = self._throttled_since = None
+        if sent_at > self.latest_answered_send:
+            self.latest_answered_send = sent_at
+            if len(self._streak) >= CALLS_FOR_OUTAGE:
+                self._streak = {name: each for name, each in self._streak.items() if not self.is_passed_over(each)}
+                self.outage = self.outage if len(self._streak) >= CALLS_FOR_OUTAGE else None
+        self._unanswered_since = None
+        keep = 1 - 1 / REMEMBERED
+        self._passing = keep * (1 - (1 - self._passing) * keep**failures)
+        self._failing *= 1 if failures else keep
+        if self._streak or self.outage:
+            self._got_through(sent_at)
+
+    def failed(self, pending: Pending, fault: Fault, claimed_at: float, seconds: float, now: float) -> None:
+        self._fault, self.outage = fault, self.outage and fault
+        if fault.is_endpoints_own and pending.first_sent_at < self._recovered_send:
+            pending.first_sent_at = pending.last_sent_at  # to have met an earlier outage says nothing of a call
+        if pending.failures == 1:
+            self._failing += (1 - self._failing) / REMEMBERED
+        if self.is_passed_over(pending) or pending.last_sent_at < self._through_send:
+            return
+        if not self._streak:
+            self._streak_send, self._streak_at, self._slowest_failure_s = claimed_at, now, 0
+        self._streak[pending.call.id] = pending
+        self._slowest_failure_s = max(self._slowest_failure_s, seconds)
 
     def refused(self, fault: Fault, now: float) -> None:
-        self._throttled_since = self._throttled_since or now
+        self._unanswered_since = self._unanswered_since or now
         if fault.kind == "throttled":
-            self.asked_to_wait(fault, now - self._throttled_since + (fault.retry_after or 0))
+            self.asked_to_wait(fault, now - self._unanswered_since + (fault.retry_after or 0))
         else:
-            self.pause(f"{ACCOUNT_FAULTS.get(fault.kind, 'its daily quota is used up')}: {_words(fault)}")
+            self.pause(f"{ACCOUNT_FAULTS.get(fault.kind, 'its daily quota is used up')}: {words(fault)}")
 
     def asked_to_wait(self, fault: Fault, seconds: float) -> None:
-        if seconds > LONGEST_THROTTLE_S:
-            self.pause(f"the provider holds it back for more than {LONGEST_THROTTLE_S / 60:g} minutes: {_words(fault)}")
+        if seconds > self._patience_s:
+            self.pause(f"the provider holds it back for more than {self._patience}: {words(fault)}")
 
-    def should_check(self, fault: Fault, now: float) -> bool:
-        """While a model is down, one call at a time sees whether it is back. Pauses it when patience runs out."""
-        self._down_since = self._down_since or now
+    def is_passed_over(self, pending: Pending) -> bool:
+        """A call that was sent after it first failed has been answered, so the fault may be its own."""
+        # Calls that leave together reach the server in any order.
+        margin_s = REORDERING_S if pending.fault and pending.fault.is_endpoints_own else 0
+        return self.latest_answered_send >= pending.first_sent_at + margin_s
+
+    def is_to_blame(self, pending: Pending, attempts: int) -> bool:
+        """Whether the endpoint is unwell enough to explain all of a call's failures.
+
+        Items that break a server never succeed, so only failures that passed can excuse a call for long.
+        """
+        is_failing = self.replies > 0 and self._failing > UNWELL_SHARE and pending.failures < attempts + EXTRA_TRIES
+        return bool(self.outage) or is_failing or self._passing**pending.failures > BY_CHANCE
+
+    def observe(self, sent_at: Sequence[float], wall_time: float, now: float) -> None:
+        """`sent_at` has the calls in flight. A reply may take a minute, so one that merely has not failed is news."""
+        if not (self._streak or self.outage):
+            return
+        surely_by = wall_time - max(SHORTEST_ANSWER_S, 2 * self._slowest_failure_s)
+        self._got_through(max((at for at in sent_at if at <= surely_by), default=-math.inf))
+        has_lasted = len(self._streak) >= CALLS_FOR_OUTAGE and now - self._streak_at > SHORTEST_ANSWER_S
+        if has_lasted and self._fault and (self.replies or self._fault.is_overload):
+            self.go_down(self._fault, now)
+
+    def go_down(self, fault: Fault, now: float) -> None:
+        if not self.outage:
+            self.outage, self._failing, self._probed_at = fault, 1.0, now
+            self._unanswered_since = self._unanswered_since or now
+
+    def should_probe(self, now: float) -> bool:
+        """While the model is down, and the last probe has failed. Pauses it when patience runs out."""
+        assert self.outage
+        fault, lasted_s = self.outage, now - (self._unanswered_since or now)
+        self._unanswered_since = now - lasted_s
+        patience_s = self._patience_s if self.replies else min(self._patience_s, STARTING_UP_S * fault.is_overload)
         if fault.kind == "unavailable":
-            self.pause(f"it answered before, and is now rejected ({_words(fault)}); a resume asks once more")
-        elif not self.replies or now - self._down_since > OUTAGE_PATIENCE_S:
-            self.pause(f"the endpoint does not answer ({_words(fault)}); --accept-outage records such calls as failed")
-        elif now - self._checked_at >= CHECK_EVERY_S:
-            self._checked_at = now
-            return True
-        return False
+            self.pause(f"it answered before, and is now rejected ({words(fault)}); a resume asks once more")
+        elif lasted_s >= patience_s:
+            self.give_up()
+        shortest, longest = PAID_PROBE_EVERY_S if fault.billed else PROBE_EVERY_S
+        every_s = max(min(max(lasted_s / 3, shortest), longest), fault.retry_after or 0)
+        if self.paused or now - self._probed_at < every_s:
+            return False
+        self._probed_at = now
+        return True
 
-
-class Suspects:
-    """Calls that are out of attempts, with no reply yet to any later call: the fault may be the endpoint's."""
-
-    def __init__(self, pending: PendingCalls, health: Health, fail: Callable[[Pending], None]) -> None:
-        self.calls: list[Pending] = []
-        self._pending, self._health, self._fail = pending, health, fail
+    def give_up(self) -> None:
+        assert self.outage
+        self.pause(f"the endpoint does not answer ({words(self.outage)}); --accept-outage records such calls as failed")
 
     @property
-    def suggest_outage(self) -> bool:
-        return self._health.is_down or len(self.calls) >= FIRST_CALLS
+    def notice(self) -> str | None:
+        if self.outage is None or self.paused:
+            return None
+        patience = self._patience if self.replies else "a short while"
+        return f"is down ({self.outage.reason}); waiting up to {patience} for it, with one call at a time"
 
-    def add(self, pending: Pending) -> None:
-        pending.epoch = None
-        self.calls.append(pending)
+    @property
+    def _patience(self) -> str:
+        return f"{self._patience_s / 60:g} min"
 
-    def recount(self) -> int:
-        """Without those that a late reply has settled."""
-        self.calls = [suspect for suspect in self.calls if suspect.call.id in self._pending]
-        return len(self.calls)
-
-    def judge(self, answered_send: float) -> None:
-        """A call sent after them got a reply. Many in a row met an outage, and start afresh; a few failed alone."""
-        earlier = [suspect for suspect in self.calls if suspect.last_sent_at <= answered_send]
-        self.calls = [suspect for suspect in self.calls if suspect.last_sent_at > answered_send]
-        for suspect in earlier:
-            met_outage = self._health.is_down or (len(earlier) >= FIRST_CALLS and not suspect.was_reset)
-            if met_outage or (suspect.fault and suspect.fault.reason == CANNOT_CONNECT):
-                suspect.retries, suspect.first_sent_at, suspect.was_reset = None, 0.0, True
-                self._pending.wait(suspect)
-            else:
-                self._fail(suspect)
-
-    def review(self, now: float, take: Callable[[], Call | None], *, has_new_calls: bool) -> None:
-        """No other call is out, or about to go. Fail them, or see whether the endpoint is back."""
-        fault = self.calls[-1].fault
-        assert fault
-        if not (self.suggest_outage or has_new_calls) and self._health.replies and fault.reason != CANNOT_CONNECT:
-            while self.calls:  # the last few calls of a model that works
-                self._fail(self.calls.pop())
-        elif self._health.should_check(fault, now):
-            # A fresh call if there is one, in case it was the suspects' own content that the server choked on.
-            check = self._pending.add(call) if (call := take()) else self.calls.pop(0)
-            check.retries = Retries(1)
-            self._pending.wait(check)
+    def _got_through(self, sent_at: float) -> None:
+        if sent_at >= self._streak_send:
+            if self.outage and sent_at > self._streak_send + SHORTEST_ANSWER_S:
+                self._recovered_send = sent_at
+            self._streak.clear()
+            self._through_send, self.outage = sent_at, None
 
 
 class Rejections:
@@ -160,5 +198,5 @@ class Rejections:
         return key
 
 
-def _words(fault: Fault) -> str:
+def words(fault: Fault) -> str:
     return fault.detail or fault.reason

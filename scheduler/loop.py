@@ -28,7 +28,6 @@ log = logging.getLogger("panelrun.scheduler")
 TICK_S, QUIET_TICK_S = 0.02, 0.2
 FULL_SCAN_S = 2.0  # a worker whose lease has gone may still wake up and write
 UNSERVED_AFTER_S = 5.0
-UNCONFIRMED_SHARE = 0.1
 BROKER_PATIENCE_S, STORAGE_PATIENCE_S = 60.0, 120.0
 
 
@@ -55,7 +54,7 @@ class Scheduler:
         self._logs: set[str] = set()
         self._landed = 0  # attempts, at the latest look
         self._scanned_at = self._started_at = time.monotonic()
-        self._unconfirmed_before: int | None = None
+        self._has_begun = False
         self._stopping: str | None = None
         self._failing_since: dict[str, float] = {}
 
@@ -158,7 +157,7 @@ class Scheduler:
     def _begin_epoch(self, now: float) -> None:
         """Close the budget, count storage again, and only then let `_exchange` reopen it."""
         queues, ledger = self._queues, self._ledger
-        is_first = self._unconfirmed_before is None
+        is_first = not self._has_begun
         if not is_first:
             log.info("recounting storage", extra={"event": "new_epoch"})
             self._grants_grace = not self._tick.lapsed
@@ -166,10 +165,9 @@ class Scheduler:
         queues.begin_epoch(self._run.manifest.cap)
         ledger.begin_epoch(queues.epoch)
         self.dispatch.absorb(None, now)
-        if is_first:
-            if not self._grants_grace:
-                self.dispatch.abandon(None)
-            self._unconfirmed_before = ledger.unconfirmed
+        if is_first and not self._grants_grace:
+            self.dispatch.abandon(None)
+        self._has_begun = True
         self.dispatch.after_new_epoch()
         self._tick = Tick(standing=True, claimed=1)  # not yet known to be idle
 
@@ -199,12 +197,6 @@ class Scheduler:
     def _reason_to_stop(self) -> str | None:
         if self._interruptions:
             return "interrupted"
-        unconfirmed = self._ledger.unconfirmed - (self._unconfirmed_before or 0)
-        if unconfirmed > UNCONFIRMED_SHARE * self._run.manifest.cap:
-            return (
-                f"{format_usd(to_usd(unconfirmed))} is unconfirmed, over {UNCONFIRMED_SHARE:.0%} of the cap: calls "
-                "timed out, were cut off or came without usage, and are charged at their worst case"
-            )
         return self.dispatch.overrun or self.dispatch.damage
 
     def _verdict(self) -> list[str] | None:
@@ -223,9 +215,12 @@ class Scheduler:
             return None
         reasons = self._pauses()
         if any(not feed.health.paused for feed in busy.values()):
-            cap = format_usd(to_usd(self._run.manifest.cap))
-            reasons.append(f"the cap of {cap} has no room for the next call's worst case; raise it with --max-usd")
+            reasons.append(self._no_room())
         return reasons
+
+    def _no_room(self) -> str:
+        cap = format_usd(to_usd(self._run.manifest.cap))
+        return f"the cap of {cap} has no room for the next call's worst case; raise it with --max-usd"
 
     def _pauses(self) -> list[str]:
         models_by_reason: dict[str, list[str]] = {}
@@ -239,6 +234,8 @@ class Scheduler:
         if self._stopping:
             return [f"{self._stopping}; letting calls in flight land (Ctrl-C again gives them up)"]
         notices = [*self._pauses(), *(self._batch_manager.notices if self._batch_manager else ())]
+        feeds = self.dispatch.feeds.items()
+        notices += [f"{model} {notice}" for model, feed in feeds if (notice := feed.health.notice) and feed.has_work]
         unserved = [model for model, depth in self._tick.depth.items() if depth and model not in self._tick.served]
         if unserved and now - self._started_at > UNSERVED_AFTER_S:
             notices.append(

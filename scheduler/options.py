@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 DEFAULT_CONCURRENCY = 1000
 DEFAULT_LEASE_S = 10.0
+DEFAULT_OUTAGE_WAIT_S = 3600.0
 LOOPBACK = "127.0.0.1"
 MOST_USD = 1_000_000
 MOST_WORKERS = 256
@@ -32,6 +33,7 @@ class RunOptions:
     lease: float = DEFAULT_LEASE_S
     retry_failed: bool = False
     accept_outage: bool = False
+    outage_wait: float = DEFAULT_OUTAGE_WAIT_S
     keep_going: bool = False
     pause: bool = True
     metrics_port: int | None = None
@@ -48,6 +50,8 @@ class RunOptions:
             raise InputError("--concurrency must be at least 1")
         if not 1 <= self.lease < math.inf:
             raise InputError("--lease must be at least 1 second")
+        if not 0 <= self.outage_wait < math.inf:
+            raise InputError("--outage-wait must be a number of seconds, 0 or more")
         if self.scenario is not None and not self.simulate:
             raise InputError("--scenario needs --simulate")
         if self.simulator_host is not None and not self.simulate:
@@ -75,6 +79,7 @@ class RunKeywords(TypedDict, total=False):
     lease: float
     retry_failed: bool
     accept_outage: bool
+    outage_wait: float
     keep_going: bool
     pause: bool
     metrics_port: int | None

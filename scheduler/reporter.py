@@ -1,20 +1,26 @@
 """Taking stock of a running collection, for whoever is watching and for the checkpoint."""
 
 import heapq
+import shlex
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
 
 import msgspec
 
 from panelrun.broker.queues import Tick
+from panelrun.counts import plural
 from panelrun.money import to_usd
+from panelrun.readings import Reading
 from panelrun.runs.ledger import ModelTotals
 from panelrun.runs.progress import CHECKPOINT_FILE, Checkpoint, Progress, SlowCall, State
 from panelrun.runs.replay import Records
+from panelrun.scheduler.brakes import Brakes
+from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.storage.run import StoredRun
 from panelrun.trials.collection import Collection, StageState
+from panelrun.trials.trials import Trial
 
 SHOW_EVERY_S = 0.25
 CHECKPOINT_EVERY_S = 1.0
@@ -26,17 +32,23 @@ class Reporter:
     """Turns a run's records into its progress, and writes its checkpoint."""
 
     def __init__(
-        self, run: StoredRun, records: Records, floors: FloorWatch, watcher: Callable[[Progress], None] | None
+        self,
+        run: StoredRun,
+        records: Records,
+        floors: FloorWatch,
+        failed: "FailedCalls",
+        watcher: Callable[[Progress], None] | None,
     ) -> None:
         self._run, self._records, self._floors, self._watcher = run, records, floors, watcher
         self._shown_at = self._checkpointed_at = float("-inf")
-        self._ticked_at: float | None = None
+        self._brakes = Brakes(records.ledger)
+        self._failed = failed
         self._notices: list[str] = []
         self._pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)
 
-    def show(self, tick: Tick, notices: list[str], now: float) -> None:
+    def show(self, tick: Tick, feeds: Mapping[str, Feed], notices: list[str], now: float) -> None:
         self._notices = notices
-        self._count_limited(tick, now)
+        self._brakes.note(tick, feeds, now)
         if now - self._shown_at >= SHOW_EVERY_S:
             self._shown_at = now
             stages = self._records.collection.stages.values()
@@ -85,6 +97,8 @@ class Reporter:
             cap_usd=to_usd(manifest.cap),
             models=msgspec.convert(msgspec.to_builtins(ledger.books.models), dict[str, ModelTotals]),
             limited_seconds={model: dict(seconds) for model, seconds in ledger.books.limited_seconds.items()},
+            brakes=self._brakes.current() if tick else {},
+            failure_advice=None if tick else self._failed.advice(self._run.store.location),
             in_flight=len(ledger.books.open),
             in_batches=sum(intent.batch is not None for intent in ledger.books.open.values()),
             queued=tick.depth if tick else {},
@@ -99,17 +113,37 @@ class Reporter:
             floors=self._floors.standings(),
         )
 
-    def _count_limited(self, tick: Tick, now: float) -> None:
-        elapsed, self._ticked_at = now - (self._ticked_at or now), now
-        for model, limit in tick.limited.items():
-            seconds = self._records.ledger.books.limited_seconds.setdefault(model, {})
-            seconds[limit] = seconds.get(limit, 0) + elapsed
-
     def _calls_per_second(self) -> float | None:
         if len(self._pace) < 2:
             return None
         (then, done_then), (now, done_now) = self._pace[0], self._pace[-1]
         return (done_now - done_then) / (now - then)
+
+
+class FailedCalls:
+    """Counts the calls that ended without a model's reply, by their cause."""
+
+    def __init__(self, collection: Collection) -> None:
+        self._counts: Counter[tuple[str, str | None]] = Counter()  # by model and reason
+        self._examples: dict[tuple[str, str | None], Reading] = {}
+        collection.observers.append(self._note)
+
+    def advice(self, location: str) -> str | None:
+        if not self._counts:
+            return None
+        (model, reason), count = self._counts.most_common(1)[0]
+        example = self._examples[model, reason]
+        detail = f": {example.detail.rstrip('.')}" if example.detail else ""
+        return (
+            f"{plural(self._counts.total(), 'call')} had no reply. The commonest cause, in {count:,} to {model}, is "
+            f"{reason}{detail}.\nSee them with `panelrun show {shlex.quote(location)} --status {example.status}`. "
+            "Once that is mended, add --retry-failed to this run's command."
+        )
+
+    def _note(self, trial: Trial, reading: Reading) -> None:
+        if not reading.answered and not reading.imported:
+            self._counts[cause := (reading.model, reading.reason)] += 1
+            self._examples.setdefault(cause, reading)
 
 
 def _statuses(stage: StageState) -> dict[str, dict[str, int]]:

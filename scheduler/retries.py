@@ -9,7 +9,7 @@ import tenacity
 from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Fault
 
-_BACKOFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.5)
+_BACKOFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.5)
 
 
 class Retries:
@@ -18,11 +18,11 @@ class Retries:
     Its `sleep` only notes the wait. The retry is then a new job, so it passes the limits and the budget again.
     """
 
-    def __init__(self, attempts: int) -> None:
+    def __init__(self, attempts: int | None) -> None:
         self._waits: list[float] = []
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda result: isinstance(result, Fault)),
-            stop=tenacity.stop_after_attempt(attempts),
+            stop=tenacity.stop_after_attempt(attempts) if attempts else tenacity.stop_never,
             wait=_backoff_or_as_asked,
             sleep=self._waits.append,
             retry_error_callback=lambda _: None,  # ends the loop without raising
@@ -50,14 +50,24 @@ class Pending(msgspec.Struct, gc=False):
     call: Call
     epoch: str | None = None  # that in which it is queued or in flight; None while it waits in the scheduler
     retries: Retries | None = None  # made at the first fault, so that an ordinary call pays nothing for it
+    free_retries: Retries | None = None  # those that use no attempt
     fault: Fault | None = None
+    failures: int = 0
+    paid_failures: int = 0  # that may have been billed
     first_sent_at: float = 0.0  # of the attempts that failed
     last_sent_at: float = 0.0
-    was_reset: bool = False  # an outage has already given it a fresh set of attempts
+
+    def note(self, fault: Fault, sent_at: float) -> None:
+        self.fault, self.failures = fault, self.failures + 1
+        self.first_sent_at, self.last_sent_at = self.first_sent_at or sent_at, sent_at
 
     def wait_after(self, fault: Fault, attempts: int) -> float | None:
         self.retries = self.retries or Retries(attempts)
         return self.retries.wait_after(fault)
+
+    def free_wait_after(self, fault: Fault) -> float:
+        self.free_retries = self.free_retries or Retries(None)
+        return self.free_retries.wait_after(fault) or 0.0
 
 
 class PendingCalls(dict[str, Pending]):
@@ -74,8 +84,11 @@ class PendingCalls(dict[str, Pending]):
         pending.epoch = None
         heapq.heappush(self._waiting, (until, next(self._order), pending))
 
+    def has_due(self, now: float) -> bool:
+        return bool(self._waiting) and self._waiting[0][0] <= now
+
     def next_due(self, now: float) -> Pending | None:
-        while self._waiting and self._waiting[0][0] <= now:
+        while self.has_due(now):
             pending = heapq.heappop(self._waiting)[2]
             if self.get(pending.call.id) is pending and pending.epoch is None:
                 return pending

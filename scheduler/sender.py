@@ -17,7 +17,6 @@ from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.loop import Scheduler
 from panelrun.scheduler.retries import Pending, Retries
 from panelrun.scheduler.services import Services
-from panelrun.storage.attempts import Outcome
 from panelrun.storage.run import MARKER_FILE
 from panelrun.storage.store import Lock
 from panelrun.workers.keys import Credentials
@@ -46,7 +45,7 @@ class ListFeed(Feed):
     def answered(self, call: Call, landed: Landed, reply: Reply) -> None:
         del self.pending[call.id]
 
-    def faulted(self, pending: Pending, outcome: Outcome, fault: Fault, now: float) -> None:
+    def faulted(self, pending: Pending, landed: Landed, fault: Fault, now: float) -> None:
         wait = None
         if self._retry and fault.kind == "transient":
             wait = pending.wait_after(fault, self.route.attempts)

@@ -11,8 +11,9 @@ from panelrun.errors import InputError
 from panelrun.providers.cost import charge
 from panelrun.providers.formats import wire_format
 from panelrun.providers.rate_limit_headers import announced_limits
-from panelrun.providers.wire import Fault, Limits, Route
-from panelrun.storage.attempts import CANNOT_CONNECT, INTERRUPTED, WITHDRAWN, Outcome
+from panelrun.providers.token_limits import GUESSED_OUTPUT_TOKENS, limited_tokens
+from panelrun.providers.wire import CANNOT_CONNECT, Fault, Limits, Route, Usage
+from panelrun.storage.attempts import INTERRUPTED, WITHDRAWN, Outcome
 from panelrun.workers.keys import Credentials, Secrets
 from panelrun.workers.transport import CutShort, Transport
 
@@ -22,6 +23,9 @@ _COMMON_HEADERS = {"content-type": "application/json", "accept-encoding": "ident
 _UNKEPT_HEADERS = frozenset({"set-cookie", "content-length", "connection", "keep-alive", "transfer-encoding", "vary"})
 # However long a provider asks us to wait, we ask again after this.
 LONGEST_WAIT_S = 3600.0
+# A gateway says at once that it cannot reach its server. Later than this, the server had probably taken the call.
+BAD_GATEWAY, LATE_S = (502, 520), 1.0
+RECENT_REPLIES = 50
 
 
 class Report(msgspec.Struct, omit_defaults=True):
@@ -33,6 +37,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     throttled: int
     extra_input: int  # tokens used beyond those charged at the claim; often negative
     extra_output: int
+    most_output: int | None = None  # to charge at the next claims, where `max_tokens` does not count
     sent_ago: float | None = None  # since the latest throttled call was sent
     wait: float | None = None
     told: Limits | None = None
@@ -53,7 +58,16 @@ class ModelClient:
         self._transport = Transport(route.timeout, use_proxy=not simulated)
         self._report = _empty_report()
         self._throttled_send = 0.0
+        self._usual_output, self._replies = float(GUESSED_OUTPUT_TOKENS), 0
+        self._most_output: int | None = None
         self._latest_headers: dict[str, str] | None = None
+
+    def claimed(self, call: Call) -> tuple[int, int]:
+        """Returns the input and output tokens that the provider will probably count, which the limits now hear of."""
+        output = call.output_tokens if self._most_output is None else min(call.output_tokens, self._most_output)
+        expected = limited_tokens(self.route, Usage(call.input_tokens, output), call.output_tokens)
+        self._recharge((call.input_tokens, output), expected)
+        return expected
 
     def _use(self, secrets: Secrets) -> None:
         self._secrets = secrets
@@ -88,8 +102,9 @@ class ModelClient:
             if response.status_code == httpx.codes.TOO_MANY_REQUESTS:
                 self.held_at = time.monotonic()
         outcome.seconds = round(time.monotonic() - started, 6)
+        outcome.late = outcome.status in BAD_GATEWAY and outcome.seconds > LATE_S
 
-    def settle(self, call: Call, outcome: Outcome) -> int:
+    def settle(self, call: Call, outcome: Outcome, expected: tuple[int, int]) -> int:
         """Read a stored outcome for what it cost and what it says about limits."""
         answer, report = outcome.answer(self._wire), self._report
         usage = answer.usage
@@ -101,23 +116,31 @@ class ModelClient:
             self._throttled_send = max(self._throttled_send, outcome.at - outcome.seconds)
             if answer.retry_after is not None:
                 report.wait = min(max(report.wait or 0, answer.retry_after), LONGEST_WAIT_S)
-        if outcome.error == WITHDRAWN:
-            report.unsent += 1
-            report.extra_input -= call.input_tokens
-            report.extra_output -= call.output_tokens
-        elif usage:
-            report.extra_input += usage.input - call.input_tokens
-            report.extra_output += 0 if self.route.counts_max_tokens else usage.output - call.output_tokens
+        report.unsent += outcome.error == WITHDRAWN
+        if usage:
+            self._replies += 1
+            self._usual_output += (usage.output - self._usual_output) / min(self._replies, RECENT_REPLIES)
+            self._recharge(expected, limited_tokens(self.route, usage, call.output_tokens))
+        elif not outcome.sent or (isinstance(answer, Fault) and answer.reason == "request_too_large"):
+            self._recharge(expected, (0, 0))
+        elif not (answer.billed or self.route.counts_max_tokens):
+            self._recharge(expected, (expected[0], 0))
         self._latest_headers = outcome.headers or self._latest_headers
         return sum(charge(self.route, answer, call.reserve))
 
     def take_report(self) -> Report:
         report, self._report = self._report, _empty_report()
+        if not self.route.counts_max_tokens:
+            report.most_output = self._most_output = round(self._usual_output)
         if report.throttled:
             report.sent_ago = time.time() - self._throttled_send
         if self._latest_headers:
             report.told, self._latest_headers = announced_limits(self.route, self._latest_headers), None
         return report
+
+    def _recharge(self, before: tuple[int, int], after: tuple[int, int]) -> None:
+        self._report.extra_input += after[0] - before[0]
+        self._report.extra_output += after[1] - before[1]
 
     async def close(self) -> None:
         await self._transport.aclose()

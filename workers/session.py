@@ -65,6 +65,7 @@ class Attempt(msgspec.Struct, gc=False):
     claimed_at: float
     send_at: float
     outcome: Outcome
+    expected_tokens: tuple[int, int]
     body: list[bytes] | None = None  # once its pieces have been read
 
 
@@ -218,7 +219,7 @@ class RunSession:
             self._capacity.change((client.account, client.scope), 1)
             attempt_id = f"{self.name}.{self._claimed_count}"
             unsent = Outcome(attempt=attempt_id, at=wall_time, error=WITHDRAWN, sent=False)
-            attempts.append(Attempt(client, call, epoch, now, now + delay_us / 1e6, unsent))
+            attempts.append(Attempt(client, call, epoch, now, now + delay_us / 1e6, unsent, client.claimed(call)))
             intents.append(call.intent(attempt_id, self._marker.design, epoch, wall_time))
         self._busy_at = now
         self._recorder.store(intents, lambda: self._start(self._confirm_and_send(epoch, attempts)))
@@ -270,7 +271,7 @@ class RunSession:
 
     def _settle(self, attempt: Attempt) -> None:
         call, settlement = attempt.call, self._settlements[attempt.epoch]
-        charged = attempt.client.settle(call, attempt.outcome)
+        charged = attempt.client.settle(call, attempt.outcome, attempt.expected_tokens)
         settlement.ids.append(call.id)
         settlement.reserved += call.reserve
         settlement.charged += charged

@@ -27,8 +27,8 @@ from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
 
 from panelrun.providers.steps import HttpRequest, StepError, Steps
-from panelrun.providers.wire import Fault, RawPayload
-from panelrun.storage.attempts import CANNOT_CONNECT, redact
+from panelrun.providers.wire import CANNOT_CONNECT, Fault, RawPayload
+from panelrun.storage.attempts import redact
 from panelrun.workers.keys import Secrets
 
 MAX_REPLY_BYTES = 16 << 20

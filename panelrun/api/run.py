@@ -91,7 +91,7 @@ def run(
                 on_plan(checked.plan)
             stack.enter_context(collecting_garbage_rarely())
             try:
-                collector, results = Collector(opened, loaded, checked.trials, options, watch), None
+                collector, results = Collector(opened, loaded, checked.trials, checked.expected, options, watch), None
                 if (progress := collector.collect(services)).state == "finished":
                     from panelrun.registration.results import write_results
 

@@ -26,7 +26,6 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 
 BrokerError = redis.RedisError
-LIMITS = ("rate", "hold", "concurrency", "budget")
 Names = dict[str, bool]  # a set, as Lua writes one
 
 
@@ -42,7 +41,7 @@ class Tick(msgspec.Struct):
     refused: Names = {}
     unaffordable: Names = {}  # models whose next call cannot fit under the cap
     served: Names = {}  # models that some live worker can send to
-    limited: dict[str, str] = {}  # by model, which of LIMITS keeps its queued calls back
+    limited: dict[str, str] = {}  # by model, the limit that keeps its queued calls back
 
 
 class RunQueues:

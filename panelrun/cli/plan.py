@@ -51,7 +51,7 @@ def plan(study: StudyFile, as_json: AsJson = False) -> None:
 def plan_lines(plan: "Plan") -> Iterator[str]:
     yield headline(plan)
     yield from standing_lines(plan.standing) if plan.standing else ()
-    yield from (f"! {note}" for note in plan.unused_parts)
+    yield from (f"! {note}" for note in (*plan.unused_parts, *plan.oversized))
     yield from plan.defaults
     if not plan.forecasts:
         return
@@ -110,8 +110,9 @@ def _time_lines(plan: "Plan") -> Iterator[str]:
         yield f"Time: about {duration(plan.expected_seconds)}, at the measured latency and the declared limits"
     elif plan.least_seconds is not None:
         yield f"Time: at least {duration(plan.least_seconds)} at the declared rate limits"
-    elif len(batched) < len(plan.routes):
+    elif len(batched) < len(plan.routes) and not plan.brakes:
         yield "Time: no rate limit is declared, so the run goes as fast as the providers allow"
+    yield from (f"Held back: {brake}" for brake in plan.brakes)
     if batched:
         yield f"Batches ({', '.join(batched)}): half price, and up to a day for each stage or turn of a dialogue"
 

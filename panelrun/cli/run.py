@@ -17,7 +17,7 @@ from panelrun.cli.status import PLAIN_LINE_EVERY_S, progress_lines, summary_line
 from panelrun.cli.text import fitted, say
 from panelrun.errors import PanelrunError, StoppedError
 from panelrun.logs import FORMAT_VARIABLE, LogFormat, start_logging
-from panelrun.scheduler.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE_S
+from panelrun.scheduler.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE_S, DEFAULT_OUTAGE_WAIT_S
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -54,6 +54,9 @@ def run(
     accept_outage: Annotated[
         bool, typer.Option("--accept-outage", help="Record a dead endpoint's calls as failed, and finish.")
     ] = False,
+    outage_wait: Annotated[
+        float, typer.Option(help="Seconds to wait for an endpoint that is down.")
+    ] = DEFAULT_OUTAGE_WAIT_S,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Send every call, whatever the floors.")] = False,
     no_pause: Annotated[bool, typer.Option("--no-pause", help="Stop only once a floor is certain to fail.")] = False,
     metrics_port: MetricsPort = None,
@@ -82,6 +85,7 @@ def run(
                 lease=lease,
                 retry_failed=retry_failed,
                 accept_outage=accept_outage,
+                outage_wait=outage_wait,
                 keep_going=keep_going,
                 pause=not no_pause,
                 metrics_port=metrics_port,
@@ -130,7 +134,7 @@ class _Terminal:
         self._said: set[str] = set()
 
     def planned(self, plan: "Plan") -> None:
-        say(headline(plan), *key_lines(plan, simulated=self._simulate))
+        say(headline(plan), *(f"! {note}" for note in plan.oversized), *key_lines(plan, simulated=self._simulate))
 
     def progressed(self, progress: "Progress") -> None:
         if progress.state == "running":
@@ -206,7 +210,7 @@ class RunLog:
     def ended(self, outcome: "RunOutcome") -> None:
         progress = outcome.progress
         facts = _facts(progress) | {"location": outcome.location, "report": outcome.report}
-        message = "; ".join(progress.reasons) or progress.state
+        message = "; ".join(filter(None, [*progress.reasons, progress.failure_advice])) or progress.state
         event, level = ("run_finished", logging.INFO) if outcome.finished else ("run_stopped", logging.WARNING)
         log.log(level, "%s", message, extra={"event": event, "facts": facts})
 
@@ -215,4 +219,5 @@ def _facts(progress: "Progress") -> dict[str, object]:
     same = ("simulated", "calls_to_come", "in_flight", "workers")
     spend = ("billed_usd", "unconfirmed_usd", "reserved_usd", "cap_usd")
     facts: dict[str, object] = {"run": progress.run_id, "study": progress.name, "calls": progress.totals}
+    facts["brakes"] = {model: brake.kind for model, brake in progress.brakes.items()}
     return facts | {name: getattr(progress, name) for name in (*same, *spend)}

@@ -65,7 +65,9 @@ def progress_lines(progress: "Progress", most_rows: int | None = None) -> Iterat
     yield from map(str, progress.bills)
     for slow in progress.slowest:
         yield f"  {slow.call_id[:12]} ({slow.stage}, {slow.model}) has been out for {duration(slow.seconds)}"
+    yield from _brakes(progress)
     yield from progress.reasons
+    yield from [progress.failure_advice] if progress.failure_advice else ()
 
 
 def summary_line(progress: "Progress") -> str:
@@ -73,7 +75,16 @@ def summary_line(progress: "Progress") -> str:
 
     statuses = ", ".join(f"{count:,} {status}" for status in STATUSES[:-1] if (count := progress.totals[status]))
     prefix = marks(simulated=progress.simulated, registered=progress.registered)
-    return f"{prefix}{_calls(progress)}{f' ({statuses})' * bool(statuses)}; {_spend_so_far(progress)}"
+    line = f"{prefix}{_calls(progress)}{f' ({statuses})' * bool(statuses)}; {_spend_so_far(progress)}"
+    return "\n".join([line, *_brakes(progress)])
+
+
+def _brakes(progress: "Progress") -> Iterator[str]:
+    """A line for each kind. An outage has a notice of its own."""
+    for kind in sorted({brake.kind for brake in progress.brakes.values()} - {"outage"}):
+        first, *others = (model for model, brake in progress.brakes.items() if brake.kind == kind)
+        more = f" (and {plural(len(others), 'other model')} likewise)" * bool(others)
+        yield f"  {first} is held back{more}: {progress.brakes[first].advice}"
 
 
 def _call_table(progress: "Progress", most_rows: int | None) -> list[str]:

@@ -17,12 +17,11 @@ from prometheus_client import CollectorRegistry, Metric, MetricsHandler
 from prometheus_client.utils import floatToGoString
 
 from panelrun.broker.diagnosis import Problem
-from panelrun.broker.queues import LIMITS
 from panelrun.money import to_nano, to_usd
 from panelrun.providers.wire import FaultKind
 from panelrun.readings import STATUSES
 from panelrun.runs.ledger import LATENCY_BOUNDS_S, ModelTotals
-from panelrun.runs.progress import FloorStanding, Progress, State
+from panelrun.runs.progress import BrakeKind, FloorStanding, Progress, State
 from panelrun.workers.worker import WorkerStatus
 
 RESULTS = ("reply", *get_args(FaultKind))
@@ -105,7 +104,7 @@ def _calls(make: _Families, progress: Progress, models: Iterable[str]) -> Iterat
     waits = (
         ({"model": model, "limit": limit}, progress.limited_seconds.get(model, {}).get(limit, 0))
         for model in models
-        for limit in LIMITS
+        for limit in get_args(BrakeKind)
     )
     yield make.gauge("run_state", "1 for the state that the run is in.", states)
     yield make.gauge("calls", "Planned calls that have arisen, by status; not_sent ones are still open.", calls)
@@ -113,7 +112,7 @@ def _calls(make: _Families, progress: Progress, models: Iterable[str]) -> Iterat
     yield make.gauge("calls_in_flight", "Calls claimed or sent and not yet answered.", progress.in_flight)
     yield make.gauge("calls_in_batches", "Calls in flight that wait in a provider's batch.", progress.in_batches)
     yield make.gauge("calls_queued", "Calls that wait in Redis for a worker.", queued)
-    yield make.counter("limit_wait_seconds", "Time in which a limit kept a model's queued calls back.", waits)
+    yield make.counter("limit_wait_seconds", "Time in which a limit kept a model's calls back.", waits)
     yield make.gauge("workers", "Live workers that serve the run.", progress.workers)
 
 

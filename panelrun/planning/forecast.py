@@ -1,17 +1,15 @@
 """What a study will send and cost, and how long it takes by the declared limits and measured latency."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 import msgspec
 
-from panelrun.broker.jobs import limit_scopes
 from panelrun.money import to_usd
 from panelrun.planning.prompts import PromptSampler, SampledPrompt
 from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
-from panelrun.providers.wire import Limits, Message, Route, Usage
-from panelrun.scheduler.window import FIRST_CALLS, pilot_size
+from panelrun.providers.wire import Message, Route, Usage
+from panelrun.scheduler.pilot import pilot_size
 from panelrun.smoke.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, text_bytes
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import StageTrials
@@ -19,7 +17,6 @@ from panelrun.trials.trials import StageTrials
 # Past this many different prompts in a stage, a random sample of them stands for the rest.
 PROMPTS_RENDERED, FEWEST_PROMPTS_EACH = 2000, 20
 SHORTEST_CACHED_PROMPT = 1024  # tokens
-IN_FLIGHT_SHARE = 0.1  # of the cap
 
 
 class ModelForecast(msgspec.Struct, kw_only=True):
@@ -195,54 +192,3 @@ def _share_admitted(stage: StageTrials | None, admitted: Callable[[int | None, i
     candidates = len(stage.models)
     own = min(admitted(stage.stage.first, candidates) / candidates, 1) if stage.stage.admitted_by else 1
     return own * _share_admitted(stage.parent, admitted)
-
-
-def least_seconds(live: Sequence[ModelForecast], routes: Mapping[str, Route]) -> float | None:
-    """At the declared rates."""
-    seconds = []
-    for limits, group in _sharing(live, routes):
-        tokens_out = sum(
-            each.most_output_tokens if routes[each.model].counts_max_tokens else each.output_tokens for each in group
-        )
-        requests, tokens_in = sum(each.requests for each in group), sum(each.input_tokens for each in group)
-        demands = (
-            (requests, limits.rpm),
-            (tokens_in + tokens_out, limits.tpm),
-            (tokens_in, limits.input_tpm),
-            (tokens_out, limits.output_tpm),
-        )
-        seconds += [60 * (demand / limit) for demand, limit in demands if limit]
-    return max(seconds, default=None)
-
-
-def expected_seconds(
-    live: Sequence[ModelForecast], routes: Mapping[str, Route], cap_usd: float, concurrency: int
-) -> float | None:
-    """The tightest of the rates, the calls allowed at once and the share of the cap that may be in flight, after
-    the ramp at the start. None until some latency is measured."""
-    if not (timed := [each for each in live if each.seconds_each is not None]):
-        return None
-    bounds = [least_seconds(live, routes) or 0, _busy_seconds(timed) / concurrency]
-    bounds += [_busy_seconds(group) / (limits.concurrency or concurrency) for limits, group in _sharing(timed, routes)]
-    at_risk = IN_FLIGHT_SHARE * cap_usd
-    bounds.append(sum(_busy_seconds([each]) * min(each.worst_call_usd / at_risk, 1) for each in timed if at_risk))
-    # The calls in flight double every round trip, until the tightest bound holds them.
-    at_once = _busy_seconds(timed) / max(*bounds, 1e-9)
-    round_trips = math.log2(1 + min(at_once, max(each.calls for each in timed)) / FIRST_CALLS)
-    return max(bounds) + max(each.seconds_each or 0 for each in timed) * max(round_trips, 1)
-
-
-def _busy_seconds(group: Sequence[ModelForecast]) -> float:
-    return sum(each.calls * (each.seconds_each or 0) for each in group)
-
-
-def _sharing(
-    forecasts: Sequence[ModelForecast], routes: Mapping[str, Route]
-) -> list[tuple[Limits, list[ModelForecast]]]:
-    """Each account's and each model's limits, with the forecasts that share them."""
-    groups: dict[tuple[str, Limits], list[ModelForecast]] = {}
-    for each in forecasts:
-        route = routes[each.model]
-        for scope in zip(limit_scopes(route), (route.account_limits, route.model_limits), strict=True):
-            groups.setdefault(scope, []).append(each)
-    return [(limits, group) for (_, limits), group in groups.items()]

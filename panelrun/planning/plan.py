@@ -8,14 +8,15 @@ import msgspec
 
 from panelrun.analysis.checks.unused import unused_parts
 from panelrun.analysis.tables.crossings import run_checks
-from panelrun.money import to_usd
-from panelrun.planning.forecast import ModelForecast, add_up, expected_seconds, forecast, least_seconds
+from panelrun.money import to_nano, to_usd
+from panelrun.planning.forecast import ModelForecast, add_up, forecast
+from panelrun.planning.pace import Pace, oversized_items
 from panelrun.planning.prompts import refuse_failing_prompts
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.registration.binding import Standing
 from panelrun.runs.attempt_log import SMOKE_FOLDER, AttemptLog
-from panelrun.scheduler.options import DEFAULT_CONCURRENCY
+from panelrun.scheduler.exposure import Expected
 from panelrun.smoke.measures import SmokeEvidence
 from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
@@ -40,10 +41,13 @@ class Plan(msgspec.Struct, kw_only=True):
     cap_usd: float | None
     least_seconds: float | None  # at the declared rate limits; neither time counts batches
     expected_seconds: float | None  # once a smoke has measured latency
+    brakes: list[str]  # what will keep it from going faster
+    oversized: list[str]  # items that are larger than a whole minute of a rate limit
     forecasts: list[ModelForecast]
     routes: dict[str, Route]
     keys: list[KeyUse]
     smoke_calls: int
+    smoked_models: list[str]  # with only usable smoke replies, under all of their settings
     outdated_smoke_calls: int
     unreadable_smokes: list[str]
     unused_parts: list[str]
@@ -74,6 +78,15 @@ class CheckedStudy:
     def defaults(self) -> Defaults:
         """All of them, as a lock holds them."""
         return resolved_defaults(self.study, self.resolved)
+
+    @property
+    def expected(self) -> dict[str, Expected]:
+        expected = {}
+        for model in self.plan.routes:
+            if own := [each for each in self.plan.forecasts if each.model == model]:
+                worst = to_nano(max(each.worst_call_usd for each in own))
+                expected[model] = Expected(sum(each.calls for each in own), worst, model in self.plan.smoked_models)
+        return expected
 
 
 def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
@@ -109,7 +122,9 @@ def make_plan(study: Study, trials: dict[str, StageTrials], path: Path | None) -
     forecasts = forecast(trials, routes, evidence)
     calls, low, expected, worst = add_up(trials, forecasts)
     cap_usd = study.spec.budget.max_usd if study.spec.budget else None
-    live = [each for each in forecasts if not routes[each.model].batch]
+    pace = Pace(forecasts, routes, cap_usd or 0)
+    unproven = {each.model for each in forecasts if not each.is_measured}
+    unproven |= {reading.model for reading in evidence.readings if reading.status != "ok"}
     return Plan(
         name=study.spec.name,
         calls=calls,
@@ -118,12 +133,15 @@ def make_plan(study: Study, trials: dict[str, StageTrials], path: Path | None) -
         expected_usd=expected,
         worst_usd=worst,
         cap_usd=cap_usd,
-        least_seconds=least_seconds(live, routes),
-        expected_seconds=expected_seconds(live, routes, cap_usd or 0, DEFAULT_CONCURRENCY),
+        least_seconds=pace.least_seconds,
+        expected_seconds=pace.expected_seconds,
+        brakes=pace.brakes,
+        oversized=list(oversized_items(trials, routes)),
         forecasts=forecasts,
         routes=routes,
         keys=key_uses(routes),
         smoke_calls=len(evidence.measures),
+        smoked_models=sorted({each.model for each in forecasts} - unproven),
         outdated_smoke_calls=evidence.outdated,
         unreadable_smokes=evidence.unreadable,
         unused_parts=list(unused_parts(study)),

@@ -31,7 +31,7 @@ from panelrun.runs.trust import remember_code
 from panelrun.scheduler.collecting import OpenedRun
 from panelrun.scheduler.floors.watch import FloorWatch, has_calls_to_send
 from panelrun.scheduler.options import RunOptions
-from panelrun.scheduler.reporter import Reporter
+from panelrun.scheduler.reporter import FailedCalls, Reporter
 from panelrun.storage.run import Manifest, StoredRun, timestamp, write_document
 from panelrun.storage.seal import SEAL_FILE, seal_segments
 from panelrun.storage.store import Store
@@ -250,9 +250,10 @@ def _leaves_calls_to_send(run: Run, study: Study) -> bool:
 def _read_afresh(run: StoredRun, study: Study, *, is_finished: bool) -> None:
     collection = new_collection(run, study)
     floors = FloorWatch(collection, stop=True, pause=False)
+    failed = FailedCalls(collection)
     records = recover(run, lambda: collection, reread=True)
     records.ledger.abandon()
     floors.review()
-    reporter = Reporter(run, records, floors, None)
+    reporter = Reporter(run, records, floors, failed, None)
     reasons = [] if is_finished else ["it has calls to send"]
     reporter.checkpoint(reporter.progress("stopped" if reasons else "finished", reasons))

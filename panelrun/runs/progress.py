@@ -27,6 +27,16 @@ class SlowCall(msgspec.Struct):
     seconds: float
 
 
+BrakeKind = Literal["rate", "hold", "concurrency", "budget", "workers", "window", "first_replies", "floor", "outage"]
+
+
+class Brake(msgspec.Struct, frozen=True):
+    """What keeps a model from going faster."""
+
+    kind: BrakeKind
+    advice: str
+
+
 class FloorStanding(msgspec.Struct):
     gate: str
     stratum: str
@@ -53,6 +63,8 @@ class Progress(msgspec.Struct, kw_only=True):
     bills: list[BillSummary] = []
     models: dict[str, ModelTotals]
     limited_seconds: dict[str, dict[str, float]] = {}  # by model and limit
+    brakes: dict[str, Brake] = {}  # by model
+    failure_advice: str | None = None  # once it has ended with calls that never had a reply
     in_flight: int = 0
     in_batches: int = 0  # of those in flight
     queued: dict[str, int] = {}
@@ -112,6 +124,7 @@ def current_progress(stored: StoredRun) -> Progress:
     if progress.state == "running" and is_dead:
         progress.state, progress.reasons = "stopped", ["its scheduler ended without warning"]
         progress.redis_problem = None
+        progress.brakes = {}
         progress.slowest, progress.queued, progress.workers, progress.calls_per_second = [], {}, 0, None
     ledger = offline_ledger(stored, checkpoint, abandon=progress.state != "running")
     progress.billed_usd, progress.unconfirmed_usd = to_usd(ledger.billed), to_usd(ledger.unconfirmed)

@@ -17,7 +17,6 @@ BATCH_LOG = "batches"  # written by the scheduler; every other raw log is one wo
 # Errors of an outcome that the scheduler tells apart.
 WITHDRAWN = "withdrawn"  # claimed, but given back unsent
 INTERRUPTED = "interrupted"  # in flight when its worker was told to stop at once
-CANNOT_CONNECT = "cannot_connect"
 REDACTION = "[REDACTED]"
 # Local servers are often given a key such as "x" or "EMPTY". That is no secret, and redacting it would maul replies.
 SHORTEST_SECRET = 8
@@ -57,6 +56,7 @@ class Outcome(Entry, tag="outcome", kw_only=True, omit_defaults=True, gc=False):
     redacted: bool = False
     error: str | None = None  # why no whole answer came; `body` is then what had arrived
     detail: str = ""
+    late: bool = False  # a gateway's error came so long after sending that the model may have been at work
     sent: bool = True  # False only when the request provably never left, or was never run
     damaged: bool = False  # withdrawn for want of a piece, which `detail` names
 
@@ -81,7 +81,10 @@ class Outcome(Entry, tag="outcome", kw_only=True, omit_defaults=True, gc=False):
     def answer(self, wire: WireFormat) -> Reply | Fault:
         if self.error is not None or self.status is None:
             return Fault("transient", self.error or "no_answer", self.detail, billed=self.sent)
-        return wire.decode(RawPayload(self.status, self.headers, self.body_bytes, self.at))
+        answer = wire.decode(RawPayload(self.status, self.headers, self.body_bytes, self.at))
+        if self.late:
+            answer.billed = True
+        return answer
 
 
 class Submission(Entry, tag="submission", kw_only=True, omit_defaults=True, gc=False):

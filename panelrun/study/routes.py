@@ -40,7 +40,7 @@ def resolve_endpoint(name: str, spec: StudySpec, document: Document) -> Endpoint
     if dialect is None:
         if written.api is None or written.base_url is None:
             raise document.fail(("endpoints", name), "needs `api` and `base_url`, or else a `preset`")
-        preset = Preset(api=written.api)
+        preset = Preset(api=written.api, counts_max_tokens=written.api.startswith("openai"))
     elif dialect in PRESETS:
         preset = PRESETS[dialect]
     else:

@@ -64,7 +64,6 @@ class Collection:
         self.stages = {name: StageState(stage, backlog) for name, stage in trials.items()}
         self.observers: list[Callable[[Trial, Reading], None]] = []
         self.on_take: list[Callable[[StageState, int], None]] = []
-        self.has_floor_at_risk = False  # so calls should go out warily
         self._without_prompt: dict[tuple[str, int], str] = {}  # by stage and trial, why
         for state in self.stages.values():
             if parent := state.trials.parent:

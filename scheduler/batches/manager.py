@@ -16,7 +16,7 @@ from panelrun.providers.batches.apis import batch_api
 from panelrun.providers.batches.base import BatchResults, Search
 from panelrun.providers.cost import worst_case
 from panelrun.providers.steps import StepError
-from panelrun.providers.wire import Fault, Route
+from panelrun.providers.wire import CANNOT_CONNECT, Fault, Route
 from panelrun.runs.replay import Records
 from panelrun.scheduler.batches.exchanges import Batch
 from panelrun.scheduler.dispatch import Dispatch
@@ -25,7 +25,6 @@ from panelrun.scheduler.health import ACCOUNT_FAULTS
 from panelrun.scheduler.services import Services
 from panelrun.storage.attempts import (
     BATCH_LOG,
-    CANNOT_CONNECT,
     WITHDRAWN,
     Intent,
     Outcome,

@@ -15,6 +15,7 @@ from panelrun.trials.trials import StageTrials, Trial
 # A stratum with no usable reply at all is reported as an outage, which the first few replies cannot show.
 REPLIES_FOR_OUTAGE = 20
 FAILURES_FOR_WORRY = 4
+SAMPLE_SHARE, SMALLEST_SAMPLE, MOST_SAMPLES = 0.04, 8, 5
 
 Counts = NDArray[np.int64]  # by flat crossing
 FailureKind = tuple[str, str | None]  # status and reason
@@ -60,6 +61,7 @@ class Floor:
         self._cell_at_most = [0] * len(keys)
         self._cell_failed = [0] * len(keys)
         self._looked_at: set[int] = set()
+        self.samples: dict[str, FirstSamples] = {}  # by model
         for cell, stratum in enumerate(self._stratum_of):
             if stratum >= 0:
                 self.strata[stratum].cells.append(cell)
@@ -81,11 +83,13 @@ class Floor:
                 self.unjudged.add(number)
 
     def let_out(self, trial: Trial) -> None:
+        self._samples_of(trial.model).let_out(trial.number)
         self._evidence[self._cell_at[trial.crossing]].let_out(trial.number, self._parent_row(trial))
 
     def landed(self, trial: Trial, reading: Reading) -> None:
         cell, failed = self._cell_at[trial.crossing], reading.answered and reading.status != "ok"
         self._evidence[cell].landed(trial.number, self._parent_row(trial), failed=failed)
+        self._samples_of(trial.model).landed(trial.number, failed=failed)
         if (number := self._stratum_of[cell]) < 0 or not reading.answered:
             return
         stratum = self.strata[number]
@@ -134,8 +138,42 @@ class Floor:
         self._looked_at.add(number)
         return is_worth_a_look and falls_short([each.as_sent(alpha, self.share) for each in evidence])
 
+    def _samples_of(self, model: str) -> "FirstSamples":
+        if (samples := self.samples.get(model)) is None:
+            calls = self.trials.most_calls_of(model) if model in self.trials.models else 0
+            samples = self.samples[model] = FirstSamples(min(sample_size(calls), calls), self.share)
+        return samples
+
     def _parent_row(self, trial: Trial) -> int | None:
         return trial.origin.row if self.trials.parent else None
+
+
+def sample_size(calls: int) -> int:
+    return SMALLEST_SAMPLE * max(int(SAMPLE_SHARE * calls / SMALLEST_SAMPLE), 1)
+
+
+class FirstSamples:
+    """One model's first calls in a stage, in samples by the order of sending, until one of them meets the floor.
+
+    A reply that is cut off takes longest, so those that happen to come first would look better than they are.
+    """
+
+    def __init__(self, size: int, share: float) -> None:
+        self.is_done = not size
+        self._size, self._needed = size, share * size
+        self._sample_of: dict[int, int] = {}  # by trial
+        self._usable: Counter[int] = Counter()
+
+    def let_out(self, trial: int) -> None:
+        if not self.is_done:
+            sample = self._sample_of.setdefault(trial, len(self._sample_of) // self._size)
+            self.is_done = sample >= MOST_SAMPLES  # too much is spent by then for more caution to pay
+
+    def landed(self, trial: int, *, failed: bool) -> None:
+        self.let_out(trial)
+        if not self.is_done and not failed:
+            self._usable[sample := self._sample_of[trial]] += 1
+            self.is_done = self._usable[sample] >= self._needed
 
 
 class Evidence:
@@ -156,7 +194,7 @@ class Evidence:
     def let_out(self, trial: int, parent_row: int | None) -> None:
         if trial in self._places:
             return  # a dialogue's next turn
-        # Calls about one parent's reply go out together and supervise to fail together, so only the first is evidence.
+        # Calls about one parent's reply go out together and tend to fail together, so only the first is evidence.
         if parent_row is not None and parent_row == self._last_row:
             self._places[trial] = None
         else:

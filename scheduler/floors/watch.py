@@ -6,7 +6,7 @@ Only statuses are looked at, never answers, so neither rule can bias an estimate
 import weakref
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,7 +64,6 @@ class FloorWatch:
                 floor.plan(self._counts.at_most(floor.trials.name))
         with_news = [floor for floor in self._floors if floor.unjudged and self._stop]
         is_worse = sum(floor.judge(self._alpha) for floor in with_news)
-        self._collection.has_floor_at_risk = self._stop and any(floor.is_at_risk for floor in self._floors)
         if not is_worse:
             return False
         self._stopped, held = self._wasted(doubted=False), self._wasted(doubted=True)
@@ -75,6 +74,19 @@ class FloorWatch:
         for stage, crossings in held.items():
             self._collection.stages[stage].held = crossings if crossings.any() else None
         return True
+
+    @property
+    def is_at_risk(self) -> bool:
+        return self._stop and any(floor.is_at_risk for floor in self._floors)
+
+    def is_untried(self, model: str, smoked: Container[str]) -> bool:
+        """Some floor has yet to be met by this model's first calls or, in a stage that it has none in, by any's."""
+        for floor in self._floors if self._stop else ():
+            asked = [model] if model in floor.samples else self._collection.stages[floor.trials.name].planned
+            is_met = any(each in smoked or (each in floor.samples and floor.samples[each].is_done) for each in asked)
+            if asked and not is_met and not self._collection.is_complete(floor.trials.name):
+                return True
+        return False
 
     @property
     def paused(self) -> list[str]:

@@ -17,7 +17,6 @@ def test_hundreds_in_flight_use_nearly_all_of_the_cap_and_never_pass_it(lab):
     outcome = panelrun.run(study, lab.out, workers=2)
     ledger = provider.ledger()
     assert ledger.peak_concurrency >= 200
-    assert ledger.peak_concurrency * 32 * 10_000 <= nano(0.09)  # open reservations stay under a tenth
     assert nano(0.95 * 0.9) <= ledger.billed <= nano(0.9)
     assert nano(outcome.progress.billed_usd) == ledger.billed
     assert not outcome.finished
@@ -72,13 +71,21 @@ def test_a_provider_that_bills_past_the_bound_stops_the_run(lab):
     assert nano(outcome.progress.billed_usd) == provider.ledger().billed
 
 
-def test_unconfirmed_spend_past_a_tenth_of_the_cap_pauses_the_run(lab):
-    provider = lab.simulator(faults=(FaultRule("missing_usage"),), **DIME)
-    outcome = panelrun.run(lab.study(provider, 50, cap=5, **DIME_STUDY), lab.out)
-    assert "unconfirmed" in outcome.progress.reasons[0]
-    assert outcome.progress.billed_usd == 0
-    assert nano(outcome.progress.unconfirmed_usd) == provider.ledger().billed
-    assert 0.5 < outcome.progress.unconfirmed_usd < 2
+def test_a_model_that_reports_no_usage_goes_on_to_the_cap_with_a_tenth_of_it_in_flight(lab):
+    provider = lab.simulator(latency=0.05, faults=(FaultRule("missing_usage"),), **DIME)
+    outcome = panelrun.run(lab.study(provider, 60, cap=5, **DIME_STUDY), lab.out)
+    assert f"panelrun bill {lab.out} --usd AMOUNT" in outcome.progress.reasons[0]
+    assert (outcome.progress.billed_usd, outcome.progress.unconfirmed_usd) == (0, 5)
+    assert (provider.ledger().billed, provider.ledger().peak_concurrency) == (nano(5), 5)
+
+
+def test_reservations_fill_the_cap_once_usage_is_confirmed_and_the_brake_is_named(lab):
+    provider, seen = lab.simulator(latency=0.7, price=Price(0, 1000), output_tokens=1), []
+    study = lab.study(provider, 130, cap=3.2, **DIME_STUDY)
+    assert panelrun.plan(study).brakes == ["the cap allows 32 calls at once; lower `max_tokens` or raise it"]
+    assert panelrun.run(study, lab.out, on_progress=lambda progress: seen.extend(progress.brakes.values())).finished
+    assert provider.ledger().peak_concurrency == 31
+    assert "the cap allows 31 calls at once; lower `max_tokens` or raise it" in [brake.advice for brake in seen]
 
 
 def test_attempts_that_were_rejected_unbilled_free_their_reservations(lab):

@@ -236,7 +236,7 @@ def test_calls_go_out_warily_only_while_a_floor_is_undecided_and_looks_bad(tmp_p
     for reply, count in ((BAD, 3), (BAD, 1), (GOOD, 16), (BAD, 16), (BAD, 1)):
         for _ in range(count):
             run.answer(run.collection.take("a"), reply)
-        at_risk.append(run.collection.has_floor_at_risk)
+        at_risk.append(run.watch.is_at_risk)
     assert at_risk == [False, True, False, True, False]
 
 

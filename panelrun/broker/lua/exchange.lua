@@ -2,7 +2,6 @@
 -- new jobs together with their rate slots and budget reservations.
 -- Returns {epoch, 1 if the budget is open, live workers,
 --   {client, ms of hold, ...}, {client, delay in microseconds, payload, ...}}.
-local OPEN_SHARE = 0.1
 local HORIZON, LEARNING_HORIZON = 0.25, 0.03 -- how far ahead a send may be booked; less while the pace is changing
 
 if request.leaving then
@@ -34,8 +33,7 @@ end
 local holds, claims, claimed_ids = {}, {}, {}
 
 local function can_afford(client, reserve)
-  local open = budget.reserved + budget.carried
-  if budget.base + budget.charged + open + reserve > tonumber(budget.cap) then
+  if budget.base + budget.charged + budget.reserved + budget.carried + reserve > tonumber(budget.cap) then
     redis.call('HSET', budget_key, 'needs:' .. client.model, reserve)
     return false
   end
@@ -43,7 +41,7 @@ local function can_afford(client, reserve)
     budget['needs:' .. client.model] = nil
     redis.call('HDEL', budget_key, 'needs:' .. client.model)
   end
-  return open == 0 or open + reserve <= OPEN_SHARE * budget.cap
+  return true
 end
 
 -- Takes jobs from the head of a client's queue, in growing handfuls, until a limit says no.
@@ -63,7 +61,7 @@ local function claim(index, client, room, meters, horizon)
       too_dear = not blocked and not can_afford(client, tonumber(reserve))
       blocked = blocked or too_dear
       if blocked then break end
-      charge_meters(meters, 1, tonumber(input), tonumber(output))
+      charge_meters(meters, 1, tonumber(input), math.min(tonumber(output), client.report.most_output or math.huge))
       budget.reserved, taken = budget.reserved + reserve, taken + 1
       claimed_ids[#claimed_ids + 1] = ids[i]
       local last = #claims
@@ -107,8 +105,10 @@ for index, client in ipairs(request.clients) do
     local slots = math.min(free_slots(account, client.account_limits.concurrency),
       free_slots(model, client.model_limits.concurrency))
     local taken, too_dear = claim(index, client, math.min(room, rooms[client.account], slots), meters, horizon)
-    note_limit(client, too_dear and 'budget' or next_free(meters) > now + horizon and 'rate'
-      or taken >= slots and 'concurrency' or nil)
+    local free_at, meter = next_free(meters)
+    note_limit(client, too_dear and 'budget'
+      or free_at > now + horizon and table.concat({'rate', meter[2], meter[4] or 0}, ' ')
+      or taken >= slots and 'concurrency' or taken >= math.min(room, rooms[client.account]) and 'workers' or nil)
     room, rooms[client.account] = room - taken, rooms[client.account] - taken
     flying[client.account], flying[client.scope] = flying[client.account] + taken, flying[client.scope] + taken
     set_flying(account, flying[client.account])

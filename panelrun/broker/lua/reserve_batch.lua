@@ -1,5 +1,4 @@
--- Set a batch's worst case aside, if it fits under the cap. A batch lasts a day, so it is outside the share of the
--- cap that open reservations keep to.
+-- Set a batch's worst case aside, if it fits under the cap.
 local budget = standing_budget()
 if not budget or budget.epoch ~= request.epoch or not is_open(budget) then return 0 end
 if budget.base + budget.carried + budget.charged + budget.reserved + request.amount > tonumber(budget.cap) then

@@ -1,4 +1,4 @@
-"""How many of a model's calls go out live: a window that grows with its replies, or a pilot before its batches."""
+"""The live calls that go before a model's batches."""
 
 from collections import Counter
 from collections.abc import Container
@@ -7,35 +7,9 @@ from panelrun.broker.jobs import Call
 from panelrun.trials.collection import Collection
 from panelrun.trials.trials import StageTrials
 
-# A model starts with this many calls out, and each reply allows one more, which doubles them every round trip. So
-# the budget is not already in flight when the first evidence of trouble arrives.
-FIRST_CALLS = 8
-# While a floor is at risk, this many replies allow one call out, so that few are left to land once it is decided.
-REPLIES_PER_CAUTIOUS_CALL = 8
 PILOT_SHARE, PILOT_TRIALS = 0.02, (2, 48)  # of the model's trials in the stage, within these bounds
 LONGEST_PILOT = 5  # times its size
 _UNUSABLE = ("unparseable", "truncated", "refused", "empty")
-
-
-class Window:
-    """How many of one model's calls may be out at once."""
-
-    def __init__(self, timeout: float, replies: int) -> None:
-        self.in_use = 0
-        self._size = FIRST_CALLS
-        self._timeout, self._replies = timeout, replies
-
-    def size(self, *, cautious: bool) -> int:
-        return min(self._size, max(FIRST_CALLS, self._replies // REPLIES_PER_CAUTIOUS_CALL)) if cautious else self._size
-
-    def answered(self, seconds: float) -> None:
-        self._replies += 1
-        # A server that is merely queueing our calls would be pushed past the deadline by more of them.
-        if seconds < self._timeout / 3 and self._size < 2 * self.in_use:
-            self._size += 1
-
-    def resize(self, by: int) -> None:
-        self._size = max(FIRST_CALLS, self._size + by)
 
 
 def pilot_size(stage: StageTrials, model: str) -> int:

@@ -1,0 +1,78 @@
+"""What becomes of a call whose attempt failed: another attempt, a wait for its endpoint, or the status `failed`."""
+
+from collections.abc import Callable
+
+from panelrun.broker.jobs import Call
+from panelrun.providers.wire import Fault, Route
+from panelrun.scheduler.health import Health
+from panelrun.scheduler.retries import Pending, PendingCalls
+
+REPLIES_FOR_VERDICT = 8
+FIRST_PAID_RETRY_S = 1.5  # by then an outage shows, and holds the retry back
+
+
+class Failures:
+    """One model's failing calls. One that is out of attempts is parked until it is clear whose fault that was."""
+
+    def __init__(self, route: Route, pending: PendingCalls, health: Health, fail: Callable[[Pending], None]) -> None:
+        self.parked: dict[str, int] = {}  # by call, the replies to calls that were sent after it
+        self._attempts, self._pending, self._health, self._fail = route.attempts, pending, health, fail
+        self._probe: Pending | None = None
+
+    def retry(self, pending: Pending, fault: Fault, now: float) -> bool:
+        """False if it is out of attempts."""
+        if fault.billed:
+            pending.paid_failures += 1
+        elif self._health.is_to_blame(pending, self._attempts):
+            self._wait(pending, fault, 0 if self._health.outage else pending.free_wait_after(fault), now)
+            return True
+        if (seconds := pending.wait_after(fault, self._attempts)) is not None:
+            self._wait(pending, fault, max(seconds, FIRST_PAID_RETRY_S * fault.billed), now)
+        return seconds is not None
+
+    def park(self, pending: Pending) -> None:
+        pending.epoch, self.parked[pending.call.id] = None, 0
+
+    def answered(self, sent_at: float) -> None:
+        for call_id in self.parked:
+            if (pending := self._pending.get(call_id)) and pending.last_sent_at <= sent_at:
+                self.parked[call_id] += 1
+
+    def review(self, now: float, *, is_stalled: bool) -> None:
+        """`is_stalled`: no other call is out or about to go, so no more will be learnt by waiting."""
+        health = self._health
+        for call_id, later_replies in list(self.parked.items()):
+            if (pending := self._pending.get(call_id)) is None:  # a late reply has settled it
+                del self.parked[call_id]
+            elif self._may_try_again(pending) and health.is_to_blame(pending, self._attempts):
+                del self.parked[call_id]
+                self._pending.wait(pending)
+            elif later_replies >= REPLIES_FOR_VERDICT or (is_stalled and self._is_at_fault(pending)):
+                del self.parked[call_id]
+                self._fail(pending)
+            elif is_stalled and pending.fault:
+                health.go_down(pending.fault, now)
+
+    def probe(self, now: float, take: Callable[[], Call | None]) -> Pending | None:
+        """While the model is down, one call at a time sees whether it is back."""
+        is_out = self._probe and self._probe.epoch is not None and self._probe.call.id in self._pending
+        if is_out or not self._health.should_probe(now):
+            return None
+        # A fresh call if there is one, in case it was the others' own content that the server choked on.
+        self._probe = self._pending.add(call) if (call := take()) else self._pending.next_due(now)
+        if all(call_id in self.parked for call_id in self._pending):
+            self._health.give_up()
+        return self._probe
+
+    def _wait(self, pending: Pending, fault: Fault, seconds: float, now: float) -> None:
+        self._health.asked_to_wait(fault, fault.retry_after or 0)
+        self._pending.wait(pending, now + seconds)
+
+    def _may_try_again(self, pending: Pending) -> bool:
+        return bool(pending.fault and pending.fault.kind == "transient" and pending.paid_failures < self._attempts)
+
+    def _is_at_fault(self, pending: Pending) -> bool:
+        """With no more to go on, the last few calls of a model that works fail, unless it is plainly not serving."""
+        health = self._health
+        is_alone = health.replies > 0 and not health.outage and not (pending.fault and pending.fault.is_endpoints_own)
+        return is_alone or health.is_passed_over(pending)
