@@ -23,7 +23,7 @@ class Failures:
         """False if it is out of attempts."""
         if fault.billed:
             pending.paid_failures += 1
-        elif self._health.is_to_blame(pending, self._attempts):
+        elif self._health.outage or self._health.is_to_blame(pending, self._attempts):
             self._wait(pending, fault, 0 if self._health.outage else pending.free_wait_after(fault), now)
             return True
         if (seconds := pending.wait_after(fault, self._attempts)) is not None:

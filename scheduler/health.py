@@ -95,7 +95,8 @@ class Health:
         Items that break a server never succeed, so only failures that passed can excuse a call for long.
         """
         is_failing = self.replies > 0 and self._failing > UNWELL_SHARE and pending.failures < attempts + EXTRA_TRIES
-        return bool(self.outage) or is_failing or self._passing**pending.failures > BY_CHANCE
+        is_down = self.outage is not None and not self.is_passed_over(pending)
+        return is_down or is_failing or self._passing**pending.failures > BY_CHANCE
 
     def observe(self, sent_at: Sequence[float], wall_time: float, now: float) -> None:
         """`sent_at` has the calls in flight. A reply may take a minute, so one that merely has not failed is news."""
