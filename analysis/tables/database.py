@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 IN_MEMORY_BYTES = 32_000_000  # a larger table lives in a Parquet file
 ROW_GROUP_BYTES = 8_000_000
 CHUNK_ROWS = 2048  # DuckDB works on so many at a time, however long they are, unless their source gives fewer
-FEWEST_ROWS = 64  # it gathers smaller chunks into full ones
+FEWEST_ROWS = 65  # it gathers smaller chunks into full ones
 TIME_LIMIT_VARIABLE, TIME_LIMIT_S = "PANELRUN_SQL_SECONDS", 120
 SETTINGS: dict[str, Any] = {
     "threads": 1,  # parallel sums add floats in an order that changes from run to run
