@@ -50,7 +50,19 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
         counts != [1] and f"with {' or '.join(map(str, counts))} independent samples of each",
     ]
     settings = _settings(stage, models)
-    return ", ".join(clause for clause in clauses if clause) + (f" ({settings})." if settings else ".")
+    return ", ".join(clause for clause in clauses if clause) + (f" ({settings})." if settings else ".") + _draws(stage)
+
+
+def _draws(stage: Stage) -> str:
+    said = ""
+    if examples := stage.examples:
+        count = examples.spec.count
+        how = {"each_item": "drawn for each item", "same": "drawn once", "first": "taken from the top"}
+        many = plural(count, "example") if isinstance(count, int) else f"{' or '.join(stage.levels[count])} examples"
+        said += f" Each prompt has {many} from {examples.table.name}, {how[examples.spec.draw]}."
+    if (shuffle := stage.shuffle) and stage.spec.shuffle is shuffle.spec:
+        said += f" The order of {', '.join(shuffle.columns)} is shuffled for each item and sample."
+    return said + " Choices are given under the file's labels." * bool(stage.label_fields)
 
 
 def _scores(stage: Stage) -> str:

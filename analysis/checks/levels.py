@@ -1,6 +1,5 @@
 """Levels that a study names, such as `row: {tier: T3}`, checked against those that its design and files can give."""
 
-import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import partial
@@ -16,11 +15,9 @@ from panelrun.readings import STATUSES
 from panelrun.study import estimate_schema as schema
 from panelrun.study.base import FileSource, KeyPath
 from panelrun.study.estimate_base import Difference, Estimate, TableEstimate, depends_on
-from panelrun.study.model import Stage, Study
+from panelrun.study.model import Study
 
 _Named = tuple[KeyPath, Estimate, str, Any]  # the place, the estimate, a column of its table, and a level
-_GROUP = re.compile(r"\(\?P?<(\w+)>(?:((?:[^][\\(){}.*+?^$]|\\\W)+|\[\w+\])\))?")  # and its text, if that is plain
-_LOOSE_FLAGS = re.compile(r"\(\?[a-zA-Z0-9]*[ix]")  # with these, a group's text is not what its pattern spells
 
 
 def check_levels(catalog: Catalog) -> None:
@@ -136,9 +133,7 @@ def _stage_levels(catalog: Catalog, name: str, column: str) -> set[str] | None:
         return _distinct(catalog, bank.typed[items[column]], quote(bank.name))
     if column == "status":
         return set(STATUSES)
-    if choices := parsed_choices(stage).get(
-        {new.lower(): own for own, new in columns.fields.items()}.get(column, column)
-    ):
+    if choices := stage.choices.get({new.lower(): own for own, new in columns.fields.items()}.get(column, column)):
         return set(choices)
     if column == "model":
         return {*stage.models, *models}
@@ -149,41 +144,14 @@ def _stage_levels(catalog: Catalog, name: str, column: str) -> set[str] | None:
     return None if stage.field_types is None or column in columns.taken else set()
 
 
-def parsed_choices(stage: Stage) -> dict[str, Sequence[str]]:
-    """By field, where the parser allows only some."""
-    if (parse := stage.spec.parse) is None:
-        return {}
-    if parse.choice:
-        return {parse.choice.field: parse.choice.options}
-    fields = {**parse.types, **(parse.json_ or {})}
-    found = _alternatives(" ".join(parse.lines or [parse.regex or ""]))
-    as_text = {name: texts for name, texts in found.items() if name not in fields or fields[name].type == "text"}
-    return as_text | {name: field.choices for name, field in fields.items() if field.choices}
-
-
 def parsed_options(study: Study) -> dict[tuple[str, str], Sequence[str]]:
     """By stage and field, where the field is text."""
     return {
         (name, field): options
         for name, stage in study.stages.items()
-        for field, options in parsed_choices(stage).items()
+        for field, options in stage.choices.items()
         if (stage.field_types or {}).get(field) == "VARCHAR"
     }
-
-
-def _alternatives(pattern: str) -> dict[str, Sequence[str]]:
-    """The named groups that list their texts, as `(?P<verdict>AGREE|DISAGREE)` and `(?P<letter>[ABCD])` do."""
-    pattern = re.sub(r"\[([A-Za-z])-([A-Za-z])\]", lambda ends: f"[{_letters(ends[1], ends[2])}]", pattern)
-    groups = [] if _LOOSE_FLAGS.search(pattern) else _GROUP.findall(pattern)
-    found: dict[str, list[str]] = {name: [] for name, _ in groups}
-    for name, body in groups:
-        texts = body[1:-1] if body.startswith("[") else re.split(r"(?<!\\)\|", body)
-        found[name] += [re.sub(r"\\(.)", r"\1", text) for text in texts]
-    return {name: texts for name, texts in found.items() if (name, "") not in groups}
-
-
-def _letters(first: str, last: str) -> str:
-    return "".join(map(chr, range(ord(first), ord(last) + 1)))
 
 
 def _distinct(catalog: Catalog, column: str, table: str) -> set[str]:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
-from panelrun.analysis.checks.levels import parsed_choices
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.database import Bulk, private
 from panelrun.analysis.tables.sorted_readings import READING_TYPES
@@ -105,7 +104,7 @@ def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types:
     """The same rows, each usable, with answers that vary over what the parser allows."""
     bank, columns = catalog.stage_tables.columns(stage)
     columns.add_fields(field_types)
-    parse, choices, named = stage.spec.parse, parsed_choices(stage), _words_of_analysis(catalog.study)
+    parse, choices, named = stage.spec.parse, stage.choices, _words_of_analysis(catalog.study)
     specs: dict[str, FieldSpec] = {**parse.types, **(parse.json_ or {})} if parse else {}
     specs |= {parse.number.field: parse.number} if parse and parse.number else {}
     item_types = catalog.database.columns(bank.name)

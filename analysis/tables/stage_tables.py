@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from panelrun.analysis.tables.database import Bulk, Database, private
+from panelrun.analysis.tables.draws import join_draws
 from panelrun.analysis.tables.files import SPELLING, LoadedFile, load_file
 from panelrun.analysis.tables.scores import ScoreColumn, with_scores
 from panelrun.analysis.tables.sorted_readings import SortedReadings
@@ -30,6 +31,7 @@ class StageColumns:
 
     design: dict[str, str] = field(default_factory=dict)  # name: SQL
     written: dict[str, str] = field(default_factory=dict)  # name: SQL for the item's text as written
+    drawn: dict[str, str] = field(default_factory=dict)  # likewise, but `place` has them only for a trial
     factors: list[str] = field(default_factory=list)
     item_columns: dict[str, str] = field(default_factory=dict)  # the bank's name: the column's
     fields: dict[str, str] = field(default_factory=dict)  # the parser's name: the column's
@@ -50,6 +52,7 @@ def stage_columns(study: Study, stage: Stage, items: LoadedFile) -> StageColumns
     depth = len(stages) - 1
     columns = StageColumns(taken={*RESERVED_COLUMNS, *([TRANSCRIPT] if stage.step else [])})
     columns.taken.update(map(str.lower, stage.spec.scores))  # so a Python parser's field gets a prefix
+    columns.drawn = {columns.claim(name, ""): f"place.drawn{at}" for at, name in enumerate(stage.drawn_columns)}
     columns.design = {"item_id": f"item.{items.typed['id']}", "model": f"place.model{depth}"}
     factors = {
         columns.claim(factor, "factor_"): f"[{', '.join(literal(c[factor]) for c in each.conditions)}]"
@@ -114,7 +117,8 @@ class StageTable:
     @property
     def design(self) -> set[str]:
         """The columns that no reply can change, in lower case."""
-        return {name.lower() for name in self.visible if name in self.columns.design or name in _OF_THE_DESIGN}
+        fixed = {*self.columns.design, *self.columns.drawn, *_OF_THE_DESIGN}
+        return {name.lower() for name in self.visible if name in fixed}
 
     @property
     def outcomes(self) -> list[str]:
@@ -222,7 +226,7 @@ class StageTables:
         split, fields = unpack("reading.fields", field_types)
         known = _FROM_READING | columns.design
         visible = {name: known[name] for name in LEADING_COLUMNS}
-        visible |= {columns.fields[name]: sql for name, sql in fields.items()} | columns.design
+        visible |= {columns.fields[name]: sql for name, sql in fields.items()} | columns.design | columns.drawn
         if stage.parent is not None:
             visible |= {"parent_trial": "place.row", "parent_sample": "place.parent_sample"}
         if stage.step:
@@ -230,6 +234,8 @@ class StageTables:
         visible |= {name: known[name] for name in TRAILING_COLUMNS} | ({"simulated": "true"} if simulated else {})
 
         places = self._places(stage)
+        joins, drawn = join_draws(self._database, stage, places["item_row"])
+        places |= drawn
         hidden = {_as_written(name): sql for name, sql in columns.written.items()}
         if bank.lookups or any(other.parent == stage.name for other in self._study.stages.values()):
             hidden |= {private(name): f"place.{name}" for name in places if name != "parent_sample"}
@@ -237,7 +243,7 @@ class StageTables:
         source = f"{readings} AS reading"
         if stage.parent is not None:
             source += f" LEFT JOIN {parents} AS parent ON parent.trial = reading.row"
-        place = f"SELECT reading.*, {split}, {_select(places)} FROM {source}"
+        place = f"SELECT reading.*, {split}, {_select(places)} FROM {source}{joins}"
         # A join holds all its items in memory, even for no reading at all.
         items = f"(FROM {quote(bank.name)} LIMIT 0)" if is_empty else quote(bank.name)
         return (

@@ -68,6 +68,7 @@ def call_lines(shown: "ShownCall") -> Iterator[str]:
         place = f"stage {reading.stage}, item {shown.item_id}, model {reading.model}, sample {reading.sample}"
         yield f"{mark}{shown.call_id}: {place}{', imported' * reading.imported}"
         yield "  status: " + ": ".join(filter(None, (reading.status, reading.reason, reading.detail)))
+        yield from (f"  {name}: {value}" for name, value in shown.drawn.items() if value)
         if reading.fields:
             yield f"  fields: {json.dumps(reading.fields, ensure_ascii=False)}"
         if reading.transcript:

@@ -11,7 +11,7 @@ from panelrun.analysis.tables.crossings import run_checks
 from panelrun.money import to_nano, to_usd
 from panelrun.planning.forecast import ModelForecast, add_up, forecast
 from panelrun.planning.pace import Pace, oversized_items
-from panelrun.planning.prompts import refuse_failing_prompts
+from panelrun.planning.prompts import refuse_failing_prompts, refuse_unfit_examples
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.registration.binding import Standing
@@ -96,6 +96,9 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
     """
     study.load_hooks()
     run_checks(study)
+    trials = number_trials(study)
+    for each in trials.values():
+        refuse_unfit_examples(study, each.stage, each.samples_by_crossing)
     if study.spec.simulate:
         from panelrun.simulator.script import check_scenarios
 
@@ -107,7 +110,6 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
         from panelrun.analysis.checks.dry_run import check_analysis
 
         resolved, defaults, unsound = check_analysis(study, strict=not study.migrated)
-    trials = number_trials(study)
     for each in trials.values():
         refuse_empty_cells(study, each.stage, each.samples_by_crossing)
         refuse_failing_prompts(each.stage, each.samples_by_crossing)

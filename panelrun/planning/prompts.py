@@ -1,15 +1,17 @@
 """Prompts rendered before any call: those that stand for a stage's in a forecast, and a first stage's that fail."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import product, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from panelrun.counts import plural
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
-from panelrun.study.model import Stage
+from panelrun.study.model import Stage, Study
 from panelrun.study.templates import Template, Use
 from panelrun.trials.calls import CallMaker, imported_parent
 from panelrun.trials.trials import Origin, StageTrials, Trial
@@ -91,6 +93,7 @@ def _origin(stage: StageTrials, crossing: int) -> Origin:
         factors={**origin.factors, **parent.stage.conditions[condition]},
         conditions=(*origin.conditions, condition),
         models=(*origin.models, parent.models[model]),
+        samples=(*origin.samples, 1),
     )
 
 
@@ -102,12 +105,47 @@ def refuse_failing_prompts(stage: Stage, planned: NDArray[Any]) -> None:
     for condition, index in np.argwhere(planned.any(axis=0)).tolist():
         model = stage.models[index]
         templates = [stage.templates[place] for place in stage.template_places(model, condition)]
-        kind = *templates, *(_level_kind(stage, condition, each, use) for each in templates for use in each.uses)
+        levels = (_level_kind(stage, condition, each, use) for each in templates for use in each.uses)
+        kind = *templates, *levels, stage.example_count(model, condition)
         *_, asked = cases.setdefault(kind, (model, condition, templates, np.zeros(len(planned), bool)))
         asked |= planned[:, condition, index] > 0
     for model, condition, templates, asked in cases.values():
-        for row in _unlike_rows(stage, templates, np.flatnonzero(asked).tolist()):
-            stage.render(model, condition, stage.bank.row(row))
+        rows = np.flatnonzero(asked).tolist()
+        for row in sorted({*_unlike_rows(stage, templates, rows), *_first_uses(stage, rows, model, condition)}):
+            stage.render(model, condition, stage.shown(stage.bank.row(row), model, condition))
+
+
+def refuse_unfit_examples(study: Study, stage: Stage, planned: NDArray[Any]) -> None:
+    """Too few for a planned item, or an empty cell in one that is drawn. `planned` ends in condition and model."""
+    if not stage.examples:
+        return
+    table, asked = stage.examples.table, planned.reshape(len(stage.bank), -1, *planned.shape[-2:]).any(axis=1)
+    counts = [[stage.example_count(model, at) for model in stage.models] for at in range(len(stage.conditions))]
+    needed = sorted({column for each in stage.templates.values() for column in each.needed_example_columns})
+    for row, count in enumerate(np.where(asked, counts, 0).max(axis=(1, 2)).tolist()):
+        drawn = stage.examples.draw(stage.bank.row(row), count)
+        if len(drawn) < count:
+            raise study.fail(
+                ("stages", stage.name, "examples"),
+                f"{stage.bank.place(row)} needs {plural(count, 'example')}, and {table.name} has {len(drawn)} that fit "
+                "`like` and `unlike` and are no copy of it; add some, or lower `count`",
+            )
+        for example, column in product(drawn, needed):
+            if not table.columns[column][example].strip():
+                raise study.fail(
+                    ("stages", stage.name, "examples"),
+                    f"{table.place(example)}: {column!r} is empty, and the prompt uses it; fill it in, or test for it",
+                )
+
+
+def _first_uses(stage: Stage, rows: list[int], model: str, condition: int) -> list[int]:
+    """For each example that these items are shown, the first of them that is."""
+    first: dict[int, int] = {}
+    if (examples := stage.examples) and (count := stage.example_count(model, condition)):
+        for row in takewhile(lambda _: len(first) < len(examples.table), rows):
+            for example in examples.draw(stage.bank.row(row), count):
+                first.setdefault(example, row)
+    return list(first.values())
 
 
 def _blankness(text: str) -> str:

@@ -60,7 +60,7 @@ class _UnsentCalls(CallMaker):
         self._questions: dict[tuple[str, int], _Question] = {}  # of first stages, which are the same in every run
 
     def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
-        if stage.parent or later_messages:
+        if stage.parent or later_messages or stage.stage.shuffle:
             question = self._question(stage, trial, later_messages)
         elif (kept := self._questions.get((stage.name, trial.crossing))) is not None:
             question = kept
@@ -82,7 +82,7 @@ class _UnsentCalls(CallMaker):
         parent = origin.parent and {**origin.parent, "model": origin.models[-1], "sample": origin.samples[-1]}
         factors = {**origin.factors, **stage.stage.conditions[trial.condition]}
         logprobs = self.settings(stage, trial)[0].logprobs
-        return _Question(item, factors, messages, parent, count_input_tokens(messages), logprobs)
+        return _Question(stage.shown(trial, item), factors, messages, parent, count_input_tokens(messages), logprobs)
 
 
 class _CachedTrials(StageTrials):

@@ -29,6 +29,7 @@ class ShownCall(msgspec.Struct):
     reading: Reading | None  # None if the call is still open
     attempts: list[Attempt]
     simulated: bool
+    drawn: dict[str, str | None] = {}  # the order of its options and its examples, as in its row
 
     @property
     def request(self) -> str:
@@ -63,7 +64,10 @@ def find_calls(run: StoredRun, trials: Mapping[str, "StageTrials"], wanted: Call
     start = wanted.call or ""
     found, index = list(islice(matching(), limit)), CallIndex(run)
     if found or not start:
-        return [index.call(entry, item_id) for entry, item_id in found]
+        calls = [index.call(entry, item_id) for entry, item_id in found]
+        for shown, (entry, _) in zip(calls, found, strict=True):
+            shown.drawn = trials[entry.reading.stage].drawn(entry.reading.trial)
+        return calls
     return index.open_calls(start)
 
 

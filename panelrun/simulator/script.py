@@ -127,7 +127,7 @@ class Script:
         for_mishap, for_template, *for_outcomes = _uniforms(identity, 2 + len(plan.outcomes))
 
         values, centres = [], []
-        for outcome, (centre, effects), uniform in zip(plan.outcomes, cell.centres, for_outcomes, strict=True):
+        for outcome, (centre, effects), uniform in zip(cell.outcomes, cell.centres, for_outcomes, strict=True):
             for weight, name in effects:
                 centre += weight * (self._effects.get(name) or self._draw_effect(name))
             values.append(outcome.draw(centre, uniform))

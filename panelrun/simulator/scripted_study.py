@@ -1,5 +1,6 @@
 """The server's view of a study: which trial a request is, and what the study's script answers to it."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -107,13 +108,14 @@ class ScriptedStudy:
             and all(0 <= at < len(stage.conditions) for stage, at in zip(stages, trial.conditions, strict=True))
         )
 
-    def _context(self, trial: TrialKey) -> tuple[dict[str, str], dict[str, str], dict[str, Any] | None]:
+    def _context(self, trial: TrialKey) -> tuple[Mapping[str, str], dict[str, str], dict[str, Any] | None]:
         stages = self._lineages[trial.stage]
         factors: dict[str, str] = {}
         for stage, condition in zip(stages, trial.conditions, strict=True):
             factors |= stage.conditions[condition]
         parent = self._as_parent(trial.parent(stages[-2].name)) if len(stages) > 1 else None
-        return stages[0].bank.row(trial.item_row), factors, parent
+        item = stages[0].bank.row(trial.item_row)
+        return stages[-1].shown(item, trial.models[-1], trial.conditions[-1], trial.samples), factors, parent
 
     def _recompute(self, trial: TrialKey) -> dict[str, Any]:
         """The script is pure, so what a parent said need not have been kept, nor have come from this process."""
@@ -131,5 +133,5 @@ class ScriptedStudy:
         text = self._script.answer(stage.name, item, factors, model, sample, messages, parent).text
         prefill = prefill_of(messages) * stage.parses_prefill
         text = read_answer(stage, Reply("complete", text), model)[0].text
-        fields = stage.parse(prefill + text, item)
+        fields = stage.mapped_back(stage.parse(prefill + text, item), item)
         return (fields if isinstance(fields, dict) else {}) | {"model": model, "sample": sample, "text": text}

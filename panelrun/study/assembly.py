@@ -1,20 +1,20 @@
 """Builds each stage from its declaration and the study's files."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 from panelrun.errors import InputError
 from panelrun.readings import RESERVED_COLUMNS
 from panelrun.study.base import FileSource, KeyPath
 from panelrun.study.document import Document
+from panelrun.study.draw_assembly import add_draws
 from panelrun.study.hooks import TRANSCRIPT, Hooks, protocol_step, python_parser
 from panelrun.study.imports import ImportedReplies
 from panelrun.study.parsers.patterns import code_parser, lines_parser, regex_parser
 from panelrun.study.parsers.result import Parser
 from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.parsers.short_answers import choice_parser, json_parser, labels_parser, number_parser
-from panelrun.study.prompt import written_turns
-from panelrun.study.prompt_schema import TemplateFile
+from panelrun.study.prompt import Turn, written_turns
+from panelrun.study.prompt_schema import Items, TemplateFile
 from panelrun.study.readers.read import decode, inline_table, read_table
 from panelrun.study.references import candidates, lineage
 from panelrun.study.schema import StudySpec
@@ -34,15 +34,16 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
         levels = (source.levels if source else {}) | _levels(written)
         with document.blame((*place, "import" if written.import_ else "items")):
             replies = _replies(written, files)
-            items = replies.as_items() if replies else _bank(written, files, banks)
+            items = replies.as_items() if replies else _bank(written.items, files, banks)
         taken = RESERVED_COLUMNS.union(map(str.lower, levels), [TRANSCRIPT] if written.protocol else [])
         with document.blame((*place, "parse")):
             parser = build_parser(written.parse, hooks, taken)
         step = protocol_step(written.protocol, hooks, taken) if written.protocol else None
         templates = {}
-        for template_place, template in _written_templates(written, place):
-            with document.blame(template_place):
-                templates[template_place] = Template(template_text(template, files))
+        for turn in _written_turns(written, place):
+            for template_place, template in turn.parts.items():
+                with document.blame(template_place):
+                    templates[template_place] = Template(template_text(template, files), of_example=turn.of_example)
         bank = source.bank if source else items
         assert bank is not None
         tags = (tag for model in spec.models.values() for tag in model.tags)
@@ -54,9 +55,12 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
             columns.add(score.lower())
         bank.in_prompts.update(use.attribute or "" for t in templates.values() for use in t.uses if use.name == "item")
         models = replies.models if replies else candidates(spec, name)
-        stages[name] = Stage(
+        stage = stages[name] = Stage(
             name, written, items, models, source, levels, templates, replies, step, parser, spec, document
         )
+        with document.blame((*place, "examples", "items")):
+            examples = (_bank(written.examples.items, files, banks) or bank) if written.examples else None
+        add_draws(stage, examples, spec.seed, document)
     return stages
 
 
@@ -80,24 +84,23 @@ def _replies(stage: StageSpec, files: Mapping[str, bytes]) -> ImportedReplies | 
     return ImportedReplies(table, stage.import_)
 
 
-def _bank(stage: StageSpec, files: Mapping[str, bytes], banks: dict[FileSource, Table]) -> Table | None:
-    if stage.items is None:
+def _bank(items: Items | None, files: Mapping[str, bytes], banks: dict[FileSource, Table]) -> Table | None:
+    if items is None:
         return None
-    if isinstance(stage.items, list):
-        bank = inline_table(stage.items)
-    elif stage.items in banks:
-        return banks[stage.items]
+    if isinstance(items, list):
+        bank = inline_table(items)
+    elif items in banks:
+        return banks[items]
     else:
-        bank = banks[stage.items] = read_table(stage.items, files, key=ID)
+        bank = banks[items] = read_table(items, files, key=ID)
     check_bank(bank)
     return bank
 
 
-def _written_templates(stage: StageSpec, place: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+def _written_turns(stage: StageSpec, place: KeyPath) -> Iterator[Turn]:
     prompts = [(place, stage.prompt), *(((*place, "overrides", at), o.prompt) for at, o in enumerate(stage.overrides))]
     for owner, prompt in prompts:
-        for turn in written_turns(prompt, (*owner, "prompt")) if prompt else ():
-            yield from turn.parts.items()
+        yield from written_turns(prompt, (*owner, "prompt")) if prompt else ()
 
 
 def build_parser(spec: ParseSpec | None, hooks: Hooks, taken: Collection[str]) -> Parser:

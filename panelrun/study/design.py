@@ -141,7 +141,13 @@ def _stage(study: Study, stage: Stage) -> dict[str, Any]:
         }
     elif stage.items is not None:
         design["items"] = _by_content(stage.items.name, _content_hash(stage.items, study))
+    if table := _own_examples(stage):
+        design["examples"]["items"] = _by_content(table.name, table.content_hash)
     return design
+
+
+def _own_examples(stage: Stage) -> Table | None:
+    return stage.examples.table if stage.examples and stage.examples.spec.items else None
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[Difference]:
@@ -166,4 +172,6 @@ def named_tables(study: Study) -> dict[str, Table]:
             tables[f"stages.{name}.import.file"] = stage.replies.table
         elif stage.items is not None:
             tables[f"stages.{name}.items"] = stage.items
+        if table := _own_examples(stage):
+            tables[f"stages.{name}.examples.items"] = table
     return tables

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from panelrun.study.draws import ShownItem
 from panelrun.study.model import Stage, Study
 from panelrun.study.stage import NoPromptError
 from panelrun.study.table import first_empty
 
 
-class _Watched(dict[str, str]):
+class _Watched(ShownItem):
     """An item that notes which of its cells are read."""
 
     def __init__(self, item: Mapping[str, str]) -> None:
         super().__init__(item)
+        self.examples = item.examples if isinstance(item, ShownItem) else ()
         self.read: set[str] = set()
 
     def __getitem__(self, column: str) -> str:
@@ -63,7 +65,7 @@ def _empty_and_used(
 ) -> list[str]:
     templates = [stage.templates[place] for place in stage.template_places(model, condition)]
     uses = [use for template in templates for use in template.uses]
-    item = _Watched(row)
+    item = _Watched(stage.shown(row, model, condition))
     with suppress(NoPromptError):  # a real parent may hold what this stand-in does not
         stage.render(model, condition, item, {use.attribute or "": "1" for use in uses}, inherited)
     used = item.read | {use.attribute for use in uses if use.always and use.name == "item"}

@@ -25,6 +25,7 @@ CONDITIONS = 10_000  # in one stage
 PLANNED_CALLS = 20_000_000
 MAX_USD = 1_000_000
 MAX_TURNS = 1_000
+EXAMPLES = 10_000  # in one prompt
 
 # Processor time, not clock time, and a million times the usual need: a busy machine changes no result.
 REGEX_SECONDS = 1.0

@@ -14,12 +14,14 @@ from panelrun.providers.wire import Message, UnsupportedSettingError
 from panelrun.study import limits
 from panelrun.study.assembly import template_text
 from panelrun.study.base import KeyPath, walk
+from panelrun.study.examples import EXAMPLES
 from panelrun.study.model import Stage, Study
 from panelrun.study.references import Problems
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import column_name
 from panelrun.study.templates import Use
 
+_NO_EXAMPLES = "give the stage some, as in `examples: {items: dev.csv, count: 5}`"
 _BRACED = re.compile(r"(?<!\{)\{ *(\w+)(\.\w+)? *\}(?!\})")
 
 
@@ -38,6 +40,7 @@ def problems(study: Study) -> Problems:
     for stage in calling:
         yield from _prompts(stage)
         yield from _levels_in_use(stage)
+        yield from _shuffled_but_unseen(stage)
         yield from _requests(study, stage)
     yield from _single_braces(study)
 
@@ -88,11 +91,18 @@ def _cases(stage: Stage) -> Iterator[tuple[str, int]]:
 
 
 def _prompts(stage: Stage) -> Problems:
-    known = ["item", *(["parent"] if stage.source else []), *stage.levels]
+    known = ["item", *(["parent"] if stage.source else []), *[EXAMPLES] * bool(stage.examples), *stage.levels]
     for place, template in stage.templates.items():
         for name in sorted(template.names - set(known)):
             hint = f"did you mean item.{name}?" if column_name(name) in stage.bank.columns else suggest(name, known)
-            yield place, f"the template has no {name!r}; {hint}"
+            if name == "example":
+                hint = "in `each_example`, the example is `item`; elsewhere, write {% for example in examples %}"
+            yield place, f"the template has no {name!r}; {_NO_EXAMPLES if name == EXAMPLES else hint}"
+        if "each_example" in place and not stage.examples:
+            yield place, f"there are no examples; {_NO_EXAMPLES}"
+        if table := stage.examples and stage.examples.table:
+            for column in sorted(template.example_columns - table.columns.keys()):
+                yield place, f"{table.name} has no column {column!r}; {suggest(column, table.columns)}"
         for use in template.uses:
             if problem := _unknown_value(stage, use):
                 yield place, problem
@@ -100,6 +110,8 @@ def _prompts(stage: Stage) -> Problems:
 
 def _unknown_value(stage: Stage, use: Use) -> str | None:
     name, attribute = use.name, use.attribute
+    if name == EXAMPLES and stage.examples:
+        return None
     if attribute is None:
         return f"`{name}` needs a name after it, as in {name}.text" if use.always and name not in stage.levels else None
     if name == "item":
@@ -143,6 +155,20 @@ def _levels_in_use(stage: Stage) -> Problems:
                         for level in [own[name]] if name in own else stage.levels[name]:
                             if attribute not in stage.levels[name][level].named:
                                 yield place, f"the level {level!r} of {name!r} has no {attribute!r}; give it one"
+
+
+def _shuffled_but_unseen(stage: Stage) -> Problems:
+    """With the options written into the question, say, mapping a choice back would scramble it."""
+    if not (stage.shuffle and stage.label_fields) or stage.step or (stage.source and stage.source.shuffle):
+        return
+    for case in _cases(stage):
+        uses = (use for place in stage.template_places(*case) for use in stage.templates[place].uses)
+        read = {use.attribute for use in uses if use.name == "item"}
+        if None not in read and (unseen := [column for column in stage.shuffle.columns if column not in read]):
+            yield (
+                ("stages", stage.name, "shuffle"),
+                f"a prompt never shows item.{unseen[0]}, so it cannot be shuffled; print each option from its column",
+            )
 
 
 def _single_braces(study: Study) -> Problems:

@@ -1,13 +1,16 @@
 """A prompt's turns: from the study's declaration, through its overrides, to the messages of one call."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import groupby, product
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
 from panelrun.providers.wire import Message, Role
 from panelrun.study.base import KeyPath
-from panelrun.study.prompt_schema import Content, PromptSpec, TemplateSource
+from panelrun.study.draws import ShownItem
+from panelrun.study.prompt_schema import Content, MessageSpec, PromptSpec, TemplateSource
 from panelrun.study.templates import Level, Render, Template
 
 RenderPrompt = Callable[[Mapping[str, str], Mapping[str, Any]], list[Message]]  # from an item and a parent
@@ -18,6 +21,8 @@ class Turn(NamedTuple):
 
     role: Role
     parts: dict[KeyPath, TemplateSource]  # by their place in the study file
+    of_example: bool = False  # it is sent once for each example
+    example: int = 0  # which one, once the turns are repeated
 
 
 def written_turns(prompt: PromptSpec, place: KeyPath) -> Iterator[Turn]:
@@ -27,7 +32,12 @@ def written_turns(prompt: PromptSpec, place: KeyPath) -> Iterator[Turn]:
     if prompt.user is not None:
         yield _turn("user", prompt.user, (*place, "user"))
     for at, message in enumerate(prompt.messages or ()):
-        yield _turn(message.role, message.content, (*place, "messages", at, "content"))
+        if isinstance(message, MessageSpec):
+            yield _turn(message.role, message.content, (*place, "messages", at, "content"))
+            continue
+        for step, each in enumerate(message.each_example):
+            turn = _turn(each.role, each.content, (*place, "messages", at, "each_example", step, "content"))
+            yield turn._replace(of_example=True)
 
 
 def _turn(role: Role, content: Content, place: KeyPath) -> Turn:
@@ -44,7 +54,7 @@ def overridden(prompts: Iterable[tuple[KeyPath, PromptSpec]]) -> list[Turn]:
             turns = list(written_turns(prompt, place))
             continue
         if "system" in prompt.model_fields_set:
-            turns = [turn for turn in turns if turn.role != "system"]
+            turns = [turn for turn in turns if turn.role != "system" or turn.of_example]
         for turn in written_turns(prompt, place):
             if turn.role == "system":
                 turns.insert(0, turn)
@@ -53,12 +63,20 @@ def overridden(prompts: Iterable[tuple[KeyPath, PromptSpec]]) -> list[Turn]:
     return turns
 
 
+def repeated(turns: Sequence[Turn], examples: int) -> list[Turn]:
+    """With the examples' turns written out for that many."""
+    written: list[Turn] = []
+    for of_example, group in groupby(turns, attrgetter("of_example")):
+        written += (turn._replace(example=at) for at, turn in product(range(examples), group)) if of_example else group
+    return written
+
+
 def bind(turns: Sequence[Turn], templates: Mapping[KeyPath, Template], levels: Mapping[str, Level]) -> RenderPrompt:
     """The prompt under one condition. A system message or a prefill that comes out empty is left out."""
     bound: list[tuple[Role, list[Render], bool]] = [
         (
             turn.role,
-            [templates[place].bind(levels) for place in turn.parts],
+            [_of_example(templates[place].bind(levels), turn) for place in turn.parts],
             turn.role == "system" or (turn.role == "assistant" and turn is turns[-1]),
         )
         for turn in turns
@@ -78,6 +96,11 @@ def bind(turns: Sequence[Turn], templates: Mapping[KeyPath, Template], levels: M
         return messages
 
     return render
+
+
+def _of_example(render: Render, turn: Turn) -> Render:
+    at = turn.example
+    return (lambda item, parent: render(cast(ShownItem, item).examples[at], parent)) if turn.of_example else render
 
 
 def prefill_of(messages: Sequence[Message]) -> str:

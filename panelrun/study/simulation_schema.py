@@ -52,6 +52,7 @@ class Outcome(Spec):
 
     rate: Share | None = None
     labels: tuple[Text, Text] | None = None  # what is written with that rate, and otherwise
+    answer: str | None = None  # an item column: its value is written with that rate, and otherwise one of `choices`
     mean: Number | None = None
     sd: NonNegative = 0.0
     min: Number | None = None
@@ -63,6 +64,10 @@ class Outcome(Spec):
     def problem(self) -> str | None:
         """Checked after a scenario is laid over the default, since either alone may be incomplete."""
         kinds = [kind for kind in _OUTCOME_KEYS if getattr(self, kind) is not None]
+        if "answer" in kinds:
+            if self.rate is None:
+                return "`answer` needs `rate`, how often it is given"
+            kinds = ["answer"]
         if len(kinds) != 1:
             return "give exactly one of `rate` (binary), `mean` (numeric) and `choices`"
         given = {key for key in self.model_fields_set if getattr(self, key) is not None}
@@ -75,7 +80,12 @@ class Outcome(Spec):
         return None
 
 
-_OUTCOME_KEYS = {"rate": ("labels", "effects"), "mean": ("sd", "min", "max", "digits", "effects"), "choices": ()}
+_OUTCOME_KEYS = {
+    "rate": ("labels", "effects"),
+    "mean": ("sd", "min", "max", "digits", "effects"),
+    "choices": (),
+    "answer": ("rate", "choices", "effects"),
+}
 
 
 class Rate(Spec):

@@ -1,26 +1,31 @@
 """A stage, ready to render requests and read replies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message, Reply, Settings
 from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
+from panelrun.study.draws import ShownItem
+from panelrun.study.examples import EXAMPLES, Examples, listed_ids
 from panelrun.study.hooks import Step
 from panelrun.study.imports import ImportedReplies, ImportedReply
+from panelrun.study.parsers.choices import declared_choices
 from panelrun.study.parsers.reasoning import Separate, separator
 from panelrun.study.parsers.result import Parsed, Parser
-from panelrun.study.prompt import RenderPrompt, Turn, bind, overridden
+from panelrun.study.prompt import RenderPrompt, Turn, bind, overridden, repeated
 from panelrun.study.schema import StudySpec
+from panelrun.study.shuffle import LabelFields, Shuffle, shown_name
 from panelrun.study.stage_schema import Override, SamplesBy, StageSpec
 from panelrun.study.table import Table
 from panelrun.study.templates import Level, Template
 
+T = TypeVar("T")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -46,6 +51,10 @@ class Stage:
     _parser: Parser
     _study: StudySpec
     _document: Document
+    shuffle: Shuffle | None = None  # its own, or an earlier stage's
+    label_fields: LabelFields | None = None
+    examples: Examples | None = None
+    _example_counts: dict[tuple[str, int], int] = field(default_factory=dict)
     _prompts: dict[tuple[Any, ...], RenderPrompt] = field(default_factory=dict)
     _settings: dict[tuple[str, int], Settings] = field(default_factory=dict)
     _separators: dict[str, Separate] = field(default_factory=dict)
@@ -65,7 +74,14 @@ class Stage:
     @property
     def field_types(self) -> dict[str, str] | None:
         """None when the study's own code may name fields."""
-        return None if self.step else self._parser.field_types
+        types = None if self.step else self._parser.field_types
+        return types and types | self._of_shown_fields(types)
+
+    @cached_property
+    def choices(self) -> dict[str, Sequence[str]]:
+        """By field, where the parser allows only some."""
+        choices = declared_choices(self.spec.parse)
+        return choices | self._of_shown_fields(choices)
 
     @cached_property
     def bank(self) -> Table:
@@ -119,13 +135,53 @@ class Stage:
         }
 
     def turns(self, model: str, condition: int) -> list[Turn]:
-        layers: list[tuple[KeyPath, StageSpec | Override]] = [(("stages", self.name), self.spec)]
-        layers += self._overrides(model, condition)
-        return overridden(((*place, "prompt"), layer.prompt) for place, layer in layers if layer.prompt)
+        return repeated(self._written_turns(model, condition), self.example_count(model, condition))
+
+    def example_count(self, model: str, condition: int) -> int:
+        """0 where an override's prompt shows none."""
+        if self.spec.examples is None:
+            return 0
+        if (count := self._example_counts.get((model, condition))) is None:
+            written, turns = self.spec.examples.count, self._written_turns(model, condition)
+            count = written if isinstance(written, int) else int(self.conditions[condition][written])
+            count *= any(self.templates[place].uses_examples for turn in turns for place in turn.parts)
+            self._example_counts[model, condition] = count
+        return count
+
+    def shown(
+        self, item: Mapping[str, str], model: str, condition: int, samples: Sequence[int] = ()
+    ) -> Mapping[str, str]:
+        """The item as one trial's prompt and parser see it. `samples` runs from the first stage's to its own.
+
+        Without them, it is as a first sample sees it.
+        """
+        if not (self.shuffle or self.examples):
+            return item
+        shown = (
+            self.shuffle.shown(item, samples[self.shuffle.depth] if samples else 1) if self.shuffle else ShownItem(item)
+        )
+        if self.examples:
+            shown.examples = [*map(self.examples.shown, self.examples.draw(item, self.example_count(model, condition)))]
+        return shown
+
+    @property
+    def drawn_columns(self) -> list[str]:
+        return [*(self.shuffle.drawn_columns if self.shuffle else ()), *[EXAMPLES] * bool(self.examples)]
+
+    def drawn(self, shown: Mapping[str, str]) -> dict[str, str | None]:
+        """What was drawn for a trial, as its row has it."""
+        if not isinstance(shown, ShownItem):
+            return {}
+        values = self.shuffle.drawn(shown) if self.shuffle else []
+        values += [listed_ids(example["id"] for example in shown.examples)] * bool(self.examples)
+        return dict(zip(self.drawn_columns, values, strict=True))
+
+    def mapped_back(self, parsed: Parsed, shown: Mapping[str, str]) -> Parsed:
+        return self.label_fields.mapped_back(parsed, cast(ShownItem, shown)) if self.label_fields else parsed
 
     def template_places(self, model: str, condition: int) -> list[KeyPath]:
         """Which of `templates` make its prompt."""
-        return [place for turn in self.turns(model, condition) for place in turn.parts]
+        return list(dict.fromkeys(place for turn in self.turns(model, condition) for place in turn.parts))
 
     @cached_property
     def parses_prefill(self) -> bool:
@@ -133,7 +189,7 @@ class Stage:
         parse = self.spec.parse
         is_structured = self.replies is None and parse is not None and bool(parse.json_ or parse.code)
         prompts = (self.spec.prompt, *(override.prompt for override in self.spec.overrides))
-        return is_structured and any(each and each.messages and each.messages[-1].role != "user" for each in prompts)
+        return is_structured and any(each and each.has_prefill for each in prompts)
 
     def render(
         self,
@@ -143,7 +199,10 @@ class Stage:
         parent: Mapping[str, Any] | None = None,
         inherited: Mapping[str, str] = _NOTHING,
     ) -> list[Message]:
+        """`item` is as `shown` gives it."""
         key = (model, condition, *inherited.items())
+        if parent and self.source and self.source.label_fields:
+            parent = self.source.label_fields.as_shown(parent)
         try:
             return (self._prompts.get(key) or self._bind(key, model, condition, inherited))(item, parent or _NOTHING)
         except Exception as error:  # a template can raise whatever Python can
@@ -162,6 +221,15 @@ class Stage:
     def imported(self, row: int) -> ImportedReply:
         assert self.replies is not None
         return self.replies.reply(row)
+
+    def _of_shown_fields(self, by_field: Mapping[str, T]) -> dict[str, T]:
+        fields = self.label_fields.choices if self.label_fields else ()
+        return {shown_name(name): by_field[name] for name in fields if name in by_field}
+
+    def _written_turns(self, model: str, condition: int) -> list[Turn]:
+        layers: list[tuple[KeyPath, StageSpec | Override]] = [(("stages", self.name), self.spec)]
+        layers += self._overrides(model, condition)
+        return overridden(((*place, "prompt"), layer.prompt) for place, layer in layers if layer.prompt)
 
     def _overrides(self, model: str, condition: int) -> list[tuple[KeyPath, Override]]:
         facts = {**self._study.models[model].tags, **self.conditions[condition], "model": model}

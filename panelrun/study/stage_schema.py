@@ -23,13 +23,8 @@ from panelrun.study.base import (
 from panelrun.study.model_schema import SettingsSpec
 from panelrun.study.parsers.reasoning import InlineReasoning
 from panelrun.study.parsers.schema import ParseSpec
-from panelrun.study.prompt_schema import PromptSpec
+from panelrun.study.prompt_schema import ExamplesSpec, Items, PromptSpec, ShuffleSpec
 
-Items = Annotated[
-    Annotated[Annotated[list[dict[str, str]], Field(min_length=1)], Tag("<inline>")]
-    | Annotated[FileSource, Tag("<file>")],
-    by_shape({list: "<inline>"}, "<file>"),
-]
 Levels = Annotated[
     Annotated[Annotated[list[Text], Field(min_length=1)], Tag("<names>")]
     | Annotated[Annotated[dict[Text, dict[Identifier, str]], Field(min_length=1), SORTED], Tag("<values>")],
@@ -113,6 +108,8 @@ class StageSpec(Spec):
     settings: SettingsSpec | None = None
     overrides: list[Override] = Field(default_factory=list)
     prompt: PromptSpec | None = None
+    examples: ExamplesSpec | None = None
+    shuffle: ShuffleSpec | None = None
     protocol: Hook | None = None
     max_turns: Annotated[Count, Field(le=limits.MAX_TURNS)] = 20
     inline_reasoning: InlineReasoning = "marked"

@@ -12,6 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from panelrun.errors import InputError
 from panelrun.study import limits
+from panelrun.study.draws import ShownItem
 from panelrun.study.table import column_name
 
 Render = Callable[[Mapping[str, str], Mapping[str, Any]], str]  # from an item and a parent
@@ -80,6 +81,8 @@ class _Environment(ImmutableSandboxedEnvironment):
 def _printable(value: Any) -> Any:
     if value is None:
         raise ValueError("a value that it prints is null")
+    if isinstance(value, list) and value and isinstance(value[0], _Record):
+        raise TypeError("`examples` is a list; print each one inside {% for example in examples %}")
     if callable(value) and not isinstance(value, StrictUndefined):
         raise TypeError("a method is printed instead of called; add ()")  # its text would hold a memory address
     return value
@@ -110,7 +113,8 @@ class Use(NamedTuple):
 class Template:
     """One prompt's text, checked and ready to be filled in."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, *, of_example: bool = False) -> None:
+        """In a template `of_example`, `item` is an example."""
         if source.count("{{") + source.count("{%") > limits.TEMPLATE_TAGS:
             raise InputError(f"a template may have {limits.TEMPLATE_TAGS:,} tags at most; put long text in an item")
         try:
@@ -118,10 +122,16 @@ class Template:
             self.names = meta.find_undeclared_variables(tree)
             self.texts = [node.data for node in tree.find_all(nodes.TemplateData)]
             self._pieces = _plain_pieces(tree)
-            self.uses = list(dict.fromkeys(use for use in _uses(tree, always=True) if use.name in self.names))
-            self.computed = {(use.name, use.attribute) for use in _computed(tree)}
-            self.tested_columns = _tested_columns(tree)
-            taken_for_lists = _columns_taken_for_lists(tree)
+            self.uses_examples = of_example or "examples" in self.names
+            own, theirs = _item_and_examples(source, of_example) if self.uses_examples else (tree, nodes.Template([]))
+            self.uses = list(dict.fromkeys(use for use in _uses(own, always=True) if use.name in self.names))
+            self.computed = {(use.name, use.attribute) for use in _computed(own)}
+            self.tested_columns = _tested_columns(own)
+            self.example_columns = {
+                use.attribute for use in _uses(theirs, True) if use.name == "item" and use.attribute
+            }
+            self.needed_example_columns = self.example_columns - _tested_columns(theirs)
+            taken_for_lists = _columns_taken_for_lists(own) + _columns_taken_for_lists(theirs)
             self._compiled = _ENVIRONMENT.from_string(_with_counted_loops(tree))
         except TemplateSyntaxError as error:
             raise InputError(
@@ -161,6 +171,8 @@ class Template:
             pieces, size = [], 0
             # Jinja's `generate` would gather the globals anew for each message, which takes longer than most do.
             values = {**known, "item": _Record("item", item), "parent": _Record("parent", parent)}
+            if isinstance(item, ShownItem):
+                values.setdefault("examples", [_Record("item", example) for example in item.examples])
             for piece in compiled.root_render_func(Context(_ENVIRONMENT, values, None, compiled.blocks)):
                 pieces.append(piece)
                 if (size := size + len(piece)) > limits.MESSAGE_CHARACTERS or len(pieces) > limits.TEMPLATE_STEPS:
@@ -168,6 +180,23 @@ class Template:
             return "".join(pieces)
 
         return render
+
+
+def _item_and_examples(source: str, of_example: bool) -> tuple[nodes.Template, nodes.Template]:
+    """The template twice, to be analysed: where `item` is only ever the item, and where it is only ever an example."""
+    views = _ENVIRONMENT.parse(source), _ENVIRONMENT.parse(source)
+    for tree, wanted in zip(views, (False, True), strict=True):
+        examples = {
+            id(name)
+            for loop in tree.find_all(nodes.For)
+            if any(use.name == "examples" for use in _uses(loop.iter, False)) and isinstance(loop.target, nodes.Name)
+            for name in loop.find_all(nodes.Name)
+            if name.name == loop.target.name
+        }
+        for name in tree.find_all(nodes.Name):
+            if id(name) in examples or name.name == "item":
+                name.name = "item" if (of_example or id(name) in examples) == wanted else ""
+    return views
 
 
 def _with_counted_loops(tree: nodes.Template) -> nodes.Template:
@@ -238,7 +267,7 @@ def _plain_pieces(tree: nodes.Template) -> list[str | Use] | None:
             return None
         for node in statement.nodes:
             piece = node.data if isinstance(node, nodes.TemplateData) else _as_use(node, True)
-            if piece is None or (isinstance(piece, Use) and piece.name in (*_ENVIRONMENT.globals, "self")):
+            if piece is None or (isinstance(piece, Use) and piece.name in (*_ENVIRONMENT.globals, "self", "examples")):
                 return None
             pieces.append(piece)
     return pieces

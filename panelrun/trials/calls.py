@@ -17,6 +17,7 @@ from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
 from panelrun.storage.attempts import NO_REQUEST
+from panelrun.study.draws import ShownItem
 from panelrun.study.parsers.result import Parsed, Unparseable
 from panelrun.study.prompt import continued, prefill_of
 from panelrun.study.stage import Stage
@@ -40,7 +41,7 @@ class CallMaker:
 
     def messages(self, stage: StageTrials, trial: Trial, item: Mapping[str, str]) -> list[Message]:
         origin = trial.origin
-        return stage.stage.render(trial.model, trial.condition, item, origin.parent, origin.factors)
+        return stage.stage.render(trial.model, trial.condition, stage.shown(trial, item), origin.parent, origin.factors)
 
     def settings(self, stage: StageTrials, trial: Trial) -> tuple[Settings, int]:
         """The settings, and the most output tokens that they allow."""
@@ -75,7 +76,9 @@ class CallMaker:
         body = self.encode(model, messages, settings)
         parts = None
         if len(body) >= LONG:
-            parts = cut(body, messages, self._own_texts(stage), [*item.values(), *(origin.parent or {}).values()])
+            shown = stage.shown(trial, item)
+            rows = (shown, origin.parent or {}, *(shown.examples if isinstance(shown, ShownItem) else ()))
+            parts = cut(body, messages, self._own_texts(stage), [value for row in rows for value in row.values()])
         identity = (
             ID_VERSION,
             self._run_id,

@@ -247,15 +247,17 @@ class Collection:
             reading.status, reading.reason = missing
             return
         item = state.trials.item(trial.origin.item_row)
-        result = None
+        shown, result = state.trials.shown(trial, item), None
         if stage.step and reading.transcript:
             factors = {**trial.origin.factors, **stage.conditions[trial.condition]}
-            result = stage.step(Dialogue(item, factors, tuple(reading.transcript), reading.turns))
+            result = stage.step(Dialogue(shown, factors, tuple(reading.transcript), reading.turns))
         if not isinstance(result, str):
             text = reply.text
             if stage.parses_prefill and reading.turns == 1:
                 text = prefill_of(self.calls.messages(state.trials, trial, item)) + text
-            take_parsed(reading, state.trials.parse(text, item) if result is None else result)
+            take_parsed(
+                reading, stage.mapped_back(state.trials.parse(text, shown) if result is None else result, shown)
+            )
         elif reading.turns < stage.spec.max_turns:
             counted.next_message, reading.transcript = result, None  # only the last turn's entry keeps one
         else:

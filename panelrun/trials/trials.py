@@ -113,6 +113,19 @@ class StageTrials:
     def item(self, row: int) -> Mapping[str, str]:
         return self.items.row(row)
 
+    def shown(self, trial: Trial, item: Mapping[str, str]) -> Mapping[str, str]:
+        return self.stage.shown(item, trial.model, trial.condition, (*trial.origin.samples, trial.sample))
+
+    def drawn(self, number: int) -> dict[str, str | None]:
+        """The order and the examples of a trial that is known only by its number."""
+        if not self.stage.drawn_columns:
+            return {}
+        condition, model, sample = self.cell_of(number)
+        row, samples, above = self.row_of(number), [sample], self.parent
+        while above:
+            row, samples, above = above.row_of(row), [above.cell_of(row)[2], *samples], above.parent
+        return self.stage.drawn(self.stage.shown(self.item(row), model, condition, samples))
+
     def parse(self, text: str, item: Mapping[str, str]) -> Parsed:
         return self.stage.parse(text, item)
 

@@ -3,7 +3,9 @@
 import pytest
 
 from panelrun.errors import InputError
+from panelrun.rehearsal.simulation import SimulatedRun, Simulation
 from panelrun.study.load import open_study
+from panelrun.study.model import routes_of
 
 STUDY = """\
 format: 1
@@ -36,6 +38,11 @@ def study(source=STUDY, files=None, **options):
     files = {"items.csv": ITEMS, **(files or {})}
     as_bytes = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
     return open_study(source.encode(), as_bytes, **options)
+
+
+def simulated(loaded):
+    """The readings of one simulated run."""
+    return list(SimulatedRun(Simulation(loaded, routes_of(loaded), None), loaded.spec.seed).readings())
 
 
 def refusal(source=STUDY, files=None, **options):

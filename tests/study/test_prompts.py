@@ -2,12 +2,12 @@ import pytest
 
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message
-from panelrun.rehearsal.simulation import SimulatedRun, Simulation
 from panelrun.study.model import routes_of
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import number_trials
-from tests.study.studies import changed, refusal, study
+from tests.study.studies import changed, refusal, simulated, study
 
+VLLM = ("api: openai-chat", "preset: vllm")  # which takes a prefill
 SHORT = '{system: Be brief., user: "{{ item.text }}"}'
 PARSE = "parse: {regex: '(?P<verdict>AGREE|DISAGREE)'}"
 ASKED = '{role: user, content: "{{ item.text }}"}'
@@ -15,7 +15,7 @@ SHOT = "{role: user, content: Q}, {role: assistant, content: A}"
 
 
 def with_messages(messages, *pairs):
-    return changed(SHORT, f"{{messages: [{messages}]}}", *pairs)
+    return changed(SHORT, f"{{messages: [{messages}]}}", *VLLM, *pairs)
 
 
 def said(loaded, model="small", condition=0):
@@ -28,13 +28,9 @@ def first_call(loaded, later=()):
     return CallMaker("run", routes_of(loaded)).call(trials, trials.first_trial(0), later)
 
 
-def simulated(loaded):
-    return list(SimulatedRun(Simulation(loaded, routes_of(loaded), None), loaded.spec.seed).readings())
-
-
 def test_the_short_form_and_messages_make_one_call():
     in_parts = '{role: system, content: [Be, " ", {file: brief.txt}]}, ' + ASKED
-    assert first_call(study(with_messages(in_parts), {"brief.txt": "brief."})) == first_call(study())
+    assert first_call(study(with_messages(in_parts), {"brief.txt": "brief."})) == first_call(study(changed(*VLLM)))
 
 
 def test_overrides_replace_the_system_message_the_last_user_message_or_all():
@@ -72,7 +68,7 @@ def test_an_empty_prefill_is_left_out_and_any_other_empty_turn_is_an_error():
         (with_messages(f'{SHOT}, {{role: user, content: "{{item.text}}"}}'), "with two braces"),
         (changed("system: Be brief.", f"messages: [{ASKED}]"), "`user` cannot stand beside `messages`"),
         (
-            with_messages(f"{ASKED}, {{role: system, content: A}}, {ASKED}", "openai-chat", "anthropic"),
+            with_messages(f"{ASKED}, {{role: system, content: A}}, {ASKED}", "preset: vllm", "api: anthropic"),
             "stages.ask.prompt: model 'large' in stage 'ask': prompt: the anthropic API takes one system message",
         ),
     ],
@@ -108,5 +104,5 @@ def reply(call):
     source = with_messages(f"{SHOT}, {ASKED}, {{role: assistant, content: So}}", PARSE, "protocol: hooks.py:step")
     loaded = study(source + "simulate: {stages: {ask: {python: hooks.py:reply}}}", {"hooks.py": hooks})
     assert {reading.fields["replies"] for reading in simulated(loaded)} == {" turn 1 of 4| turn 2 of 5| turn 3 of 7"}
-    body = bytes(first_call(loaded, [Message("assistant", " yes"), Message("user", "More.")]).body)
+    body = bytes(first_call(loaded, [Message("assistant", " yes"), Message("user", "More.")]).request)
     assert b'"First"},{"role":"assistant","content":"So yes"},{"role":"user","content":"More."}]' in body

@@ -1,12 +1,14 @@
 """Drawing a declared outcome: its centre in one cell of the design, then its value in one call."""
 
+import copy
 from bisect import bisect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import accumulate, pairwise
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from panelrun.study.parsers.schema import FieldSpec
+from panelrun.study.shuffle import bare
 from panelrun.study.simulation_schema import Outcome, When
 
 normal_quantile = NormalDist().inv_cdf
@@ -35,14 +37,24 @@ class OutcomeModel:
         self.name = name
         self._outcome = outcome
         field = field or FieldSpec()
-        self._is_binary = outcome.rate is not None
+        self.answer = outcome.answer
+        self._is_binary = outcome.rate is not None and not outcome.answer
         self._labels = outcome.labels or (("true", "false") if field.type == "bool" else ("1", "0"))
         self._low = next((low for low in (outcome.min, field.min) if low is not None), float("-inf"))
         self._high = next((high for high in (outcome.max, field.max) if high is not None), float("inf"))
         whole = field.type == "int" or (looks_whole and field.type == "text")
         self._digits = outcome.digits if outcome.digits is not None else 0 if whole else 3
-        self._choices = list(outcome.choices or ())
-        self._cumulative = list(accumulate((outcome.choices or {}).values()))
+        self.weights = outcome.choices or {}
+        self._right: str | None = None
+
+    def for_item(self, right: str | None, absent: Collection[str]) -> Self:
+        """For an item with this answer, and with no options under these labels."""
+        other = copy.copy(self)
+        other._right = right
+        left_out = {bare(text) for text in (*absent, right or "")}
+        offered = {text: weight for text, weight in self.weights.items() if bare(text) not in left_out}
+        other.weights = offered if any(offered.values()) else dict.fromkeys(offered, 1.0)
+        return other
 
     def centre(self, columns: Mapping[str, str]) -> Centre:
         fixed, random = self._outcome.rate or self._outcome.mean or 0.0, []
@@ -61,8 +73,9 @@ class OutcomeModel:
     def draw(self, centre: float, uniform: float) -> Value:
         if self._is_binary:
             return uniform < centre
-        if self._choices:
-            return self._choices[bisect(self._cumulative, uniform * self._cumulative[-1])]
+        if weights := self._weights_at(centre):
+            cumulative = list(accumulate(weights.values()))
+            return list(weights)[bisect(cumulative, uniform * cumulative[-1])]
         value = centre + self._outcome.sd * normal_quantile(uniform)
         return round(min(max(value, self._low), self._high), self._digits) + 0.0  # adding zero turns -0.0 into 0.0
 
@@ -71,8 +84,8 @@ class OutcomeModel:
         outcome = self._outcome
         if self._is_binary:
             return [(True, min(centre, 1)), (False, min(1 - centre, 1))]
-        if outcome.choices:
-            return [(choice, weight / self._cumulative[-1]) for choice, weight in outcome.choices.items()]
+        if weights := self._weights_at(centre):
+            return [(choice, weight / sum(weights.values())) for choice, weight in weights.items()]
         step = 10.0**-self._digits
         low, high = (float(self.draw(centre, uniform)) for uniform in (_LEAST_UNIFORM, 1 - _LEAST_UNIFORM))
         if (steps := round((high - low) / step)) >= MOST_CHANCES:
@@ -89,4 +102,10 @@ class OutcomeModel:
     def typical_texts(self) -> list[str]:
         if self._is_binary:
             return list(self._labels)
-        return self._choices or [self.text(self.draw(self._outcome.mean or 0.0, 0.5))]
+        return list(self.weights) or [self.text(self.draw(self._outcome.mean or 0.0, 0.5))]
+
+    def _weights_at(self, centre: float) -> Mapping[str, float]:
+        if self._right is None:
+            return self.weights
+        rate, wrong = min(max(centre, 0.0), 1.0) if self.weights else 1.0, sum(self.weights.values())
+        return {self._right: rate} | {text: (1 - rate) * weight / wrong for text, weight in self.weights.items()}

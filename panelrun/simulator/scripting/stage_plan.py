@@ -10,9 +10,12 @@ from panelrun.readings import RESERVED_COLUMNS
 from panelrun.simulator.scripting.examples import Example, ReplyShape, Slot, reply_shape, text_of
 from panelrun.simulator.scripting.outcomes import MOST_CHANCES, Centre, OutcomeModel, Value, matches
 from panelrun.study.base import KeyPath
+from panelrun.study.draws import ShownItem
 from panelrun.study.model import Stage, Study
 from panelrun.study.prompt import prefill_of
-from panelrun.study.simulation_schema import Mishap, StageScript, When
+from panelrun.study.shuffle import ORDER, Shuffle
+from panelrun.study.simulation_schema import Mishap, Outcome, StageScript, When
+from panelrun.study.table import column_name
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
 _MISHAP_ORDER: tuple[Mishap, ...] = ("failed", "refused", "empty", "truncated", "prose")
@@ -30,6 +33,8 @@ class DesignColumns:
         self.levels: dict[str, Collection[str] | None] = {"model": stage.models}  # None: any value
         for ancestor in stages:
             self.levels |= {factor: list(levels) for factor, levels in ancestor.spec.factors.items()}
+        self._shuffle = shuffle = stage.shuffle
+        self.levels |= dict.fromkeys(shuffle.drawn_columns, shuffle.labels) | {ORDER: None} if shuffle else {}
         taken = {*RESERVED_COLUMNS, *(name.lower() for name in (*self.levels, *fields))}
 
         self._item_columns = {"item_id": "id"}
@@ -52,7 +57,12 @@ class DesignColumns:
     ) -> dict[str, str]:
         parent_model = parent.get("model", "")
         tags, parent_tags = self._tags.get(model, {}), self._tags.get(parent_model, {})
+        drawn = {}
+        if self._shuffle and isinstance(item, ShownItem):
+            pairs = zip(self._shuffle.drawn_columns, self._shuffle.drawn(item), strict=True)
+            drawn, item = {name: value or "" for name, value in pairs}, item.original
         return {
+            **drawn,
             **{name: item[column] for name, column in self._item_columns.items()},
             **{name: tags.get(tag, "") for name, tag in self._tag_columns.items()},
             **{name: parent_tags.get(tag, "") for name, tag in self._parent_tag_columns.items()},
@@ -67,6 +77,7 @@ class Cell(NamedTuple):
     """What the samples of one crossing share."""
 
     identity: bytes
+    outcomes: list[OutcomeModel]
     centres: list[Centre]
     mishaps: list[tuple[float, Mishap]]  # cumulative shares
     quoted: list[str]  # the columns that the reply template names
@@ -88,11 +99,18 @@ class StagePlan:
 
         shape = reply_shape(stage.spec.parse)
         fields = shape.fields if shape else {}
+        outcomes = dict(script.outcomes)
         derives = shape is not None and script.reply is None and script.python is None
         examples = self._examples(shape) if shape and derives else []
+        for name, outcome in outcomes.items():
+            if outcome.answer and not outcome.choices:
+                outcomes[name] = outcome.model_copy(update={"choices": dict.fromkeys(self._choices_of(name), 1.0)})
+        for name in stage.label_fields.choices if stage.label_fields and derives else ():
+            # Not the parser's every value, since an item may have fewer options.
+            outcomes.setdefault(name, Outcome(choices=dict.fromkeys(self._choices_of(name), 1.0)))
         self.outcomes = [
             OutcomeModel(name, outcome, fields.get(name), looks_whole=_all_whole(examples, name))
-            for name, outcome in sorted(script.outcomes.items())
+            for name, outcome in sorted(outcomes.items())
         ]
         self._writers: list[Callable[[str], str]] = [
             shape.writers.get(outcome.name, str) if shape and derives else str for outcome in self.outcomes
@@ -103,14 +121,16 @@ class StagePlan:
 
     def cell(self, item: Mapping[str, str], factors: Mapping[str, str], model: str, parent: Mapping[str, Any]) -> Cell:
         key = (item["id"], model, parent.get("model"), parent.get("sample"), *factors.items())
-        if (cell := self._cells.get(key)) is None:
+        order = tuple(item.order.values()) if isinstance(item, ShownItem) else ()
+        if (cell := self._cells.get((key, order))) is None:
             if len(self._cells) >= _CELLS_KEPT:
                 self._cells.clear()
             columns = self._columns.values(item, factors, model, parent)
             condition = self._stage.conditions.index({name: factors[name] for name in self._stage.spec.factors})
             settings = self._stage.settings(model, condition)
-            cell = self._cells[key] = Cell(
+            cell = self._cells[key, order] = Cell(
                 repr((self._stage.name, key[:4], sorted(factors.items()))).encode(),
+                [self._for_item(outcome, item) for outcome in self.outcomes],
                 [outcome.centre(columns) for outcome in self.outcomes],
                 self._mishaps(columns),
                 [columns[name] for name in self._quoted],
@@ -143,12 +163,32 @@ class StagePlan:
     ) -> tuple[tuple[str, float], ...]:
         """Of each text that `write` might have given. An outcome with too many values keeps the one it drew."""
         replies: list[tuple[list[Value], float]] = [([], 1.0)]
-        for outcome, drawn, centre in zip(self.outcomes, values, centres, strict=True):
+        for outcome, drawn, centre in zip(cell.outcomes, values, centres, strict=True):
             others = outcome.chances(centre)
             if not 0 < len(others) * len(replies) <= MOST_CHANCES:
                 others = [(drawn, 1.0)]
             replies = [([*start, value], p * q) for start, p in replies for value, q in others if q > 0]
         return tuple((self.write(uniform, each, cell), chance) for each, chance in replies)
+
+    def _shuffle_of(self, outcome: str) -> Shuffle | None:
+        fields = self._stage.label_fields
+        return fields.shuffle if fields and outcome in fields.choices else None
+
+    def _choices_of(self, outcome: str) -> Sequence[str]:
+        shuffle = self._shuffle_of(outcome)
+        if not (choices := self._stage.choices.get(outcome) or (shuffle and shuffle.labels)):
+            raise self._fail(("outcomes", outcome), "`answer` needs `choices`, what is written when it is wrong")
+        return choices
+
+    def _for_item(self, outcome: OutcomeModel, item: Mapping[str, str]) -> OutcomeModel:
+        shuffle, column = self._shuffle_of(outcome.name), column_name(outcome.answer or "")
+        right = item[column].strip() or None if column else None
+        if not (shuffle and isinstance(item, ShownItem)):
+            return outcome.for_item(right, ()) if right else outcome
+        if right:
+            right = shuffle.answer_label(item, column)
+        absent = [label for at, label in enumerate(shuffle.labels) if at not in item.order]
+        return outcome.for_item(right, absent)
 
     def _mishaps(self, columns: Mapping[str, str]) -> list[tuple[float, Mishap]]:
         shares, total = [], 0.0
@@ -167,6 +207,12 @@ class StagePlan:
         if self.script.python and self.script.reply is not None:
             raise self._fail(("reply",), "give `reply` or `python`, not both; a scenario can unset one with null")
         for name, outcome in self.script.outcomes.items():
+            column, shuffle, bank = column_name(outcome.answer or ""), self._shuffle_of(name), self._stage.bank
+            if column and column not in bank.columns:
+                hint = suggest(column, bank.columns)
+                raise self._fail(("outcomes", name, "answer"), f"{bank.name} has no column {column!r}; {hint}")
+            if column and shuffle and column not in shuffle.answers:
+                raise self._fail(("outcomes", name, "answer"), f"the stage's `shuffle` needs `answer: {column}` too")
             for position, effect in enumerate(outcome.effects):
                 place = ("outcomes", name, "effects", position)
                 self._check_columns((*place, "when"), effect.when)
