@@ -2,9 +2,10 @@ PYTHON ?= python3
 # Tests and benchmarks start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
+PEERS := benchmarks/peers
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint bench bench-scale
+.PHONY: demo test test-slow lint peers bench bench-scale
 
 demo: .venv/.installed
 	rm -rf runs/demo
@@ -22,11 +23,16 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+peers: $(PEERS)/.venv/.installed
+
+# If Inspect cannot be installed, the benchmarks say so and go on without it.
 bench: .venv/.tools
+	-$(MAKE) peers
 	$(BIN)/python -m benchmarks.collection
 	$(BIN)/python -m benchmarks.alpha
 	$(BIN)/python -m benchmarks.mixed_model
 	$(BIN)/python -m benchmarks.examples
+	$(BIN)/python -m benchmarks.loads
 
 bench-scale: .venv/.tools
 	$(BIN)/python -m benchmarks.commands
@@ -44,3 +50,8 @@ $(BIN)/python:
 .venv/.tools: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[test,lint]'
 	@touch $@ .venv/.installed
+
+$(PEERS)/.venv/.installed: $(PEERS)/requirements.txt
+	$(PYTHON) -m venv $(PEERS)/.venv
+	$(PEERS)/.venv/bin/python -m pip install --quiet --requirement $<
+	@touch $@

@@ -7,9 +7,8 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.workload import PANELRUN, provider, timed, write_study
+from benchmarks.workload import INSPECT, MAX_TOKENS, PANELRUN, SCRIPT, inspect_is_ready, provider, timed, write_study
 
-PEERS = Path(__file__).parent / "peers"
 SCRIPT_CONCURRENCIES, INSPECT_CONCURRENCIES = (125, 250, 500, 1000), (25, 100, 400)
 TRIAL_SHARE = 5  # a peer's best concurrency is found on this fraction of the calls
 
@@ -33,7 +32,8 @@ class Race:
         with provider() as server:
             study = write_study(folder, server.base_url(), calls, prompt_bytes=self._prompt_bytes)
             if peer:
-                timing = timed([*peer, server.base_url(), folder / "items.csv", folder / "out", concurrency])
+                files = [folder / "items.csv", folder / "out"]
+                timing = timed([*peer, server.base_url(), *files, concurrency, MAX_TOKENS, 1])
             else:
                 timing = timed([*PANELRUN, "run", study, "--out", folder / "out"])
             ledger = server.ledger()
@@ -56,10 +56,10 @@ def main() -> int:
     parser.add_argument("--calls", type=int, default=50_000)
     parser.add_argument("--prompt-bytes", type=int, default=100)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--inspect", metavar="PYTHON", help="an interpreter that has inspect-ai and openai")
+    parser.add_argument("--inspect", action="store_true", help="race Inspect too")
     parser.add_argument("--inspect-calls", type=int, default=5000, help="it is too slow for all of them")
     options = parser.parse_args()
-    calls, script = options.calls, [sys.executable, PEERS / "openai_script.py"]
+    calls, script = options.calls, SCRIPT
     with tempfile.TemporaryDirectory() as scratch:
         race = Race(Path(scratch), options.prompt_bytes)
         concurrency = race.best_concurrency(script, calls, SCRIPT_CONCURRENCIES)
@@ -67,8 +67,8 @@ def main() -> int:
         ours = rate("panelrun", calls, [seconds for seconds, _ in rounds])
         theirs = rate(f"openai[aiohttp] script, {concurrency} at once", calls, [seconds for _, seconds in rounds])
         print(f"panelrun is {ours / theirs:.2f} times the script")
-        if options.inspect:
-            task, fewer = [options.inspect, PEERS / "inspect_task.py"], options.inspect_calls
+        if options.inspect and inspect_is_ready():
+            task, fewer = INSPECT, options.inspect_calls
             concurrency = race.best_concurrency(task, fewer, INSPECT_CONCURRENCIES)
             inspect = rate(f"Inspect, {concurrency} at once", fewer, [race.peer(task, fewer, concurrency)])
             print(f"panelrun is {ours / inspect:.0f} times Inspect")
