@@ -10,6 +10,7 @@ from panelrun.providers.faults import read_error_in_success, unusable
 from panelrun.providers.formats import JsonFormat, base64_of, joined, leading_system
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.spellings import ANTHROPIC, Fields
+from panelrun.providers.streams import anthropic_reply
 from panelrun.providers.wire import (
     Attachment,
     Fault,
@@ -71,6 +72,7 @@ class _Message(Struct, gc=False):
 class Anthropic(JsonFormat[_Message]):
     api_headers: ClassVar[Mapping[str, str]] = {"anthropic-version": API_VERSION}
     reader = ShapeReader(_Message)
+    assemble = staticmethod(anthropic_reply)
     spelling = ANTHROPIC
 
     def path(self) -> str:

@@ -1,7 +1,8 @@
 """What all wire formats share, and the way from a route to its format."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, TypeVar
@@ -10,11 +11,13 @@ from urllib.parse import urlsplit
 import msgspec
 
 from panelrun.providers.conversations import check_attachments, checked_prefill
-from panelrun.providers.faults import read_http_error, request_id, unusable
-from panelrun.providers.lenient_json import ShapeReader, valid_unicode
+from panelrun.providers.faults import read_error_in_success, read_http_error, request_id, unusable
+from panelrun.providers.lenient_json import ShapeReader, read_json, valid_unicode
+from panelrun.providers.model_rules import rules_for
 from panelrun.providers.presets import quirks
 from panelrun.providers.settings import settings_fields
 from panelrun.providers.spellings import Fields, Spelling
+from panelrun.providers.streams import Json, error_in, is_stream, read_events
 from panelrun.providers.wire import (
     ATTACHMENT_MARK,
     FORMATS,
@@ -42,11 +45,14 @@ class JsonFormat(ABC, Generic[_Body]):
     key_header: ClassVar[str | None] = None  # None: a bearer token
     api_headers: ClassVar[Mapping[str, str]] = {}
     reader: ShapeReader[_Body]
+    assemble: Callable[[list[Json]], Json | None] | None = None  # one of `streams`; None: the API never streams
 
     def __init__(self, route: Route) -> None:
         self.route = route
-        self.url = self.address(self.path())
+        self.url = self.stream_url = self.address(self.path())
         self.spelling = quirks(route).spellings.get(route.api, self.spelling)
+        limits = [self.spelling.stream_above, *(rule.stream_above for rule in rules_for(route))]
+        self._stream_above = min(filter(None, limits), default=math.inf)
         self._settings_fields: dict[bytes, dict[str, Any]] = {}
 
     @abstractmethod
@@ -99,17 +105,45 @@ class JsonFormat(ABC, Generic[_Body]):
         except UnicodeEncodeError:
             raise UnsupportedSettingError("prompt: it holds a lone surrogate, which is not text; remove it") from None
 
+    def streams(self, most_output: int) -> bool:
+        """Whether a live call streams. Only if it has to, as a stream takes many times the room of its reply."""
+        is_wanted = most_output > self._stream_above if self.route.stream is None else self.route.stream
+        return is_wanted and self.assemble is not None
+
+    def streamed(self, end: bytes) -> bytes:
+        return end[:-1] + b"," + _encode(self.spelling.stream)[1:] if self.spelling.stream else end
+
     def decode(self, payload: RawPayload) -> Reply | Fault:
         if not 200 <= payload.status < 300:
             return read_http_error(self.route, payload)
         try:
             body = self.reader.strictly(payload.body)
         except (ValueError, RecursionError):
-            return self._decode_leniently(payload)
+            if self.assemble and is_stream(payload.body):
+                return self._decode_stream(self.assemble, payload)
+            return self._decode_leniently(read_json(payload.body), payload)
         return self._completed(self.read(body, payload), payload)
 
-    def _decode_leniently(self, payload: RawPayload) -> Reply | Fault:
-        body = self.reader.leniently(payload.body)
+    def _decode_stream(self, assemble: Callable[[list[Json]], Json | None], payload: RawPayload) -> Reply | Fault:
+        try:
+            events = read_events(payload.body)
+            document = None if (error := error_in(events)) else assemble(events)
+        except (ValueError, TypeError, LookupError, AttributeError):
+            return unusable("malformed_reply", "the stream's events make no sense")
+        if error:
+            answer = read_error_in_success(self.route, payload, error, None)
+        elif document is None:
+            return unusable("stream_cut", "the stream ended before the reply did")
+        else:
+            answer = self._decode_leniently(document, payload)
+        if len(events) > 1 and (error or isinstance(answer, Fault)):
+            answer.billed = True  # the model had begun
+            if isinstance(answer, Fault) and answer.kind == "throttled":
+                answer.kind = "transient"  # or it would be paid for again without end
+        return answer
+
+    def _decode_leniently(self, document: Any, payload: RawPayload) -> Reply | Fault:
+        body = self.reader.leniently(document)
         if body is None:
             if not payload.body.strip():
                 return unusable("blank_body", "the server sent nothing but white space")

@@ -12,7 +12,8 @@ from panelrun.providers.formats import JsonFormat, base64_of, joined, leading_sy
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.spellings import EFFORTS, IMAGES_AND_PDF, Prefill, Spelling
-from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Usage
+from panelrun.providers.streams import gemini_reply
+from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Route, Usage
 
 _ROLES = {"user": "user", "assistant": "model"}
 _FINISHES: dict[str | None, Finish] = {
@@ -80,6 +81,7 @@ def model_path(model_id: str) -> str:
 class Gemini(JsonFormat[_Response]):
     key_header: ClassVar[str | None] = "x-goog-api-key"
     reader = ShapeReader(_Response)
+    assemble = staticmethod(gemini_reply)
     spelling = Spelling(
         max_tokens="generationConfig.maxOutputTokens",
         temperature="generationConfig.temperature",
@@ -92,12 +94,19 @@ class Gemini(JsonFormat[_Response]):
         beside_logprobs={"generationConfig.responseLogprobs": True},
         media_types=IMAGES_AND_PDF,
         prefill=Prefill(),
+        stream={},
+        stream_above=32_768,  # where Gemini 4 ends a reply that does not stream
         reasoning={
             "off": {"generationConfig.thinkingConfig.thinkingBudget": 0},
             "hidden": {"generationConfig.thinkingConfig.includeThoughts": False},
             **{word: {"generationConfig.thinkingConfig.thinkingLevel": word.upper()} for word in EFFORTS[:-1]},
         },
     )
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        address = self.address(f"{model_path(route.model_id)}:streamGenerateContent")
+        self.stream_url = f"{address}{'&' if '?' in address else '?'}alt=sse"
 
     def path(self) -> str:
         return f"{model_path(self.route.model_id)}:generateContent"

@@ -49,8 +49,8 @@ class ShapeReader(Generic[_Shape]):
         self.strictly = msgspec.json.Decoder(shape).decode
         self._type = inspect.type_info(shape)
 
-    def leniently(self, body: bytes) -> _Shape | None:
-        fitted: _Shape | None = _fit(read_json(body), self._type)
+    def leniently(self, document: Any) -> _Shape | None:
+        fitted: _Shape | None = _fit(document, self._type)
         return fitted
 
 

@@ -25,6 +25,7 @@ class ModelRule(msgspec.Struct, frozen=True, kw_only=True):
     lacks: Mapping[str, str] = {}  # "prefill" or "attachments", with why and the fix
     lacks_reasoning: tuple[str, ...] = ()
     reasoning: Mapping[str, Fields] = {}  # its own spelling of a word
+    stream_above: int | None = None  # past this `max_tokens`, a call has to stream
     unbounded_output: bool = False  # max_tokens does not bound its reasoning
     hidden_prompt_tokens: int = 0  # billed for a system prompt of the vendor's own
 
@@ -57,6 +58,8 @@ RULES = (
     ModelRule(api="anthropic", model=_CLAUDE_UP_TO_4_5, lacks_reasoning=_THINKING),
     ModelRule(model=r"claude-(opus-5[-.]5|fable-5[-.]1)", lacks_reasoning=("off",)),
     ModelRule(api="anthropic", model="claude-sonnet-5-5", reasoning={"off": {"thinking.type": "between_tools"}}),
+    ModelRule(api="anthropic", model=r"claude-(opus-4([-.][01])?(\D\d{8}|$)|4-opus)", stream_above=8192),
+    ModelRule(address=r"//api\.fireworks\.ai\b", stream_above=4096),
     ModelRule(model=_GEMINI_3_6_ON, ignores=_SAMPLING),
     ModelRule(model="gemini-4", lacks_reasoning=("off",)),
     ModelRule(model="gemini-4-neon", lacks_reasoning=("minimal",)),

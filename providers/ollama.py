@@ -12,6 +12,7 @@ from panelrun.providers.formats import JsonFormat, base64_of
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.spellings import IMAGES, Fields, Prefill, Spelling, efforts
+from panelrun.providers.streams import ollama_reply
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings, UnsupportedSettingError
 
 _FINISHES: dict[str | None, Finish] = {"stop": "complete", "length": "truncated"}
@@ -38,6 +39,7 @@ class _Response(Struct, gc=False):
 
 class Ollama(JsonFormat[_Response]):
     reader = ShapeReader(_Response)
+    assemble = staticmethod(ollama_reply)
     spelling = Spelling(
         max_tokens="options.num_predict",
         temperature="options.temperature",
@@ -64,6 +66,9 @@ class Ollama(JsonFormat[_Response]):
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
         return {"model": self.route.model_id, "messages": [_turn(each) if each.parts else each for each in messages]}
+
+    def streamed(self, end: bytes) -> bytes:
+        return b'"stream":true,"truncate"'.join(end.rsplit(b'"stream":false,"truncate"', 1))
 
     def api_fields(self, settings: Settings) -> Fields:
         # The default window follows the GPU's memory. Ours ignores the prompt, as each change reloads the model.

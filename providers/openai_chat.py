@@ -12,6 +12,7 @@ from panelrun.providers.lenient_json import ShapeReader, dig
 from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.presets import quirks
 from panelrun.providers.spellings import CHAT
+from panelrun.providers.streams import chat_reply
 from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Route, Usage
 
 _FINISHES: dict[str | None, Finish] = {
@@ -90,6 +91,7 @@ NO_DETAILS = TokenDetails()
 
 class OpenAIChat(JsonFormat[_Completion]):
     reader = ShapeReader(_Completion)
+    assemble = staticmethod(chat_reply)
     spelling = CHAT
 
     def path(self) -> str:

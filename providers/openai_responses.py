@@ -12,6 +12,7 @@ from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.openai_chat import NO_DETAILS, StatedCost, TokenDetails
 from panelrun.providers.spellings import RESPONSES
+from panelrun.providers.streams import responses_reply
 from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Usage
 
 _FINISHES: dict[str | None, Finish] = {
@@ -62,6 +63,7 @@ class _Response(Struct, gc=False):
 
 class OpenAIResponses(JsonFormat[_Response]):
     reader = ShapeReader(_Response)
+    assemble = staticmethod(responses_reply)
     spelling = RESPONSES
 
     def path(self) -> str:

@@ -6,7 +6,18 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from panelrun.providers.spellings import ANTHROPIC, CHAT, EFFORTS, IMAGES, RESPONSES, Fields, Prefill, Spelling, efforts
+from panelrun.providers.spellings import (
+    ANTHROPIC,
+    CHAT,
+    CHAT_STREAM,
+    EFFORTS,
+    IMAGES,
+    RESPONSES,
+    Fields,
+    Prefill,
+    Spelling,
+    efforts,
+)
 from panelrun.providers.wire import Api, Limits, Route
 
 
@@ -135,6 +146,7 @@ PRESETS: dict[str, Preset] = {
                 stop="stop",
                 logprobs=CHAT.logprobs,
                 beside_logprobs=CHAT.beside_logprobs,
+                stream=CHAT_STREAM,
                 media_types=IMAGES,
                 prefill=Prefill(in_message={"prefix": True}),
                 reasoning={
@@ -188,7 +200,11 @@ PRESETS: dict[str, Preset] = {
         key_env="MISTRAL_API_KEY",
         spellings={
             "openai-chat": replace(
-                CHAT, seed="random_seed", media_types=IMAGES, prefill=Prefill(in_message={"prefix": True}, echoed=True)
+                CHAT,
+                seed="random_seed",
+                stream={"stream": True},
+                media_types=IMAGES,
+                prefill=Prefill(in_message={"prefix": True}, echoed=True),
             )
         },
         price_list="mistral",

@@ -12,6 +12,8 @@ Fields = Mapping[str, Any]  # path -> value
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 IMAGES: tuple[MediaType, ...] = ("image/png", "image/jpeg", "image/webp")
 IMAGES_AND_PDF: tuple[MediaType, ...] = (*IMAGES, "application/pdf")
+SLOW_TOKENS_PER_HOUR = 128_000  # what Anthropic's SDK allows for
+CHAT_STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 class Prefill(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,6 +41,8 @@ class Spelling(msgspec.Struct, frozen=True, kw_only=True):
     prefill: Prefill | None = None  # None: a closing assistant turn is rejected, or taken as finished
     reasoning: Mapping[str, Fields] = {}
     always: Fields = {}
+    stream: Mapping[str, Any] = msgspec.field(default_factory=lambda: {"stream": True})  # added to stream a call
+    stream_above: int | None = None  # past this `max_tokens`, a call has to stream
     price_ceiling: str | None = None  # where a router takes the most that we will pay
 
 
@@ -59,6 +63,7 @@ CHAT = Spelling(
     },
     logprobs="top_logprobs",
     beside_logprobs={"logprobs": True},
+    stream=CHAT_STREAM,
     media_types=IMAGES_AND_PDF,
     reasoning={"off": {"reasoning_effort": "none"}, **efforts("reasoning_effort")},
 )
@@ -82,6 +87,7 @@ ANTHROPIC = Spelling(
     beside_schema={"output_config.format.type": "json_schema"},
     media_types=IMAGES_AND_PDF,
     prefill=Prefill(),
+    stream_above=600 * SLOW_TOKENS_PER_HOUR // 3600,  # it may be cut after ten minutes of silence
     reasoning={
         "off": {"thinking.type": "disabled"},
         "hidden": {"thinking.type": "adaptive", "thinking.display": "omitted"},

@@ -201,6 +201,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, cache
     counts_max_tokens: bool = True  # the token limit is charged `max_tokens`, not the tokens really made
     timeout: float = 600.0
     attempts: int = 3
+    stream: bool | None = None  # None: only the calls that have to
     batch: bool = False
 
 
@@ -217,6 +218,9 @@ class WireFormat(Protocol):
 
     def encode(self, messages: Sequence[Message], settings: Settings) -> bytes:
         """Compact JSON on one line; the same input always gives the same bytes. See ATTACHMENT_MARK."""
+
+    def streamed(self, end: bytes) -> bytes:
+        """A body, or its part after the messages, as it is sent to stream."""
 
     def decode(self, payload: RawPayload) -> Reply | Fault:
         """Never raises, whatever the bytes."""

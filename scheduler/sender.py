@@ -20,6 +20,7 @@ from panelrun.scheduler.services import Services
 from panelrun.storage.run import MARKER_FILE
 from panelrun.storage.store import Lock
 from panelrun.workers.keys import Credentials
+from panelrun.workers.proxies import proxy_for
 
 MOST_AT_ONCE = 32  # for an account with no declared concurrency
 # Someone is watching, so a call that is throttled more often, or must wait longer, is left unanswered.
@@ -98,9 +99,10 @@ class Sender(Scheduler):
 
 
 def get_ready(services: Services, manifest: Manifest) -> None:
-    """A missing key is refused before any call or folder."""
+    """A missing key or an unusable proxy is refused before any call or folder."""
     for route in () if manifest.simulated else manifest.routes.values():
         Credentials(route)
+        proxy_for(route.base_url)
     services.wait_until_ready()
 
 

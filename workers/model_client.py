@@ -15,7 +15,8 @@ from panelrun.providers.token_limits import GUESSED_OUTPUT_TOKENS, limited_token
 from panelrun.providers.wire import CANNOT_CONNECT, Fault, Limits, Route, Usage
 from panelrun.storage.attempts import INTERRUPTED, WITHDRAWN, Outcome
 from panelrun.workers.keys import Credentials, Secrets
-from panelrun.workers.transport import CutShort, Transport
+from panelrun.workers.proxies import proxy_for
+from panelrun.workers.transport import STREAM_BYTES_PER_TOKEN, CutShort, Transport
 
 TRIAL_HEADER = "x-panelrun-trial"
 _COMMON_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "panelrun"}
@@ -52,8 +53,10 @@ class ModelClient:
         self.account, self.scope = limit_scopes(route)
         self.held_at = 0.0  # calls claimed before this were paced for a rate that the provider has refused
         self._credentials = credentials
-        self._wire = wire_format(route)
-        self._url = httpx.URL(self._wire.url)
+        self.wire = wire_format(route)
+        self._url, self._stream_url = httpx.URL(self.wire.url), httpx.URL(self.wire.stream_url)
+        if not simulated:
+            proxy_for(self.wire.url)
         self._use(credentials.secrets)
         self._transport = Transport(route.timeout, use_proxy=not simulated)
         self._report = _empty_report()
@@ -71,7 +74,10 @@ class ModelClient:
 
     def _use(self, secrets: Secrets) -> None:
         self._secrets = secrets
-        self._headers = httpx.Headers({**_COMMON_HEADERS, **self._wire.headers(secrets.key), **secrets.headers})
+        self._headers = httpx.Headers({**_COMMON_HEADERS, **self.wire.headers(secrets.key), **secrets.headers})
+
+    def streams(self, call: Call) -> bool:
+        return call.may_stream and self.wire.streams(call.output_tokens)
 
     async def send(self, call: Call, body: list[bytes], outcome: Outcome) -> None:
         """Make the attempt and fill in its outcome, unread."""
@@ -82,20 +88,23 @@ class ModelClient:
                 outcome.error, outcome.detail = CANNOT_CONNECT, str(error)
                 return
         secrets = self._secrets.values  # as sent: a token may be renewed before the answer comes
-        request = httpx.Request("POST", self._url, headers=self._headers, stream=httpx.ByteStream(b"".join(body)))
+        url, more_bytes = self._url, 0
+        if self.streams(call):
+            url, more_bytes = self._stream_url, STREAM_BYTES_PER_TOKEN * call.output_tokens
+        request = httpx.Request("POST", url, headers=self._headers, stream=httpx.ByteStream(b"".join(body)))
         if call.label:
             request.headers[TRIAL_HEADER] = call.label
         self._report.sent += 1
         outcome.sent, outcome.error = True, INTERRUPTED  # which stands if we are cancelled
         started = time.monotonic()
         try:
-            response, answer = await self._transport.fetch(request)
+            response, answer = await self._transport.fetch(request, more_bytes)
         except httpx.ConnectError as error:
             outcome.error, outcome.detail, outcome.sent = CANNOT_CONNECT, str(error), False
             outcome.keep(None, {}, b"", secrets)
         except CutShort as error:
             outcome.error, outcome.detail = error.reason, str(error)
-            outcome.keep(error.status, {}, error.body, secrets)
+            outcome.keep(error.status, kept_headers(error.headers), error.body, secrets)
         else:
             outcome.error = None
             outcome.keep(response.status_code, kept_headers(response.headers.raw), answer, secrets)
@@ -106,7 +115,7 @@ class ModelClient:
 
     def settle(self, call: Call, outcome: Outcome, expected: tuple[int, int]) -> int:
         """Read a stored outcome for what it cost and what it says about limits."""
-        answer, report = outcome.answer(self._wire), self._report
+        answer, report = outcome.answer(self.wire), self._report
         usage = answer.usage
         throttled = isinstance(answer, Fault) and answer.kind == "throttled"
         if not isinstance(answer, Fault):

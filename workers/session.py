@@ -20,9 +20,9 @@ from panelrun.storage.log import LogWriter
 from panelrun.storage.pieces import PieceReader, damage
 from panelrun.storage.run import Marker
 from panelrun.storage.store import Store
+from panelrun.workers.connections import spare_files
 from panelrun.workers.model_client import ModelClient
 from panelrun.workers.recorder import RETRY_S, Recorder
-from panelrun.workers.transport import spare_files
 
 log = logging.getLogger("panelrun.worker")
 
@@ -215,6 +215,8 @@ class RunSession:
         attempts, intents = [], []
         for index, delay_us, payload in zip(claims[::3], claims[1::3], claims[2::3], strict=True):
             client, call = clients[index], _decode_job(payload).a
+            if client.streams(call):
+                call = call.streamed(client.wire)
             self._claimed_count += 1
             self._capacity.change((client.account, client.scope), 1)
             attempt_id = f"{self.name}.{self._claimed_count}"

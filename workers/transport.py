@@ -5,42 +5,29 @@ its reservation is freed. CutShort means that it may have been served.
 """
 
 import asyncio
-import os
-import resource
-import socket
-import ssl
 import threading
+import time
 import zlib
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from functools import cache, partial
-from typing import Any, TypeVar
-from urllib.request import getproxies, proxy_bypass
+from typing import TypeVar
 
 import aiohttp
 import httpx
 import uvloop
-import yarl
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
 
 from panelrun.providers.steps import HttpRequest, StepError, Steps
 from panelrun.providers.wire import CANNOT_CONNECT, Fault, RawPayload
 from panelrun.storage.attempts import redact
+from panelrun.workers.connections import Connector, Deadline, Protocol, destination_of
 from panelrun.workers.keys import Secrets
 
 MAX_REPLY_BYTES = 16 << 20
-MAX_HEADER_BYTES = 100 << 10
-MOST_HEADERS = 1000
+STREAM_BYTES_PER_TOKEN = 2 << 10  # on top of that: each token may have an event to itself
 CONNECT_TIMEOUT_S = 10.0
-# Common servers close an idle connection after 5 s. A request sent into that race would count as possibly billed.
-REUSE_WITHIN_S = 4.0
 STEP_DEADLINE_S, STEP_SILENCE_S = 3600.0, 300.0  # a batch's files can be large
-OWN_FILES = 40  # for Redis, storage and the interpreter
-# Gateways forget a connection that is silent for minutes while a model thinks. macOS calls the first TCP_KEEPALIVE.
-_TCP_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
 
 _READ_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, aiohttp.EofStream)
 T = TypeVar("T")
@@ -53,6 +40,7 @@ class CutShort(httpx.ReadError):
         super().__init__(detail)
         self.reason = reason
         self.status: int | None = None
+        self.headers: list[tuple[bytes, bytes]] = []
         self.body = b""
 
 
@@ -72,54 +60,57 @@ class Transport(httpx.AsyncBaseTransport):
     ) -> None:
         # Connecting must run out of time first, or a request that never left would pass for one that timed out.
         connect_s = min(CONNECT_TIMEOUT_S, deadline_s / 2)
-        self._timeout = aiohttp.ClientTimeout(total=deadline_s, connect=connect_s, sock_read=silence_s)
-        self._deadline_s, self._use_proxy, self._max_bytes = deadline_s, use_proxy, max_bytes
-        self._connector: _Connector | None = None
+        self._timeout = aiohttp.ClientTimeout(connect=connect_s)
+        self._deadline_s, self._silence_s, self._use_proxy = deadline_s, silence_s, use_proxy
+        self._max_bytes = max_bytes
+        self._connector: Connector | None = None
         self._latest: tuple[str, aiohttp.ClientRequest, str] | None = None
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+    async def handle_async_request(self, request: httpx.Request, more_bytes: int = 0) -> httpx.Response:
         """Returns when the headers are here. The body streams, under the same deadline and the size limit."""
         assert isinstance(request.stream, httpx.ByteStream)
         url = str(request.url)
         if self._latest is None or self._latest[0] != url:
-            self._latest = url, *_destination(request.url, self._use_proxy)
+            self._latest = url, *destination_of(request.url, self._use_proxy)
         (_, destination, target), loop = self._latest, asyncio.get_running_loop()
-        self._connector, deadline = self._connector or _Connector(), loop.time() + self._deadline_s
+        self._connector, ends_at = self._connector or Connector(), time.monotonic() + self._deadline_s
         connection = await self._connector.connect(destination, [], self._timeout)
         protocol = connection.protocol
-        assert isinstance(protocol, _Protocol)
-        body = _Body(connection, loop.call_at(deadline, protocol.expire), self._timeout, self._max_bytes)
+        assert isinstance(protocol, Protocol)
+        protocol.expect_answer()
+        deadline = Deadline(protocol, ends_at, self._deadline_s, self._silence_s)
+        body = _Body(connection, deadline, self._max_bytes and self._max_bytes + more_bytes)
         try:
             headers, content = destination.headers.copy(), b"".join(request.stream)  # with Host and a proxy's password
             headers.update([(name.decode(), value.decode()) for name, value in request.headers.raw])
             if content or request.method != "GET":
                 headers["Content-Length"] = str(len(content))
-            protocol.expect_answer(self._timeout.sock_read)
             writer = StreamWriter(protocol, loop)
             await writer.write_headers(f"{request.method} {target} HTTP/1.1", headers)
             await writer.write(content, drain=False)  # a server may answer before it has read it all
-            if not protocol.writing_paused:
-                protocol.start_timeout()
             head, body.content = await protocol.read()
             while 100 <= head.code < 200 and head.code != httpx.codes.SWITCHING_PROTOCOLS:
                 head, body.content = await protocol.read()
         except BaseException as error:
             await body.aclose()
             if isinstance(error, _READ_ERRORS):
-                raise _cut_short(error, self._timeout) from None
+                raise _cut_short(error) from None
             raise
         return httpx.Response(head.code, headers=head.raw_headers, stream=body)
 
-    async def fetch(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
-        """The response and its whole body. A CutShort holds as much of them as was read."""
-        response, chunks = await self.handle_async_request(request), []
+    async def fetch(self, request: httpx.Request, more_bytes: int = 0) -> tuple[httpx.Response, bytes]:
+        """The response and its whole body. A CutShort holds as much of them as was read.
+
+        `more_bytes` raises the limit on its size.
+        """
+        response, chunks = await self.handle_async_request(request, more_bytes), []
         assert isinstance(response.stream, _Body)
         try:
             async for chunk in response.stream:
                 chunks.append(chunk)
-            return response, _unzipped(b"".join(chunks), self._max_bytes)
+            return response, _unzipped(b"".join(chunks), response.stream.max_bytes)
         except CutShort as error:
-            error.status = response.status_code
+            error.status, error.headers = response.status_code, response.headers.raw
             error.body = b"".join(chunks[:1] if error.reason == "reply_too_large" else chunks)
             raise
 
@@ -128,88 +119,13 @@ class Transport(httpx.AsyncBaseTransport):
             await self._connector.close()
 
 
-class _Protocol(ResponseHandler):
-    """When a packet does not parse, aiohttp drops a whole reply that it begins with, and leaves a body waiting."""
-
-    _unparsed: bytes | None = None  # all that has come, until the headers are handed over
-
-    def expect_answer(self, silence_s: float | None) -> None:
-        self._unparsed = b""
-        self.set_response_params(
-            read_until_eof=True,
-            auto_decompress=False,
-            read_timeout=silence_s,
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MOST_HEADERS,
-        )
-
-    def expire(self) -> None:
-        self.set_exception(TimeoutError())
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self.start_timeout()  # silence counts only once the request has gone out
-
-    def data_received(self, data: bytes) -> None:
-        if self._unparsed is not None:
-            self._unparsed += data
-        super().data_received(data)
-
-    def feed_data(self, data: Any, size: int = 0) -> None:
-        self._unparsed = None
-        super().feed_data(data, size)
-
-    def set_exception(self, exc: BaseException, *cause: Any) -> None:
-        if isinstance(exc, HttpProcessingError) and (received := self._unparsed):
-            self.expect_answer(self.read_timeout)
-            self._unparsed = None
-            for at in range(len(received)):  # byte by byte, the reply comes out before what follows it
-                super().data_received(received[at : at + 1])
-            if self.exception():
-                return
-        self._parser = None
-        if self._payload is not None and not self._payload.is_eof() and not self._payload.exception():
-            self._payload.set_exception(exc)
-        super().set_exception(exc, *cause)
-
-
-class _Connector(aiohttp.TCPConnector):
-    """Nothing of a request is written until `connect` returns, so only its failures are a ConnectError."""
-
-    def __init__(self) -> None:
-        super().__init__(limit=0, keepalive_timeout=REUSE_WITHIN_S, socket_factory=_keep_alive_socket)
-        self._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        for _ in range(3):
-            try:
-                connection = await super().connect(*args, **kwargs)
-            except aiohttp.ClientResponseError as error:  # whose text would show the proxy's password
-                raise httpx.ConnectError(f"the proxy refused the tunnel: HTTP {error.status}") from None
-            except (aiohttp.ClientError, OSError, ValueError) as error:
-                raise httpx.ConnectError(_describe(getattr(error, "os_error", error))) from None
-            transport, protocol = connection.transport, connection.protocol
-            # What a server has said out of turn must never pass for this request's answer.
-            if transport is not None and protocol is not None and not protocol.should_close:
-                # Files are numbered from the lowest free, so this leaves half of them for calls in flight.
-                opened = transport.get_extra_info("socket")
-                if opened is None or opened.fileno() > spare_files() // 2:
-                    protocol.force_close()  # after this request
-                return connection
-            connection.close()
-        raise httpx.ConnectError("the server closed the connection, or spoke before it was asked")
-
-
 class _Body(httpx.AsyncByteStream):
     """It holds the connection, which goes back to the pool only if all was written and all was read."""
 
     content: aiohttp.StreamReader | None = None
 
-    def __init__(
-        self, connection: Connection, timer: asyncio.TimerHandle, timeout: aiohttp.ClientTimeout, max_bytes: int | None
-    ) -> None:
-        self._connection, self._timer, self._timeout, self._max_bytes = connection, timer, timeout, max_bytes
+    def __init__(self, connection: Connection, deadline: Deadline, max_bytes: int | None) -> None:
+        self._connection, self._deadline, self.max_bytes = connection, deadline, max_bytes
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         content = self.content
@@ -217,16 +133,17 @@ class _Body(httpx.AsyncByteStream):
         try:
             while not content.at_eof():
                 chunk = await content.readany()
-                if self._max_bytes and content.total_bytes > self._max_bytes:
-                    raise CutShort("reply_too_large", f"the answer passed the limit of {self._max_bytes >> 20} MiB")
+                if self.max_bytes and content.total_bytes > self.max_bytes:
+                    raise CutShort("reply_too_large", f"the answer passed the limit of {self.max_bytes >> 20} MiB")
                 yield chunk
         except _READ_ERRORS as error:
-            raise _cut_short(error, self._timeout) from None
+            yield content._read_nowait(-1)  # aiohttp raises before it hands over what came just ahead
+            raise _cut_short(error) from None
         finally:
             await self.aclose()
 
     async def aclose(self) -> None:
-        self._timer.cancel()
+        self._deadline.cancel()
         transport = self._connection.transport
         if self.content is not None and self.content.at_eof() and transport and not transport.get_write_buffer_size():
             self._connection.release()
@@ -275,69 +192,14 @@ async def _send_step(step: HttpRequest, secrets: Secrets, use_proxy: bool) -> Ra
     )
 
 
-@cache
-def spare_files() -> int:
-    """How many connections this process may open, once its limit is raised as far as it goes."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-            soft = wanted
-    return (wanted if soft == resource.RLIM_INFINITY else soft) - OWN_FILES
-
-
-def _destination(url: httpx.URL, use_proxy: bool) -> tuple[aiohttp.ClientRequest, str]:
-    """What to connect to, and the target for the request line.
-
-    aiohttp's own `trust_env` ignores ALL_PROXY, reads ~/.netrc, and costs two trips to a thread for each request.
-    """
-    proxies = getproxies() if use_proxy and not proxy_bypass(url.netloc.decode()) else {}
-    named = proxies.get(url.scheme) or proxies.get("all")
-    try:
-        proxy = yarl.URL(named if "://" in named else f"http://{named}") if named else None
-    except ValueError:
-        raise httpx.ConnectError("the proxy variable does not hold a valid address") from None
-    if proxy and proxy.scheme not in ("http", "https"):
-        raise httpx.ConnectError(f"a {proxy.scheme}:// proxy is not supported; use http:// or https://")
-    try:
-        address, is_tls = yarl.URL(str(url), encoded=True).with_user(None), url.scheme == "https"
-        needs_trust = is_tls or (proxy and proxy.scheme == "https")
-        trust = _trust(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")) if needs_trust else True
-        destination = aiohttp.ClientRequest("GET", address, loop=asyncio.get_running_loop(), proxy=proxy, ssl=trust)
-    except (OSError, ValueError) as error:
-        raise httpx.ConnectError(_describe(error)) from None
-    return destination, str(destination.url) if proxy and not is_tls else address.raw_path_qs
-
-
-@cache
-def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
-    return httpx.create_ssl_context()  # which reads both variables itself
-
-
-def _keep_alive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    opened = socket.socket(*address[:3])
-    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _TCP_KEEP_ALIVE.items():
-        with suppress(AttributeError, OSError):
-            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return opened
-
-
-def _cut_short(error: Exception, timeout: aiohttp.ClientTimeout) -> CutShort:
-    if isinstance(error, aiohttp.SocketTimeoutError):
-        return CutShort("timeout", f"the server was silent for {timeout.sock_read:g} s")
+def _cut_short(error: Exception) -> CutShort:
     if isinstance(error, TimeoutError):
-        return CutShort("timeout", f"no whole answer within {timeout.total:g} s")
+        return CutShort("timeout", str(error))
     # aiohttp's full messages quote part of the answer, where half a key would escape redaction.
     if isinstance(error, HttpProcessingError):
         return CutShort("not_http", f"the answer is not valid HTTP: {error.message.partition(':')[0][:100]}")
     cause = getattr(error, "strerror", None) or type(error).__name__
     return CutShort("connection_lost", f"the connection closed before a whole answer came: {cause}")
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:300].removesuffix(": ")
 
 
 def _unzipped(body: bytes, max_bytes: int | None) -> bytes:

@@ -23,6 +23,7 @@ from panelrun.storage.store import open_store
 from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.model import routes_of
 from panelrun.workers.keys import Credentials
+from panelrun.workers.proxies import proxy_for
 
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
@@ -64,6 +65,7 @@ def run(
         is_sent_from_here = not options.simulate and (options.workers > 0 or route.batch)
         if is_sent_from_here and (options.retry_failed or not is_finished):
             Credentials(route)
+            proxy_for(route.base_url)
 
     with publishing("run", options.metrics_host, options.metrics_port) as publish:
 

@@ -11,7 +11,7 @@ import msgspec
 
 from panelrun.errors import InputError
 from panelrun.providers.headers import may_change_replies
-from panelrun.providers.wire import Route
+from panelrun.providers.wire import Route, WireFormat
 from panelrun.storage.attempts import Intent
 from panelrun.storage.pieces import Parts, Piece, chunks
 
@@ -38,6 +38,7 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     size: int  # of its body, in bytes
     request: msgspec.Raw  # the body, unless it is in `parts`
     parts: Parts | None = None
+    may_stream: bool = True  # if a worker finds that it has to. The body here is the one that does not stream.
 
     @property
     def pieces(self) -> list[Piece]:
@@ -46,6 +47,14 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     def body(self, contents: Mapping[str, bytes]) -> list[bytes]:
         """`contents` holds its pieces."""
         return chunks(self.parts, contents) if self.parts else [bytes(self.request)]
+
+    def streamed(self, wire: WireFormat) -> "Call":
+        """With the body that asks for a stream."""
+        if not self.parts:
+            return msgspec.structs.replace(self, request=msgspec.Raw(wire.streamed(bytes(self.request))))
+        *start, end = self.parts
+        assert isinstance(end, str)
+        return msgspec.structs.replace(self, parts=[*start, wire.streamed(end.encode()).decode()])
 
     def intent(self, attempt: str, design: int, epoch: str, at: float) -> Intent:
         return Intent(

@@ -54,7 +54,9 @@ class _Renderer(CallMaker):
     def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
         call = super().call(stage, trial, later_messages)
         body = _outline(call.request, call.parts, lambda pieces: {piece.sha256: piece.content() for piece in pieces})
-        self._unmatched.discard(hash((call.id, call.stage, call.model, body)))
+        # Whether a call streams is no part of the design, and may differ between its attempts.
+        for sent in (body, self._wires[call.model].streamed(body)):
+            self._unmatched.discard(hash((call.id, call.stage, call.model, sent)))
         return call
 
 

@@ -33,7 +33,9 @@ class ShownCall(msgspec.Struct):
 
     @property
     def request(self) -> str:
-        return bytes(self.attempts[0].intent.request).decode()
+        """Its attempts can differ only in whether they streamed."""
+        shown = next((each for each in self.attempts if each.is_counted), self.attempts[-1])
+        return bytes(shown.intent.request).decode()
 
     @property
     def has_answer(self) -> bool:

@@ -137,6 +137,8 @@ class Account:
     def _answer(self, wire: Format, call: _Call) -> Response:
         live = call.custom_id is None
         prompt = wire.read(call.request)
+        if prompt.stream and not live:
+            raise RejectedError("bad_request", "A line of a batch cannot stream.")
         trial = self.study.trial_of(call.request, call.custom_id) if self.study else None
         name = call.name = self.study.model_of(trial, prompt.model) if self.study else prompt.model
         if live:
@@ -169,7 +171,7 @@ class Account:
         call.completion, call.work = completion, work
         if not rule or (rule.fault not in NO_REPLIES if rule.billed is None else rule.billed):
             call.billed = completion
-        response = replies.reply_response(wire, wire.reply(completion, behaviour), rule)
+        response = replies.reply_response(wire, wire.reply(completion, behaviour), prompt, rule)
         if wire.request_id_header:
             response.headers.setdefault(wire.request_id_header, completion.id)
         if live:

@@ -1,6 +1,7 @@
 """HTTP/1.1 with keep-alive, cheap enough to serve a benchmark, and able to misbehave on purpose."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import httptools
 
 from panelrun.simulator.exchange import Request, Response
 
+_STREAM_STEP_S = 0.5
 _ENDLESS_CHUNK = b"10000\r\n" + b" " * 0x10000 + b"\r\n"
 
 
@@ -92,7 +94,10 @@ class Connection(asyncio.Protocol):
         while self._waiting and self._current is None:
             request, self._keep_alive = self._waiting.popleft()
             self._current = response = self._respond(request)
-            if response.delay:
+            if response.events is not None:
+                self._transport.write(_head(response, "transfer-encoding: chunked"))
+                self._stream(response, response.events, math.ceil(response.delay / _STREAM_STEP_S))
+            elif response.delay:
                 self._timers.set(response.delay, self._deliver_late)
             else:
                 self._deliver(response)
@@ -121,6 +126,23 @@ class Connection(asyncio.Protocol):
                 self._pour()
             case "stall":
                 pass  # until the client gives up
+
+    def _stream(self, response: Response, events: list[bytes], steps: int) -> None:
+        """Writes a share of the events now, and the rest in so many steps. A step with none writes a blank line."""
+        if self._transport.is_closing():
+            return
+        share = len(events) // (steps + 1)
+        self._transport.writelines([b"%x\r\n%b\r\n" % (len(event), event) for event in events[:share] or [b"\n"]])
+        if steps:
+            pause = response.delay / math.ceil(response.delay / _STREAM_STEP_S)
+            self._timers.set(pause, lambda: self._stream(response, events[share:], steps - 1))
+        elif response.delivery != "stall":
+            if response.delivery == "drop":
+                self._transport.close()
+            else:
+                self._transport.write(b"0\r\n\r\n")
+            self._end()
+            self._serve_waiting()
 
     def _drip(self, response: Response, sent: int) -> None:
         if self._transport.is_closing():

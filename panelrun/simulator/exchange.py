@@ -56,6 +56,7 @@ class Response(msgspec.Struct, gc=False):
     delay: float = 0.0
     delivery: Delivery = "whole"
     drip_seconds: float = 1.0
+    events: list[bytes] | None = None  # of a stream, in place of `body`. They are spread over `delay`.
     on_end: Callable[[bool], None] | None = None  # told whether the client hung up first
 
 
@@ -81,6 +82,8 @@ class Prompt(msgspec.Struct, gc=False):
     cap: int | None  # on output tokens, reasoning included
     logprobs: int | None = None  # how many of the likeliest tokens to list
     echo: str = ""  # a prefill that the reply is to repeat
+    stream: bool = False
+    stream_usage: bool = False  # a chat stream has none unless it is asked
 
 
 class Answer(msgspec.Struct, frozen=True, gc=False):

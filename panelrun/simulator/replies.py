@@ -24,6 +24,7 @@ from panelrun.simulator.faults import DELIVERIES, SIGNALS
 from panelrun.simulator.formats.base import Format, Json, duration
 from panelrun.simulator.logprobs import token_logprobs
 
+_SAME_WHEN_STREAMED = ("scripted", "html_200", "drip", "endless")
 _PROXY_PAGE = b"<!doctype html><html><head><title>Sign in</title></head><body>Please sign in.</body></html>"
 
 
@@ -68,7 +69,9 @@ def complete(wire: Format, reply_id: str, answer: Answer, prompt: Prompt, behavi
     return completion
 
 
-def reply_response(wire: Format, reply: Json, rule: FaultRule | None) -> Response:
+def reply_response(wire: Format, reply: Json, prompt: Prompt, rule: FaultRule | None) -> Response:
+    if prompt.stream and not (rule and rule.fault in _SAME_WHEN_STREAMED):
+        return _stream_response(wire, reply, prompt, rule.fault if rule else "")
     if rule is None:
         return Response(200, msgspec.json.encode(reply))
     match rule.fault:
@@ -78,16 +81,30 @@ def reply_response(wire: Format, reply: Json, rule: FaultRule | None) -> Respons
             return Response(200, _PROXY_PAGE, {"content-type": "text/html"})
         case "error_in_200":
             return json_response({"error": {"code": 502, "message": "The upstream host failed."}})
-        case "unknown_finish":
-            wire.set_unknown_finish(reply)
-        case "missing_usage":
-            reply = {key: value for key, value in reply.items() if key not in wire.usage_keys}
         case "no_choices":
             reply = {key: value for key, value in reply.items() if key not in (wire.answer_key, *wire.usage_keys)}
-    body = msgspec.json.encode(reply)
-    if rule.fault == "lone_surrogate":
-        body = body.replace(SURROGATE_MARK.encode(), rb"\ud83d")
+    body = _written(msgspec.json.encode(_spoilt(wire, reply, rule.fault)), rule.fault)
     return Response(200, body, delivery=DELIVERIES.get(rule.fault, "whole"))
+
+
+def _stream_response(wire: Format, reply: Json, prompt: Prompt, fault: str) -> Response:
+    events = [_written(event, fault) for event in wire.events(_spoilt(wire, reply, fault), prompt)]
+    if fault in ("drop", "stall", "no_choices", "error_in_200"):
+        del events[len(events) // 2 :]
+    if fault == "error_in_200":
+        events.append(wire.error_event(wire.error("overloaded", "The server is overloaded.")[1]))
+    headers = {"content-type": wire.stream_type}
+    return Response(200, b"", headers, delivery=DELIVERIES.get(fault, "whole"), events=events)
+
+
+def _spoilt(wire: Format, reply: Json, fault: str) -> Json:
+    if fault == "unknown_finish":
+        wire.set_unknown_finish(reply)
+    return {key: value for key, value in reply.items() if fault != "missing_usage" or key not in wire.usage_keys}
+
+
+def _written(body: bytes, fault: str) -> bytes:
+    return body.replace(SURROGATE_MARK.encode(), rb"\ud83d") if fault == "lone_surrogate" else body
 
 
 def signal_response(rule: FaultRule, spelling: RetryAfter | None) -> Response:

@@ -27,6 +27,7 @@ _GENERATION: dict[str, Format] = {
     "/responses": RESPONSES,
     "/messages": ANTHROPIC,
     ":generateContent": GEMINI,
+    ":streamGenerateContent": GEMINI,
     "/api/chat": OLLAMA,
 }
 

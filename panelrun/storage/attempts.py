@@ -79,12 +79,13 @@ class Outcome(Entry, tag="outcome", kw_only=True, omit_defaults=True, gc=False):
             self.body, self.base64 = base64.b64encode(body).decode(), True
 
     def answer(self, wire: WireFormat) -> Reply | Fault:
-        if self.error is not None or self.status is None:
-            return Fault("transient", self.error or "no_answer", self.detail, billed=self.sent)
-        answer = wire.decode(RawPayload(self.status, self.headers, self.body_bytes, self.at))
-        if self.late:
-            answer.billed = True
-        return answer
+        if self.status is not None and (self.error is None or self.headers):
+            answer = wire.decode(RawPayload(self.status, self.headers, self.body_bytes, self.at))
+            answer.billed |= self.late
+            # A reply shows by itself that it is whole, even if its connection then failed.
+            if self.error is None or isinstance(answer, Reply):
+                return answer
+        return Fault("transient", self.error or "no_answer", self.detail, billed=self.sent)
 
 
 class Submission(Entry, tag="submission", kw_only=True, omit_defaults=True, gc=False):

@@ -87,7 +87,10 @@ class Study:
 
     def route(self, model: str) -> Route:
         if model not in self._routes:
-            self._routes[model] = resolve_route(model, self.spec, self._document, self._prices, self._simulated)
+            caps = [stage.most_output(model) for stage in self.stages.values() if model in stage.models]
+            self._routes[model] = resolve_route(
+                model, self.spec, self._document, self._prices, self._simulated, max(caps, default=0)
+            )
         return self._routes[model]
 
 

@@ -10,6 +10,7 @@ from panelrun.providers.wire import Api
 from panelrun.study.base import SORTED, Count, Flag, Identifier, NonNegative, Positive, Share, Spec, Text, Texts
 from panelrun.study.parsers.reasoning import InlineReasoning
 
+LONGEST_TIMEOUT = 86_400
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
 Tokens = Annotated[int, Field(strict=True, ge=1, le=100_000_000)]
 Rate = Annotated[NonNegative, Field(le=1_000_000)]  # USD per million tokens
@@ -105,7 +106,8 @@ class EndpointSpec(Spec):
     headers: dict[str, str | SecretSpec] = Field(default_factory=dict)
     limits: LimitsSpec | None = None
     counts_max_tokens: Flag | None = None
-    timeout: Annotated[Positive, Field(le=86_400)] = 600.0
+    timeout: Annotated[Positive, Field(le=LONGEST_TIMEOUT)] | None = None
+    stream: Flag | None = None
     attempts: Annotated[Count, Field(le=100)] = 3
     batch: Flag = False
 

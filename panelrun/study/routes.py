@@ -11,14 +11,16 @@ from panelrun.providers.formats import wire_format
 from panelrun.providers.headers import header_problem
 from panelrun.providers.presets import PRESETS, Preset, preset_at
 from panelrun.providers.prices import suggest_price
+from panelrun.providers.spellings import SLOW_TOKENS_PER_HOUR
 from panelrun.providers.wire import Api, Header, Limits, Price, Route
 from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
-from panelrun.study.model_schema import EndpointSpec, LimitsSpec, PriceSpec, RatesSpec, SecretSpec
+from panelrun.study.model_schema import LONGEST_TIMEOUT, EndpointSpec, LimitsSpec, PriceSpec, RatesSpec, SecretSpec
 from panelrun.study.schema import StudySpec
 
 Prices = Mapping[str, tuple[Price, str]]  # by the study's name for a model: its price, and where that came from
 
+_LEAST_DEFAULT_TIMEOUT = 600.0
 _NOWHERE = "http://simulated.invalid/v1"  # a simulated run puts its own server's address in place of any
 
 
@@ -93,7 +95,10 @@ def _credential_problems(endpoint: Endpoint, preset: Preset) -> Iterator[tuple[K
         seen.add(header.name)
 
 
-def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices, simulated: bool) -> Route:
+def resolve_route(
+    name: str, spec: StudySpec, document: Document, prices: Prices, simulated: bool, most_output: int
+) -> Route:
+    """`most_output` is the largest `max_tokens` of the model's calls."""
     model = spec.models[name]
     endpoint = resolve_endpoint(model.endpoint, spec, document)
     if endpoint.base_url is None and not simulated:
@@ -124,7 +129,8 @@ def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices
         account_limits=endpoint.limits,
         model_limits=_limits(Limits(), model.limits),
         counts_max_tokens=endpoint.counts_max_tokens,
-        timeout=endpoint.spec.timeout,
+        timeout=endpoint.spec.timeout or _default_timeout(max(most_output, model.max_billed_output or 0)),
+        stream=endpoint.spec.stream,
         attempts=endpoint.spec.attempts,
         batch=endpoint.spec.batch if model.batch is None else model.batch,
     )
@@ -137,6 +143,11 @@ def resolve_route(name: str, spec: StudySpec, document: Document, prices: Prices
                 f"{taken.pop()} already carries the endpoint's key; remove it, or write `key_env: null`",
             )
     return route
+
+
+def _default_timeout(most_output: int) -> float:
+    """Long enough for the longest reply: cutting those off would select the sample, and pay for nothing."""
+    return min(max(_LEAST_DEFAULT_TIMEOUT, 3600 * most_output / SLOW_TOKENS_PER_HOUR), LONGEST_TIMEOUT)
 
 
 def _limits(defaults: Limits, written: LimitsSpec | None) -> Limits:

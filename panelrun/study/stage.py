@@ -119,6 +119,11 @@ class Stage:
             self._settings[model, condition] = Settings(**written, stop=stop and tuple(stop))
         return self._settings[model, condition]
 
+    def most_output(self, model: str) -> int:
+        """The largest `max_tokens` in any condition."""
+        conditions = range(len(self.conditions) if self.spec.overrides else 1)
+        return max(self.settings(model, condition).max_tokens or 0 for condition in conditions)
+
     def written_settings(self, model: str, condition: int) -> dict[str, tuple[Any, KeyPath]]:
         """The last word on each setting, and where it stands."""
         layers = [

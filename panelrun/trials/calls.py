@@ -106,6 +106,7 @@ class CallMaker:
             len(body),
             NO_REQUEST if parts else msgspec.Raw(body),
             parts,
+            not settings.extra or "stream" not in settings.extra,
         )
 
 

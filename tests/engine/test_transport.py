@@ -6,6 +6,8 @@ import gzip
 import os
 import socket
 import struct
+import threading
+import time
 import zlib
 from contextlib import asynccontextmanager, suppress
 
@@ -116,7 +118,7 @@ def test_each_framing_gives_the_whole_body_and_only_a_clean_connection_is_reused
         (OK + b"Content-Length: 9\r\n\r\nhalf", "connection_lost", b"half"),
         (CHUNKED + b"4\r\nhalf\r\n", "connection_lost", b"half"),
         (b"SSH-2.0\r\n", "not_http", b""),
-        (CHUNKED + b"4\r\nhalf\r\nzz\r\n", "not_http", b""),
+        (CHUNKED + b"4\r\nhalf\r\nzz\r\n", "not_http", b"half"),
         (CHUNKED + b"zz\r\n", "not_http", b""),
     ],
 )
@@ -124,6 +126,30 @@ def test_a_request_that_left_is_never_reported_as_unsent(answer, reason, kept):
     with pytest.raises(CutShort) as caught:
         Server(answer, close=True).bodies()
     assert (caught.value.reason, caught.value.body) == (reason, kept)
+
+
+@pytest.mark.parametrize("pause", [0, 0.05])
+def test_a_reset_is_not_the_end_of_a_body_that_states_no_length(pause):
+    def serve(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(1000)
+            connection.sendall(OK + b"\r\nhalf")
+            time.sleep(pause)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    async def ask(listener):
+        async with Transport(20, use_proxy=False) as transport:
+            asked = asyncio.create_task(transport.fetch(post(f"http://127.0.0.1:{listener.getsockname()[1]}/")))
+            await asyncio.sleep(0.05)
+            server = threading.Thread(target=serve, args=(listener,))
+            server.start()
+            if not pause:
+                server.join()  # so that the data and the reset are met together
+            await asked
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(CutShort) as caught:
+        uvloop.run(ask(listener))
+    assert (caught.value.reason, caught.value.body) == ("connection_lost", b"half")
 
 
 def test_a_post_that_is_dropped_on_a_reused_connection_is_not_sent_again():
@@ -138,6 +164,21 @@ def test_the_deadline_covers_the_headers_and_the_body(answer):
     with pytest.raises(CutShort) as caught:
         Server(answer).bodies(deadline_s=0.5)
     assert caught.value.reason == "timeout"
+
+
+def test_an_answer_that_came_while_the_loop_stood_still_is_read_before_the_deadline_fires():
+    server = Server(b"")
+
+    async def ask():
+        async with server.transport(deadline_s=0.4) as transport:
+            asked = asyncio.create_task(transport.fetch(post(server.url)))
+            while not server.requests:
+                await asyncio.sleep(0.001)
+            server.writers[0].write(sized(bytes(MAX_REPLY_BYTES)))
+            time.sleep(0.7)
+            return len((await asked)[1])
+
+    assert uvloop.run(ask()) == MAX_REPLY_BYTES
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

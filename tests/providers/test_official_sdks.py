@@ -262,6 +262,36 @@ def test_ollama_with_images_a_prefill_and_logprobs(server, monkeypatch):
     assert (url, headers, body) == ours("@ollama", server.url, messages, logprobs=5)
 
 
+def streamed(name, base_url, **settings):
+    wire = wire_format(a_route := route(name, base_url=base_url))
+    return comparable(wire.stream_url, wire.headers(KEY), wire.streamed(request_bytes(a_route, **settings)))
+
+
+def test_requests_that_stream(server, openai_sdk, anthropic_sdk, gemini_sdk, monkeypatch):
+    asked = {"model": "m-1", "messages": [{"role": "user", "content": "Q"}], "stream": True}
+    openai_sdk.chat.completions.create(**asked, stream_options={"include_usage": True}).close()
+    assert theirs(server) == streamed("openai-chat", f"{server.url}/v1")
+    openai_sdk.responses.create(model="m-1", input="Q", store=False, stream=True).close()
+    assert theirs(server) == streamed("openai-responses", f"{server.url}/v1")
+    anthropic_sdk.messages.create(**asked, max_tokens=64_000).close()
+    assert theirs(server) == streamed("@anthropic", f"{server.url}/v1", max_tokens=64_000)
+    list(gemini_sdk.models.generate_content_stream(model="m-1", contents="Q", config={"max_output_tokens": 9}))
+    assert theirs(server) == streamed("@gemini", f"{server.url}/v1beta", max_tokens=9)
+    monkeypatch.setenv("OLLAMA_API_KEY", KEY)
+    list(ollama.Client(host=server.url).chat(**asked, options={"num_ctx": 8192}))
+    url, headers, body = theirs(server)
+    assert body.pop("tools") == []
+    assert (url, headers, body | {"truncate": False, "shift": False}) == streamed("@ollama", server.url)
+
+
+def test_we_stream_exactly_where_anthropics_sdk_insists(anthropic_sdk):
+    wire, asked = wire_format(route("@anthropic")), {"model": "m-1", "messages": TURNS}
+    anthropic_sdk.messages.create(**asked, max_tokens=21_333)
+    with pytest.raises(ValueError, match="Streaming is required"):
+        anthropic_sdk.messages.create(**asked, max_tokens=21_334)
+    assert [wire.streams(cap) for cap in (21_333, 21_334)] == [False, True]
+
+
 def submitted(api, base_url, *answers):
     script = Script(*answers)
     drive(batch_api(route(api, base_url=base_url), KEY).submit("t", [("a", b'{"model":"m-1"}')]), script)

@@ -223,3 +223,37 @@ def test_gemini_runs_a_batch_from_a_file(gemini):
     lines = [json.loads(line) for line in gemini.files.download(file=batch.dest.file_name).splitlines()]
     replies = {line["key"]: genai.types.GenerateContentResponse.model_validate(line["response"]).text for line in lines}
     assert replies == {f"é{n}": f"é{n}" for n in range(4)}
+
+
+LONG = [{"role": "user", "content": "héllo, at some length"}]
+
+
+def test_the_sdks_put_streams_together(gpt, claude, gemini, llama):
+    text = LONG[0]["content"]
+    with gpt.chat.completions.stream(model="m", messages=LONG, stream_options={"include_usage": True}) as stream:
+        chat = stream.get_final_completion()
+    assert (chat.choices[0].message.content, chat.usage.completion_tokens) == (text, 25)
+    with gpt.responses.stream(model="m", input=text) as stream:
+        assert "".join(event.delta for event in stream if event.type == "response.output_text.delta") == text
+        assert stream.get_final_response().usage.output_tokens == 25
+    with claude.messages.stream(model="m", messages=LONG, max_tokens=64_000) as stream:
+        message = stream.get_final_message()
+    assert (message.content[0].signature, message.content[1].text) == ("simulated", text)
+    assert (message.stop_reason, message.usage.input_tokens, message.usage.output_tokens) == ("end_turn", 70, 25)
+    chunks = list(gemini.models.generate_content_stream(model="m", contents=text))
+    assert ("".join(chunk.text or "" for chunk in chunks), chunks[-1].usage_metadata.thoughts_token_count) == (text, 20)
+    chunks = list(llama.chat("m", LONG, stream=True))
+    assert ("".join(chunk.message.content for chunk in chunks), chunks[-1].eval_count) == (text, 25)
+
+
+def test_the_sdks_raise_an_error_that_comes_midway(gpt, claude, gemini, llama, simulator):
+    simulator.configure(faults=[FaultRule("error_in_200")])
+    for error, stream in [
+        (openai.APIError, gpt.chat.completions.create(model="m", messages=LONG, stream=True)),
+        (anthropic.APIStatusError, claude.messages.create(model="m", messages=LONG, max_tokens=99, stream=True)),
+        (genai.errors.ServerError, gemini.models.generate_content_stream(model="m", contents="héllo")),
+        (ollama.ResponseError, llama.chat("m", LONG, stream=True)),
+    ]:
+        assert next(stream)
+        with pytest.raises(error, match="overloaded"):
+            list(stream)

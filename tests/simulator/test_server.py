@@ -272,7 +272,7 @@ def test_a_mistake_in_the_config_is_named_and_changes_nothing(simulator, ask):
 
 def test_bad_requests_are_refused_unbilled(simulator, http, ask):
     billed = simulator.ledger().billed
-    assert ask(max_tokens=0).status_code == ask(stream=True).status_code == ask(messages=[]).status_code == 400
+    assert ask(max_tokens=0).status_code == ask(messages=[]).status_code == 400
     assert http.post(f"{simulator.base_url()}/chat/completions", content=b"\xff").status_code == 400
     assert http.get(f"{simulator.url}/nothing").status_code == 404
     assert simulator.ledger().billed == billed

@@ -9,6 +9,7 @@ import msgspec
 from panelrun.providers.wire import Attachment
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, RejectedError, Request
+from panelrun.simulator.formats import events
 from panelrun.simulator.formats.base import (
     Format,
     Json,
@@ -16,7 +17,6 @@ from panelrun.simulator.formats.base import (
     attachment,
     decode,
     message,
-    refuse_streaming,
     rfc3339,
 )
 from panelrun.simulator.limits import LimitStatus
@@ -81,7 +81,6 @@ class Anthropic(Format):
         if version not in (_VERSION_WITH_SAMPLING, _VERSION_WITHOUT_SAMPLING):
             raise RejectedError("bad_request", "anthropic-version: a known version is required")
         body = decode(_BODY, request.body)
-        refuse_streaming(body.stream)
         for setting in ("temperature", "top_p", "top_k") if version == _VERSION_WITHOUT_SAMPLING else ():
             if getattr(body, setting) is not None:
                 raise RejectedError("rejected_setting", f"`{setting}` is not supported under this anthropic-version.")
@@ -90,7 +89,7 @@ class Anthropic(Format):
             messages.insert(0, message("system", body.system))
         if messages[-1].role == "assistant" and messages[-1].content[-1:].isspace():
             raise RejectedError("bad_request", "messages: final assistant content cannot end with trailing whitespace")
-        return Prompt(body.model, messages, body.max_tokens)
+        return Prompt(body.model, messages, body.max_tokens, stream=body.stream)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         content = [{"type": "text", "text": completion.text}] if completion.text else []
@@ -113,6 +112,12 @@ class Anthropic(Format):
                 "output_tokens_details": {"thinking_tokens": completion.reasoning_tokens},
             },
         }
+
+    def events(self, reply: Json, prompt: Prompt) -> list[bytes]:
+        return list(map(events.named, events.anthropic_events(reply)))
+
+    def error_event(self, error: Json) -> bytes:
+        return events.named(error)
 
     def set_unknown_finish(self, reply: Json) -> None:
         reply["stop_reason"] = "newly_invented"

@@ -24,10 +24,16 @@ class Format(Protocol):
     counts_cache_reads: bool = True
     counts_cache_writes: bool = True
     request_id_header: str | None = "x-request-id"
+    stream_type: str = "text/event-stream"
 
     def read(self, request: Request) -> Prompt: ...
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json: ...
+
+    def events(self, reply: Json, prompt: Prompt) -> list[bytes]: ...
+
+    def error_event(self, error: Json) -> bytes:
+        """`error` is as `error` gives it."""
 
     def set_unknown_finish(self, reply: Json) -> None: ...
 
@@ -81,11 +87,6 @@ def decode(decoder: msgspec.json.Decoder[Body], body: bytes) -> Body:
         return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RejectedError("bad_request", f"Invalid request body: {error}") from None
-
-
-def refuse_streaming(stream: bool) -> None:
-    if stream:
-        raise RejectedError("bad_request", "The simulator does not stream; send stream: false.")
 
 
 def rfc3339(unix_time: float) -> str:

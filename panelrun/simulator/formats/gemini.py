@@ -6,7 +6,8 @@ import msgspec
 
 from panelrun.providers.wire import Attachment
 from panelrun.simulator.config import Behaviour
-from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
+from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, RejectedError, Request
+from panelrun.simulator.formats import events
 from panelrun.simulator.formats.base import Format, Json, TopLogprobs, attachment, decode, message
 
 _FINISH_REASONS = {"complete": "STOP", "truncated": "MAX_TOKENS", "refused": "SAFETY"}
@@ -70,7 +71,10 @@ class Gemini(Format):
             messages.insert(0, message("system", body.system_instruction.parts))
         model = request.path.partition("/models/")[2].rpartition(":")[0]
         config = body.generation_config
-        return Prompt(model, messages, config.max_output_tokens, config.logprobs if config.response_logprobs else None)
+        listed, stream = config.logprobs if config.response_logprobs else None, ":stream" in request.path
+        if stream and request.query.get("alt") != "sse":
+            raise RejectedError("bad_request", "The simulator streams only with ?alt=sse.")
+        return Prompt(model, messages, config.max_output_tokens, listed, stream=stream)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         parts: list[Json] = [{"text": completion.text}] if completion.text else []
@@ -96,6 +100,12 @@ class Gemini(Format):
             "modelVersion": completion.model,
             "responseId": completion.id,
         }
+
+    def events(self, reply: Json, prompt: Prompt) -> list[bytes]:
+        return list(map(events.data, events.gemini_events(reply)))
+
+    def error_event(self, error: Json) -> bytes:
+        return events.line(error)
 
     def set_unknown_finish(self, reply: Json) -> None:
         reply["candidates"][0]["finishReason"] = "NEWLY_INVENTED"

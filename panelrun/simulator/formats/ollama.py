@@ -8,6 +8,7 @@ import msgspec
 from panelrun.providers.wire import Message, Role
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
+from panelrun.simulator.formats import events
 from panelrun.simulator.formats.base import (
     Format,
     Json,
@@ -15,7 +16,6 @@ from panelrun.simulator.formats.base import (
     attachment,
     decode,
     listed_logprobs,
-    refuse_streaming,
     rfc3339,
 )
 
@@ -63,14 +63,16 @@ _BODY = msgspec.json.Decoder(_Body)
 class Ollama(Format):
     usage_keys = ("prompt_eval_count", "eval_count")
     answer_key = "message"
+    stream_type = "application/x-ndjson"
     counts_cache_reads = counts_cache_writes = False
     request_id_header = "x-request-id"  # ours, so that a test can tell any two replies apart
 
     def read(self, request: Request) -> Prompt:
         body = decode(_BODY, request.body)
-        refuse_streaming(body.stream)
         cap, listed = body.options.num_predict, body.top_logprobs if body.logprobs else None
-        return Prompt(body.model, [turn.read() for turn in body.messages], cap if cap > 0 else None, listed)
+        return Prompt(
+            body.model, [turn.read() for turn in body.messages], cap if cap > 0 else None, listed, stream=body.stream
+        )
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         message = {"role": "assistant", "content": completion.text}
@@ -86,6 +88,12 @@ class Ollama(Format):
             "eval_count": completion.output_tokens,
             **({"logprobs": listed_logprobs(completion.logprobs)} if completion.logprobs else {}),
         }
+
+    def events(self, reply: Json, prompt: Prompt) -> list[bytes]:
+        return list(map(events.line, events.ollama_events(reply)))
+
+    def error_event(self, error: Json) -> bytes:
+        return events.line(error)
 
     def set_unknown_finish(self, reply: Json) -> None:
         reply["done_reason"] = "newly_invented"

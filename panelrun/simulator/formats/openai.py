@@ -9,6 +9,7 @@ import msgspec
 from panelrun.providers.wire import Attachment, Message, Role
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
+from panelrun.simulator.formats import events
 from panelrun.simulator.formats.base import (
     Format,
     Json,
@@ -20,7 +21,6 @@ from panelrun.simulator.formats.base import (
     duration,
     listed_logprobs,
     message,
-    refuse_streaming,
 )
 from panelrun.simulator.limits import LimitStatus
 
@@ -88,6 +88,7 @@ class _ChatBody(msgspec.Struct, gc=False):
     logprobs: bool | TopLogprobs = False  # Together takes the number here
     top_logprobs: Annotated[int, msgspec.Meta(ge=0)] = 0  # llama.cpp has no limit
     echo: bool = False
+    stream_options: dict[str, bool] = {}
     stream: bool = False
 
 
@@ -100,10 +101,11 @@ class Chat(_OpenAI):
 
     def read(self, request: Request) -> Prompt:
         body = decode(_CHAT_BODY, request.body)
-        refuse_streaming(body.stream)
         model = request.path.partition("/deployments/")[2].partition("/")[0] or body.model
         messages = [_message(turn.role, turn.content) for turn in body.messages]
-        prompt = Prompt(model, messages, body.max_completion_tokens or body.max_tokens)
+        prompt = Prompt(model, messages, body.max_completion_tokens or body.max_tokens, stream=body.stream)
+        # Mistral, the one that takes no options, always sends it.
+        prompt.stream_usage = body.stream_options.get("include_usage", "stral" in model)
         if body.logprobs is not False:
             prompt.logprobs = body.top_logprobs if body.logprobs is True else body.logprobs
         # llama.cpp repeats a prefill when asked to, and Mistral always.
@@ -144,6 +146,12 @@ class Chat(_OpenAI):
         if behaviour.served_by:
             reply["provider"] = behaviour.served_by
         return reply
+
+    def events(self, reply: Json, prompt: Prompt) -> list[bytes]:
+        return [*map(events.data, events.chat_events(reply, prompt.stream_usage)), events.DONE]
+
+    def error_event(self, error: Json) -> bytes:
+        return events.data(error)
 
     def set_unknown_finish(self, reply: Json) -> None:
         reply["choices"][0]["finish_reason"] = "newly_invented"
@@ -195,13 +203,12 @@ class Responses(_OpenAI):
 
     def read(self, request: Request) -> Prompt:
         body = decode(_RESPONSES_BODY, request.body)
-        refuse_streaming(body.stream)
         items = [_Item("user", body.input)] if isinstance(body.input, str) else body.input
         messages = [_message(item.role, item.content) for item in items]
         if body.instructions is not None:
             messages.insert(0, Message("system", body.instructions))
         listed = body.top_logprobs if "message.output_text.logprobs" in body.include else None
-        return Prompt(body.model, messages, body.max_output_tokens, listed)
+        return Prompt(body.model, messages, body.max_output_tokens, listed, stream=body.stream)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         truncated = completion.finish == "truncated"
@@ -237,6 +244,12 @@ class Responses(_OpenAI):
                 "total_tokens": completion.input_tokens + completion.output_tokens,
             },
         }
+
+    def events(self, reply: Json, prompt: Prompt) -> list[bytes]:
+        return list(map(events.named, events.responses_events(reply)))
+
+    def error_event(self, error: Json) -> bytes:
+        return events.named(error["error"] | {"type": "error", "sequence_number": 0})
 
     def set_unknown_finish(self, reply: Json) -> None:
         reply.update(status="incomplete", incomplete_details={"reason": "newly_invented"})
