@@ -41,6 +41,7 @@ class Brakes:
             shares = self._shares[model] = {kind: share * kept for kind, share in self._shares.get(model, {}).items()}
             # Calls that wait in Redis fill the window too, so what holds them there comes first.
             is_live = feed.has_work and not feed.health.paused and tick.standing and not tick.is_closed
+            is_live = is_live and model in tick.served
             brake = _in_redis(tick.limited[model], feed.route) if model in tick.limited else is_live and feed.brake
             if brake:
                 shares[brake.kind] = shares.get(brake.kind, 0) + 1 - kept

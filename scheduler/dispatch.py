@@ -15,7 +15,7 @@ from panelrun.storage.pieces import StoredPieces
 
 # What waits in Redis is bounded, over all models, by count and by size.
 QUEUED_CALLS, QUEUED_BYTES = 2000, 32 << 20
-LEAST_QUEUED_CALLS = 64
+LEAST_QUEUED_CALLS, LEAST_QUEUED_BYTES = 64, 1 << 16
 
 
 class Dispatch:
@@ -28,6 +28,7 @@ class Dispatch:
         self.feeds = {feed.route.model: feed for feed in feeds}
         self.overrun: str | None = None
         self.depth: dict[str, int] = {}
+        self._most_calls, self._most_bytes = QUEUED_CALLS, QUEUED_BYTES
         self._mean_bytes: dict[str, float] = {}
         self._unwanted: dict[str, str] = {}  # queued calls to take back, with their models
         self._states: dict[str, tuple[bool, bool]] = {}  # whether each model was paused, and down
@@ -54,8 +55,8 @@ class Dispatch:
             if feed.health.paused:
                 continue
             model = feed.route.model
-            depth, share_bytes = self.depth.get(model, 0), QUEUED_BYTES // len(active)
-            room = max(LEAST_QUEUED_CALLS, QUEUED_CALLS // len(active)) - depth
+            depth, share_bytes = self.depth.get(model, 0), self._most_bytes // len(active)
+            room = max(LEAST_QUEUED_CALLS, self._most_calls // len(active)) - depth
             if calls := feed.due(now, epoch, room, share_bytes - int(depth * self._mean_bytes.get(model, 0))):
                 jobs[model] = calls
                 self._mean_bytes[model] = sum(call.size for call in calls) / len(calls)
@@ -74,6 +75,10 @@ class Dispatch:
 
     def note_damage(self, what: str) -> None:
         self.damage = f"{what}, so its calls were not sent; resuming stores it again"
+
+    def queue_less(self) -> None:
+        """For a Redis that is full."""
+        self._most_calls, self._most_bytes = self._most_calls // 2, max(self._most_bytes // 2, LEAST_QUEUED_BYTES)
 
     def take_unwanted(self) -> dict[str, str]:
         for model, feed in self.feeds.items():

@@ -1,5 +1,6 @@
 """How much of a run's money may be in flight before replies have shown that it is well spent."""
 
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -27,6 +28,11 @@ class Expected(NamedTuple):
     is_smoked: bool  # a smoke under all of its settings had only usable replies, with usage
 
 
+def calls_before_usage(cap: int, models: int, worst_call: int) -> int:
+    """How many calls one of so many models may have out, until a reply of its has reported usage."""
+    return max(int(UNCONFIRMED_SHARE * cap / max(models, 1) / worst_call), 1) if worst_call else sys.maxsize
+
+
 class Exposure:
     """Bounds each model's calls out until its usage is confirmed and its floors look safe."""
 
@@ -40,9 +46,8 @@ class Exposure:
         expected, totals = self._models.get(model) or Expected(0, 0, False), self._ledger.books.models.get(model)
         replies, sample = totals.attempts.get("reply", 0) if totals else 0, sample_size(expected.calls)
         if not (expected.is_smoked or (totals and totals.input_tokens) or (replies and not expected.worst_call)):
-            affordable = int(UNCONFIRMED_SHARE * self._cap / max(len(self._models), 1) / max(expected.worst_call, 1))
-            most = min(sample, MOST_UNCONFIRMED_CALLS) if not replies else max(sample, replies)
-            most = max(min(most, affordable), 1) if expected.worst_call else most
+            most = max(sample, replies) if replies else min(sample, MOST_UNCONFIRMED_CALLS)
+            most = min(most, calls_before_usage(self._cap, len(self._models), expected.worst_call))
             return most, Brake("first_replies", f"{plural(most, 'call')} at once, until a reply reports its usage")
         if self._floors.is_at_risk:
             most = max(min(sample, MOST_UNCONFIRMED_CALLS), replies // REPLIES_PER_CAUTIOUS_CALL)

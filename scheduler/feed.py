@@ -159,8 +159,7 @@ class RunFeed(Feed):
 
     def _retries(self, now: float, epoch: str, room: int, room_bytes: int, pilot: Pilot | None) -> list[Call]:
         if not self.goes_in_batches:
-            out = sum(each.epoch is not None for each in self.pending.values())
-            room = min(room, self._congestion.window + self._accepted_failures - out)
+            room = min(room, self._congestion.window + self._accepted_failures - self.pending.out)
         calls: list[Call] = []
         for_a_batch: list[Pending] = []
         while len(calls) < room and room_bytes > 0 and (pending := self.pending.next_due(now)):

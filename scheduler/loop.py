@@ -169,6 +169,8 @@ class Scheduler:
             self.dispatch.abandon(None)
         self._has_begun = True
         self.dispatch.after_new_epoch()
+        if queues.health.problem == "full":
+            self.dispatch.queue_less()
         self._tick = Tick(standing=True, claimed=1)  # not yet known to be idle
 
     def _exchange(self, now: float, *, is_open: bool) -> None:

@@ -77,6 +77,11 @@ class PendingCalls(dict[str, Pending]):
         self._waiting: list[tuple[float, int, Pending]] = []
         self._order = count()
 
+    @property
+    def out(self) -> int:
+        """How many are queued or in flight."""
+        return sum(pending.epoch is not None for pending in self.values())
+
     def add(self, call: Call) -> Pending:
         return self.setdefault(call.id, Pending(call))
 

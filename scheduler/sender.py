@@ -13,6 +13,7 @@ from panelrun.money import format_usd, to_usd
 from panelrun.providers.wire import Fault, Reply, Route
 from panelrun.runs.attempt_log import AttemptLog, Manifest
 from panelrun.runs.ledger import Landed
+from panelrun.scheduler.exposure import calls_before_usage
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.loop import Scheduler
 from panelrun.scheduler.retries import Pending, Retries
@@ -30,13 +31,17 @@ MOST_THROTTLES, LONGEST_WAIT_S = 5, 60.0
 class ListFeed(Feed):
     """Calls that are handed to it. It draws no conclusion about its model: what each call met is in the log."""
 
-    def __init__(self, route: Route, *, retry: bool) -> None:
+    def __init__(self, route: Route, cap: int, models: int, *, retry: bool) -> None:
         super().__init__(route)
         self.is_past_waiting = False  # it has given up on a throttled call
-        self._retry = retry
+        self._cap, self._models, self._retry = cap, models, retry
+        self._has_usage = False
         self._throttles: defaultdict[str, Retries] = defaultdict(lambda: Retries(MOST_THROTTLES))
 
     def due(self, now: float, epoch: str, room: int, room_bytes: int) -> list[Call]:
+        if not self._has_usage:
+            worst = max((each.call.reserve for each in self.pending.values()), default=0)
+            room = min(room, calls_before_usage(self._cap, self._models, worst) - self.pending.out)
         calls: list[Call] = []
         while len(calls) < room and (pending := self.pending.next_due(now)):
             pending.epoch = epoch
@@ -44,6 +49,7 @@ class ListFeed(Feed):
         return calls
 
     def answered(self, call: Call, landed: Landed, reply: Reply) -> None:
+        self._has_usage |= reply.usage is not None
         del self.pending[call.id]
 
     def faulted(self, pending: Pending, landed: Landed, fault: Fault, now: float) -> None:
@@ -64,7 +70,8 @@ class Sender(Scheduler):
 
     def __init__(self, log: AttemptLog, services: Services, lock: Lock, *, retry: bool) -> None:
         """Without `retry`, each call has one attempt."""
-        self._feeds = {model: ListFeed(_bounded(services.routes[model]), retry=retry) for model in log.manifest.routes}
+        cap, models = log.run.manifest.cap, log.manifest.routes
+        self._feeds = {model: ListFeed(_bounded(services.routes[model]), cap, len(models), retry=retry) for model in models}
         super().__init__(log.run, log, self._feeds.values(), services, lock)
         self.stopped: str | None = None  # why nothing more is sent
         self._log = log

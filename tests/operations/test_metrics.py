@@ -49,14 +49,14 @@ def test_figures_go_on_across_a_restart_and_equal_the_providers_own(lab):
     [
         ("rate", {}, {"endpoint": {"limits": {"rpm": 600}}}),
         ("concurrency", {"latency": 0.1}, {"endpoint": {"limits": {"concurrency": 2}}}),
-        ("budget", {"latency": 0.1}, {"cap": 0.004}),
+        ("budget", {"latency": 0.1}, {"cap": 0.001}),
         ("hold", {"faults": (FaultRule("rate_limited", first=1, retry_after=1),), "limits": Limits(headers=False)}, {}),
     ],
 )
 def test_waiting_is_put_down_to_the_limit_that_caused_it(lab, limit, provider, study):
     outcome = panelrun.run(lab.study(lab.simulator(**provider), items=12, **study), lab.out)
     seconds = outcome.progress.limited_seconds["small"]
-    assert limit in seconds and seconds.keys() <= {limit, "rate"}  # with no limit declared, a pace is learnt
+    assert limit in seconds and seconds.keys() <= {limit, "rate", "window", "first_replies"}  # as in any start
     assert panelrun.status(lab.out).limited_seconds == outcome.progress.limited_seconds
 
 

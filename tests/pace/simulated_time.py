@@ -72,6 +72,7 @@ class Played:
         exposure = Exposure(10**10, ledger, self.floors, {"a": Expected(calls, 10**5, smoked)})
         self.feed = RunFeed(route, records, exposure, RunOptions())
         self.sent, self.in_flight, self.seconds = [], [], 0.0  # each request's time and answer; a count for each tick
+        random.seed(seed)  # tenacity draws its jitter from there
         self._play(server, random.Random(seed), tick)
 
     @property

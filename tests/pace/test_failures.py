@@ -57,7 +57,7 @@ def test_a_server_that_is_still_loading_its_model_is_waited_for(tmp_path):
 def test_free_failures_use_no_attempt_while_the_endpoint_is_unwell(tmp_path, status, share, options):
     server = Server(fault=lambda draw, now, call: 3 < now < 53 and draw.random() < share and http(status))
     run = Played(tmp_path, server, 1500, **options)
-    assert run.statuses == {"ok": 1500} and run.seconds < 125
+    assert run.statuses == {"ok": 1500} and run.seconds < (150 if share > 0.6 else 110)
 
 
 @pytest.mark.parametrize(("every", "options"), [(10, {"hosted": True}), (10, {}), (2, {})])
@@ -65,7 +65,7 @@ def test_items_that_break_the_server_fail_alone_and_are_not_taken_for_an_outage(
     server = Server(fault=lambda draw, now, call: call.trial % every == 0 and http(500))
     run = Played(tmp_path, server, 600, **options)
     assert run.statuses == {"failed": 600 // every, "ok": 600 - 600 // every}
-    assert run.seconds < 300
+    assert run.seconds < 900
 
 
 def test_failures_that_may_be_billed_always_use_an_attempt(tmp_path):

@@ -111,7 +111,7 @@ def test_a_smoke_keeps_the_cap_and_stops_when_a_provider_bills_past_the_bound(la
 
     simulator.configure(overbilled_tokens=500)
     assert "cannot be kept" in panelrun.smoke(study, max_usd=0.02).stopped
-    assert simulator.ledger().requests == 3
+    assert simulator.ledger().requests == 2 + 4  # one for each model
 
 
 def test_a_rejected_key_is_exit_3_and_appears_nowhere(lab):
