@@ -71,7 +71,9 @@ class Sender(Scheduler):
     def __init__(self, log: AttemptLog, services: Services, lock: Lock, *, retry: bool) -> None:
         """Without `retry`, each call has one attempt."""
         cap, models = log.run.manifest.cap, log.manifest.routes
-        self._feeds = {model: ListFeed(_bounded(services.routes[model]), cap, len(models), retry=retry) for model in models}
+        self._feeds = {
+            model: ListFeed(_bounded(services.routes[model]), cap, len(models), retry=retry) for model in models
+        }
         super().__init__(log.run, log, self._feeds.values(), services, lock)
         self.stopped: str | None = None  # why nothing more is sent
         self._log = log

@@ -72,3 +72,15 @@ def test_a_model_that_is_withdrawn_midway_is_paused(lab):
     outcome = panelrun.run(lab.study(provider, 2000), lab.out)
     assert outcome.progress.totals == {"ok": 50, "not_sent": 1950}
     assert "is now rejected" in outcome.progress.reasons[0]
+
+
+def test_only_a_502_that_comes_late_is_charged_and_failed_calls_are_explained(lab):
+    late = FaultRule("server_error", contains="n 0.", status=502, delay=1.1, billed=True, first=1)
+    quick = FaultRule("server_error", contains="n 1.", status=502, first=1)
+    provider = lab.simulator(faults=(late, quick, FaultRule("bad_request", contains="n 2.")))
+    study = lab.study(provider, 9)
+    output = lab.panelrun("run", study, "--out", lab.out)
+    progress = panelrun.status(lab.out)
+    assert progress.totals == {"ok": 8, "failed": 1}
+    assert progress.unconfirmed_usd == panelrun.plan(study).forecasts[0].worst_call_usd
+    assert "commonest cause, in 1 to small, is http_400" in output and "--retry-failed" in progress.failure_advice
