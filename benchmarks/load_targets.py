@@ -183,6 +183,7 @@ LOADS = [
         judge=_stops_only_for_the_bill,
         server=real_replies(0.25, faults=(FaultRule("server_error", status=504, rate=0.03, delay=2.5, billed=True),)),
         enters_bills=True,
+        patience=600,
     ),
     replace(
         _BURST,
