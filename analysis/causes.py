@@ -39,6 +39,9 @@ _BY_REASON = {
     "invalid_unicode": "The reply is not valid Unicode, which points to the server or its tokenizer.",
     "timeout": "No whole reply came in time. Raise the endpoint's timeout, or lower its concurrency.",
     "reply_too_large": "The reply was larger than any real one. Check the endpoint and max_tokens.",
+    "prompt_cut": "The server counted too few tokens, so it probably cut the prompt and answered the rest. Raise its "
+    "context window (Ollama's num_ctx), or shorten the prompt.",
+    "price_too_low": "No host of the router is as cheap as the model's price. Raise its `price`.",
     "request_too_large": "The prompt is larger than the model or the account's limit allows.",
     "setting_rejected": "The provider does not accept one of the settings for this model. The detail names it.",
 }

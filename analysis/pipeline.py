@@ -21,7 +21,7 @@ from panelrun.analysis.results import (
     Labels,
     Roster,
 )
-from panelrun.analysis.summaries import summarise
+from panelrun.analysis.summaries import ReasoningUnderOff, summarise
 from panelrun.analysis.tables.catalog import AnalysisError, Catalog
 from panelrun.analysis.tables.selection import Selection
 from panelrun.analysis.tables.sql import explain
@@ -85,7 +85,8 @@ class Analysis:
     ) -> Findings:
         """Without `summaries`, which only a report needs, it finds just the gates, estimates and decisions."""
         spec = self.study.spec
-        design = self._load(readings, simulated)
+        reasoning = ReasoningUnderOff(self.study.stages)
+        design = self._load(reasoning.watch(readings) if summaries else readings, simulated)
         gates = self.gates(design)
         estimates = Estimates(self.catalog, design, gates, self.refuse, partial=partial, as_written=self._as_written)
         found = estimates.findings()
@@ -94,7 +95,8 @@ class Analysis:
         if summaries:
             findings.failed_tables = self.failed_tables()
             findings.stages = {
-                name: summarise(self.catalog.stages[name], self.study.stages[name]) for name in self._stage_order()
+                name: summarise(self.catalog.stages[name], self.study.stages[name], reasoning.by_model(name))
+                for name in self._stage_order()
             }
         if tables_dir is not None:
             self._save(tables_dir, simulated)

@@ -125,6 +125,7 @@ class StageSummary(Struct):
     conditions: list[ConditionTallies]
     failures: list[Failure]
     servings: list[Serving]
+    reasoned_under_off: dict[str, int] = {}  # by model, the replies that reasoned under `reasoning: off`
 
 
 class Findings(Struct):

@@ -1,14 +1,14 @@
 """What became of a stage's planned calls: counts by model and condition, failures explained, and who served them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from panelrun.analysis.causes import likely_cause
 from panelrun.analysis.results import ConditionTallies, Failure, FailureExample, Serving, StageSummary, Tally
 from panelrun.analysis.tables.sql import literal, quote, quote_all
 from panelrun.analysis.tables.stage_tables import StageTable
-from panelrun.readings import STATUSES
+from panelrun.readings import STATUSES, Reading
 from panelrun.study.model import Stage
 from panelrun.study.table import column_name
 
@@ -34,7 +34,28 @@ class _Cell:
     levels: Mapping[str, str]  # the model, and each condition column
 
 
-def summarise(table: StageTable, stage: Stage) -> StageSummary:
+class ReasoningUnderOff:
+    """Counts the replies that reasoned although `reasoning: off` was sent, as their readings go by."""
+
+    def __init__(self, stages: Mapping[str, Stage]) -> None:
+        self._stages = stages
+        self._reasoned: Counter[tuple[str, str, int]] = Counter()
+
+    def watch(self, readings: Iterable[Reading]) -> Iterator[Reading]:
+        for reading in readings:
+            if (reading.reasoning_tokens or reading.reasoned) and not reading.imported:
+                self._reasoned[reading.stage, reading.model, reading.condition] += 1
+            yield reading
+
+    def by_model(self, stage: str) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for (name, model, condition), replies in sorted(self._reasoned.items()):
+            if name == stage and self._stages[name].settings(model, condition).reasoning == "off":
+                counts[model] += replies
+        return dict(counts)
+
+
+def summarise(table: StageTable, stage: Stage, reasoned_under_off: dict[str, int]) -> StageSummary:
     conditions = [*table.columns.factors, *_item_conditions(table, stage)]
     if "parent_model" in table.columns.design:
         conditions.append("parent_model")
@@ -53,6 +74,7 @@ def summarise(table: StageTable, stage: Stage) -> StageSummary:
         conditions=tallies,
         failures=_failures(table, cells, [each.column for each in tallies]),
         servings=_servings(table),
+        reasoned_under_off=reasoned_under_off,
     )
 
 

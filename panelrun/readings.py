@@ -42,11 +42,12 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
     turns: int = 1
     transcript: list[Message] | None = None  # of a dialogue, as far as it got
     imported: bool = False
+    reasoned: bool = False  # a reply held reasoning that its usage did not count
     answered: bool = True  # False when the model never replied, so that the call may be sent again
 
 
 _SHOWN_AS = {
-    **dict.fromkeys(("stage", "trial", "row", "condition", "fields", "transcript", "answered"), ()),
+    **dict.fromkeys(("stage", "trial", "row", "condition", "fields", "transcript", "reasoned", "answered"), ()),
     "cost": ("cost_usd",),
     "call_id": ("call_id", "trial"),
 }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from panelrun.providers.lenient_json import dig
-from panelrun.providers.model_rules import rules_for
+from panelrun.providers.model_rules import by_table, rules_for
 from panelrun.providers.spellings import Prefill, Spelling
 from panelrun.providers.wire import Message, Reply, Route, Settings, UnsupportedSettingError
 
@@ -18,6 +18,8 @@ def check_attachments(route: Route, spelling: Spelling, message: Message) -> Non
         raise UnsupportedSettingError("prompt: only a user message can hold an image or a PDF")
     _check_model(route, "attachments")
     for attachment in message.attachments:
+        if attachment.media_type == "application/pdf":
+            _check_model(route, "pdfs")
         if attachment.media_type not in spelling.media_types:
             raise UnsupportedSettingError(
                 f"prompt: endpoint {route.endpoint} ({route.api}) cannot take {attachment.media_type}; "
@@ -61,4 +63,4 @@ def without_echo(reply: Reply, prefill: str) -> Reply:
 def _check_model(route: Route, feature: str) -> None:
     for rule in rules_for(route):
         if why := rule.lacks.get(feature):
-            raise UnsupportedSettingError(f"prompt: {route.model_id} {why}")
+            raise UnsupportedSettingError(f"prompt: {route.model_id} {why}{by_table(route) * rule.from_table}")

@@ -1,6 +1,7 @@
 """Token counts, and what a call cost or can cost at most, in whole nano-dollars, rounded up once at the end."""
 
 import math
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
@@ -20,6 +21,9 @@ _RATE_UNITS_PER_NANO = 10**6
 _RATE_UNITS_PER_PRICE = 10**3 * _RATE_UNITS_PER_NANO  # one dollar per million tokens is 1,000 nano-dollars a token
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
+SMALLEST_WINDOW = 200  # tokens; a count below it is a placeholder, and no sign of a cut prompt
+CUT_BELOW = 0.75  # tokens for each word
+_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,3}|[^\W_\u3040-\u9fff\uac00-\ud7af]{1,16}")
 MOST_TOKENS = 50_000_000  # several times any context window
 _MOST_USD = 100_000
 
@@ -73,6 +77,8 @@ def worst_case(route: Route, body_bytes: int, settings: Settings) -> int:
     for rates in tariff.tiers:
         if most_input > rates.above:
             units = max(units, most_input * rates.dearest_input + most_output * rates.output)
+    if headroom := route.profile.price_headroom:
+        units += math.ceil(units * headroom)
     return -(-units // _RATE_UNITS_PER_NANO)
 
 
@@ -87,6 +93,15 @@ def estimated_input_tokens(request: Sequence[Message] | int) -> int:
         return -(-request // _BYTES_PER_TOKEN)
     text_bytes = sum(len(message.content.encode(errors="replace")) for message in request)
     return -(-text_bytes // _BYTES_PER_TOKEN) + _TOKENS_PER_MESSAGE * (len(request) + 1)
+
+
+def cut_prompt(messages: Sequence[Message], reported: int) -> str | None:
+    """Says so if a server counted far fewer input tokens than any tokenizer would make of the messages."""
+    text = "\n".join(message.content for message in messages)
+    least = int(CUT_BELOW * min(sum(1 for _ in _WORD.finditer(text)), estimated_input_tokens(messages)))
+    if reported >= least:
+        return None
+    return f"the server counted {reported:,} tokens in {len(text):,} characters, which make over {least:,}"
 
 
 def _output_bound(route: Route, tariff: _Tariff, settings: Settings) -> int:
@@ -177,6 +192,7 @@ def checked_usage(
         return None
     written = min(count(cache_write) or 0, input_tokens) if cache_write else 0
     read = (count(cache_read) or 0) if cache_read else 0
-    if read + written > input_tokens:
+    # OpenRouter counts tokens that it has just written to Gemini's cache as read too, but it states the cost.
+    if read + (written if stated_cost is None else 0) > input_tokens:
         read = 0
     return Usage(input_tokens, output_tokens, count(reasoning), read, written, stated_cost)

@@ -13,15 +13,17 @@ from panelrun.providers.wire import FaultKind
 class Signal(msgspec.Struct, frozen=True):
     """It matches on any of its codes or on its phrase; with neither, on its statuses alone."""
 
-    kind: FaultKind | Literal["refused"]
+    kind: FaultKind | Literal["refused", "truncated", "malformed"]  # those three are a reply's finish
     reason: str | None = None  # None: the HTTP status
     codes: str = ""  # separated by spaces, in lower case
     phrase: str | None = None  # a pattern searched for in the lower-cased message
     statuses: tuple[int, ...] = ()
     presets: tuple[str, ...] = ()
-    needs_retry_after: bool = False
+    header: tuple[str, str] | None = None  # one that must be there, and a pattern for its value
+    billed: bool = False  # the model may have run
     billed_by: tuple[str | None, ...] = ()  # presets; None is an endpoint with no preset
     advice: str = ""
+    in_format_1: bool = True  # False: it would change what such a run recorded or charged
 
 
 _REJECTED = (400, 422)
@@ -33,6 +35,13 @@ _SETTING = (
 _OBJECTION = (
     r"\b(unsupported|invalid|unknown|unrecognized|deprecated|must|should be|cannot|only|too (large|small|high|low)|"
     r"out of range|not (be )?(support|allow|permit|enabl|availab|valid)\w*|maximum allowed)\b"
+)
+_FILTERED = (
+    r"content exists risk|"  # DeepSeek
+    r"may contain inappropriate content|"  # Alibaba
+    r"rejected because it was considered high risk|"  # Moonshot
+    r"\b(blocked|filtered|flagged|rejected)\b.{0,60}\b(content (filter|management|moderation|policy|safety)|"
+    r"usage polic|safety (system|filter))"  # Anthropic, OpenAI, Bedrock
 )
 
 SIGNALS = (
@@ -54,12 +63,19 @@ SIGNALS = (
     ),
     # Gemini uses the same words for an ordinary rate limit.
     Signal("out_of_money", "out_of_money", phrase="exceeded your current quota", presets=("openai",)),
-    Signal("throttled", statuses=(402,), presets=("openrouter",), needs_retry_after=True),
+    Signal("throttled", statuses=(402,), presets=("openrouter",), header=("retry-after", ".*")),
     Signal("out_of_money", "out_of_money", statuses=(402,)),
     Signal(
         "bad_key",
         codes="invalid_api_key api_key_invalid authentication_error organization_on_hold failed_precondition",
         phrase="api key not valid|api key expired|incorrect api key",
+    ),
+    Signal(
+        "bad_key",
+        "workspace_required",
+        phrase="anthropic-workspace-id",
+        statuses=(400, 403, 404),
+        advice="Give the endpoint `headers: {anthropic-workspace-id: wrkspc_…}`, or use a key of one workspace.",
     ),
     Signal("refused", codes="content_filter", billed_by=("azure", None)),  # the code is Azure's own
     Signal(
@@ -75,6 +91,37 @@ SIGNALS = (
         presets=("openrouter",),
     ),
     Signal("refused", "moderation", phrase="requires moderation", statuses=(403,)),
+    Signal(
+        "refused",
+        "moderation",
+        phrase="content violates (usage|safety) guidelines|safety_check_type",  # xAI, which charges a fee for it
+        statuses=(403,),
+        billed=True,
+    ),
+    Signal(
+        "refused",
+        "moderation",
+        codes="data_inspection_failed datainspectionfailed 1301 content_filtered moderation_blocked",  # Alibaba, Zhipu
+        phrase=_FILTERED,
+        statuses=(400, 422, 451),  # with a 403, these words may be a firewall's
+        billed=True,  # it may be the output that was filtered
+        in_format_1=False,
+    ),
+    Signal(
+        "truncated",
+        "length",
+        phrase="max_tokens or model output limit was reached|"  # OpenAI
+        "max completion tokens reached before generating",  # Groq
+        statuses=_REJECTED,
+        billed=True,
+        in_format_1=False,
+    ),
+    Signal(
+        "malformed",
+        codes="json_validate_failed output_parse_failed tool_use_failed",  # Groq
+        billed=True,
+        in_format_1=False,
+    ),
     Signal("bad_request", "request_too_large", phrase="request too large", statuses=(413, 429)),
     Signal("quota", "daily_quota", phrase=r"per[ _-]?day|\bdaily\b", statuses=(429,)),
     Signal(
@@ -92,6 +139,12 @@ SIGNALS = (
         billed_by=("azure",),
     ),
     Signal("bad_request", statuses=(403,), presets=("together",)),
+    Signal(
+        "unavailable",
+        "price_too_low",
+        phrase="satisfy the max price",
+        advice="No host is as cheap as the model's `price`; give it the price of a host that you accept.",
+    ),
     Signal("throttled", codes="capacity_exhausted token_limit_exceeded"),  # the second: OpenAI's batch queue is full
     Signal("transient", codes="temporarily_unavailable"),
     Signal(
@@ -99,7 +152,22 @@ SIGNALS = (
         "model_rejected",
         codes="model_not_found deploymentnotfound invalid_model model_decommissioned model_not_available "
         "wrong_endpoint no_endpoints model_deprecated model_unavailable_upstream privacy_restricted "
-        "constraint_filtered free_variant_ended region_restricted",
+        "constraint_filtered free_variant_ended region_restricted tier_not_allowed model_permission_blocked_org "
+        "model_permission_blocked_project",
+    ),
+    Signal(
+        "unavailable",
+        "model_rejected",
+        phrase=r"\bmodel\b.{0,120}\bnot (available|supported|allowed|enabled)|"
+        r"(not|n't|no) (have )?access to (the |this )?model|^author \S+ is banned",
+        statuses=(403, 451),
+    ),
+    Signal(
+        "unavailable",
+        "model_rejected",
+        statuses=(429,),
+        header=("x-ratelimit-limit-req-minute", "0"),
+        advice="The account's plan allows this model no requests.",  # Mistral
     ),
     Signal(
         "unavailable",

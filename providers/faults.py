@@ -107,6 +107,9 @@ def _gather(error: Any, status: int | None) -> _Error:
     problems = _listed(dig(said, "detail") or said)
     texts = [said, dig(error, "metadata", "raw")]
     texts += [f"{'.'.join(_texts(_listed(dig(each, 'loc'))))}: {_text(dig(each, 'msg'))}" for each in problems]
+    # Groq says here that the output was cut. Anything else in this field is the model's own text.
+    if (generated := _text(error.get("failed_generation"))).startswith("max completion tokens reached"):
+        texts.append(generated)
     texts += [dig(violation, "quotaId") for each in details for violation in _listed(dig(each, "violations"))]
     return _Error(
         status or _status_within(error.get("code"), codes),
@@ -132,10 +135,12 @@ def _judge(route: Route, payload: RawPayload, error: _Error, plain_reason: str) 
     wait = retry_after(payload, said, error.retry_delay)
     if signal is None or (signal.reason == "setting_rejected" and _blames_prompt(error, said)):
         signal = Signal(_kind_by_status(payload, error, said))
-    billed = error.status in GATEWAY_TIMEOUTS or route.dialect in signal.billed_by
-    if signal.kind == "refused":
+    billed = (
+        (signal.billed and not route.format_1) or error.status in GATEWAY_TIMEOUTS or route.dialect in signal.billed_by
+    )
+    if signal.kind == "refused" or signal.kind == "truncated" or signal.kind == "malformed":
         word = signal.reason or next(code for code in error.codes if code in signal.codes.split())
-        return Reply("refused", "", word, billed=billed, request_id=request_id(payload))
+        return Reply(signal.kind, "", word, billed=billed, request_id=request_id(payload))
     kind = "quota" if signal.kind in ("throttled", "transient") and (wait or 0) > _QUOTA_WAIT else signal.kind
     detail = one_line(f"{signal.advice} {error.message or ' '.join(error.codes)}")
     return Fault(kind, signal.reason or plain_reason, detail, None, billed, wait, error.status)
@@ -146,8 +151,12 @@ def _matches(signal: Signal, route: Route, payload: RawPayload, error: _Error, s
         return False
     if signal.presets and route.dialect not in signal.presets:
         return False
-    if signal.needs_retry_after and "retry-after" not in payload.headers:
+    if route.format_1 and not signal.in_format_1:
         return False
+    if signal.header:
+        name, pattern = signal.header
+        if name not in payload.headers or not re.fullmatch(pattern, payload.headers[name]):
+            return False
     if not signal.codes and not signal.phrase:
         return True
     return not set(signal.codes.split()).isdisjoint(error.codes) or bool(

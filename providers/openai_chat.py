@@ -57,6 +57,8 @@ class _Usage(StatedCost, gc=False):
     completion_tokens: Any = None
     total_tokens: Any = None
     prompt_cache_hit_tokens: Any = None
+    num_cached_tokens: Any = None  # Mistral
+    cached_tokens: Any = None  # Together, Moonshot
     prompt_tokens_details: TokenDetails | None = None
     completion_tokens_details: TokenDetails | None = None
 
@@ -148,6 +150,9 @@ class OpenAIChat(JsonFormat[_Completion]):
         output = max(output, (count(usage.total_tokens) or 0) - prompt)
         cache = usage.prompt_tokens_details or NO_DETAILS
         cached = cache.cached_tokens or usage.prompt_cache_hit_tokens
+        if not self.route.format_1:
+            cached = count(cached or usage.num_cached_tokens or usage.cached_tokens) or 0
+            prompt += cached if cached > prompt else 0  # Grok on Azure may count them beside the prompt
         return checked_usage(prompt, output, reasoning, cached, cache.cache_write_tokens, usage.in_nano(self.route))
 
 

@@ -33,6 +33,8 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     headers: Mapping[str, str] = {}
     batch_apis: tuple[Api, ...] = ()
     price_list: str | None = None  # its id in genai-prices
+    table_prefixes: tuple[str, ...] = ()  # of its models in litellm's table
+    price_headroom: float = 0  # for a router, whose hosts differ in price
     cache_write_factor: float = 1  # times the input price, where no cache_write price is given
     batch_halves_cache_reads: bool = True
     states_cost: bool = False  # usage.cost is the bill, even when it is zero
@@ -80,6 +82,7 @@ PRESETS: dict[str, Preset] = {
         batch_apis=("openai-chat", "openai-responses"),
         price_list="openai",
         limit_takes_larger=True,
+        table_prefixes=("",),
         cache_write_factor=1.25,
     ),
     "azure": Preset(
@@ -89,6 +92,7 @@ PRESETS: dict[str, Preset] = {
         spellings={"openai-chat": _OPENAI_CHAT},
         key_header="api-key",
         price_list="azure",
+        table_prefixes=("azure/", "azure_ai/"),
         cache_write_factor=1.25,
     ),
     "anthropic": Preset(
@@ -99,6 +103,7 @@ PRESETS: dict[str, Preset] = {
         batch_apis=("anthropic",),
         price_list="anthropic",
         limit_spares_cache_reads=True,
+        table_prefixes=("",),
         cache_write_factor=1.25,
     ),
     "gemini": Preset(
@@ -109,6 +114,7 @@ PRESETS: dict[str, Preset] = {
         batch_apis=("gemini",),
         price_list="google",
         limit_spares_output=True,
+        table_prefixes=("gemini/",),
         batch_halves_cache_reads=False,
     ),
     "bedrock": Preset(
@@ -116,9 +122,12 @@ PRESETS: dict[str, Preset] = {
         auth="aws",
         spellings={"openai-chat": _NEWER_CHAT},
         price_list="aws",
+        table_prefixes=("bedrock_mantle/", ""),
         cache_write_factor=1.25,
     ),
-    "vertex": Preset(api="gemini", auth="google", counts_max_tokens=False, price_list="google"),
+    "vertex": Preset(
+        api="gemini", auth="google", counts_max_tokens=False, price_list="google", table_prefixes=("vertex_ai/",)
+    ),
     "openrouter": Preset(
         api="openai-chat",
         base_url="https://openrouter.ai/api/v1",
@@ -132,6 +141,7 @@ PRESETS: dict[str, Preset] = {
         },
         headers={"x-openrouter-metadata": "enabled"},
         price_list="openrouter",
+        price_headroom=0.25,
         cache_write_factor=1.25,
         states_cost=True,
     ),
@@ -156,6 +166,7 @@ PRESETS: dict[str, Preset] = {
             )
         },
         price_list="deepseek",
+        table_prefixes=("deepseek/",),
     ),
     "groq": Preset(
         api="openai-chat",
@@ -176,6 +187,7 @@ PRESETS: dict[str, Preset] = {
         },
         price_list="groq",
         limit_spares_cache_reads=True,
+        table_prefixes=("groq/",),
         request_limit_is_daily=True,
     ),
     "together": Preset(
@@ -193,6 +205,7 @@ PRESETS: dict[str, Preset] = {
             )
         },
         price_list="together",
+        table_prefixes=("together_ai/",),
     ),
     "mistral": Preset(
         api="openai-chat",
@@ -208,6 +221,7 @@ PRESETS: dict[str, Preset] = {
             )
         },
         price_list="mistral",
+        table_prefixes=("mistral/",),
     ),
     "xai": Preset(
         api="openai-chat",
@@ -222,6 +236,7 @@ PRESETS: dict[str, Preset] = {
             )
         },
         price_list="x-ai",
+        table_prefixes=("xai/",),
     ),
     "ollama": Preset(api="ollama", base_url="http://localhost:11434", counts_max_tokens=False, limits=_LOCAL),
     "vllm": Preset(

@@ -1,11 +1,13 @@
-"""Suggests a price from the table bundled with genai-prices."""
+"""Suggests a price from the table bundled with genai-prices, unless litellm's table disputes it."""
 
+import math
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from panelrun.providers.presets import PRESETS
+from panelrun.providers.profiles import SNAPSHOT_DATE, Entry, host_entry
 from panelrun.providers.wire import Price
 
 if TYPE_CHECKING:
@@ -13,10 +15,17 @@ if TYPE_CHECKING:
 
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 _FEES_THAT_A_PRICE_CANNOT_HOLD = ("requests_kcount", "output_reasoning_mtok")
-_SNAPSHOT_DATE = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d)$")
+_ROUNDING = 0.02
+_REGIONAL = re.compile(r"(-aiplatform|\.rep)\.googleapis\.com")
 
 
-def suggest_price(dialect: str | None, model_id: str, at: datetime | None = None) -> tuple[Price, str] | None:
+class DisputedPriceError(ValueError):
+    """The two tables give a model different prices. The message has both."""
+
+
+def suggest_price(
+    dialect: str | None, model_id: str, at: datetime | None = None, base_url: str = ""
+) -> tuple[Price, str] | None:
     """A price and its source. None unless the table names this very model and gives it a price above zero."""
     price_list = PRESETS[dialect].price_list if dialect else None
     if price_list is None:
@@ -24,11 +33,27 @@ def suggest_price(dialect: str | None, model_id: str, at: datetime | None = None
     from genai_prices import __version__
     from genai_prices.data_snapshot import get_snapshot
 
-    provider = next(provider for provider in get_snapshot().providers if provider.id == price_list)
-    model = _exact_match(provider.models, model_id.lower().removeprefix("models/"))
-    if model is None or (price := _highest(_prices_of_the_day(model, at or datetime.now(UTC)))) is None:
-        return None
-    return price, f"genai-prices {__version__}: {provider.id}/{model.id}"
+    providers = {provider.id: provider for provider in get_snapshot().providers}
+    for seller in (price_list, *(providers[price_list].fallback_model_providers or ())):
+        if model := _exact_match(providers[seller].models, model_id.lower().removeprefix("models/")):
+            if (price := _highest(_prices_of_the_day(model, at or datetime.now(UTC)))) is None:
+                return None
+            source = f"genai-prices {__version__}: {seller}/{model.id}"
+            if other := _dispute(model, host_entry(dialect, model_id), bool(_REGIONAL.search(base_url))):
+                raise DisputedPriceError(f"{price.input:g} in and {price.output:g} out by {source}, but {other}")
+            return price, source
+    return None
+
+
+def _dispute(model: "ModelInfo", entry: Entry, is_regional: bool) -> str | None:
+    """A price that the model had earlier, or has at another hour, is no dispute: litellm's table holds only one."""
+    factor = 1e6 * (entry.get("regional_endpoint_uplift_multiplier", 1) if is_regional else 1)
+    theirs = [entry.get(f"{side}_cost_per_token", 0) * factor for side in ("input", "output")]
+    ever = [each.prices for each in model.prices] if isinstance(model.prices, list) else [model.prices]
+    for price in filter(None, (_highest([each]) for each in ever)):
+        if all(math.isclose(a, b, rel_tol=_ROUNDING) for a, b in zip(theirs, (price.input, price.output), strict=True)):
+            return None
+    return f"{theirs[0]:g} and {theirs[1]:g} by {entry['source']}" if all(theirs) else None
 
 
 def _exact_match(models: "list[ModelInfo]", name: str) -> "ModelInfo | None":
@@ -36,7 +61,7 @@ def _exact_match(models: "list[ModelInfo]", name: str) -> "ModelInfo | None":
     for model in models:
         if name == model.id.lower() or name in _aliases(model.match):
             return model
-    undated = _SNAPSHOT_DATE.sub("", name)
+    undated = SNAPSHOT_DATE.sub("", name)
     return next((model for model in models if model.id.lower() == undated and model.is_match(name)), None)
 
 

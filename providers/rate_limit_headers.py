@@ -18,6 +18,13 @@ _IN_MESSAGE = re.compile(
 )
 _UNIX_TIME_FROM = 10**9  # no one asks for a wait of 31 years
 
+# As Anthropic, Mistral and Cerebras name it.
+_REQUESTS_A_MINUTE = (
+    "anthropic-ratelimit-requests-limit",
+    "x-ratelimit-limit-req-minute",
+    "x-ratelimit-limit-requests-minute",
+)
+
 # Each exhausted allowance says when it comes back: (remaining, reset).
 _ALLOWANCES = (
     *((f"x-ratelimit-remaining-{kind}", f"x-ratelimit-reset-{kind}") for kind in ("requests", "tokens")),
@@ -47,12 +54,14 @@ def announced_limits(route: Route, headers: Mapping[str, str]) -> Limits | None:
     """The limits per minute that a reply's headers state, if any."""
     get = headers.get
     requests = None if _counts_requests_by_day(route, headers) else get("x-ratelimit-limit-requests")
-    rpm = requests or get("anthropic-ratelimit-requests-limit")
+    rpm = next(filter(None, map(get, _REQUESTS_A_MINUTE)), requests)
     input_tpm = get("anthropic-ratelimit-input-tokens-limit")
     output_tpm = get("anthropic-ratelimit-output-tokens-limit")
     # Beside the separate two, Anthropic's `tokens` only repeats whichever limit is tightest at the moment.
-    tpm = get("x-ratelimit-limit-tokens") or (
-        None if input_tpm or output_tpm else get("anthropic-ratelimit-tokens-limit")
+    tpm = (
+        get("x-ratelimit-limit-tokens-minute")
+        or get("x-ratelimit-limit-tokens")
+        or (None if input_tpm or output_tpm else get("anthropic-ratelimit-tokens-limit"))
     )
     if not (rpm or tpm or input_tpm or output_tpm):
         return None

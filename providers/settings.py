@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from panelrun.providers.model_rules import check_model_rules, rules_for
+from panelrun.providers.model_rules import by_table, check_model_rules, rules_for
 from panelrun.providers.presets import quirks
 from panelrun.providers.spellings import Fields, Spelling
 from panelrun.providers.wire import Route, Settings, UnsupportedSettingError
@@ -59,6 +59,8 @@ def _spelled(route: Route, spelling: Spelling, settings: Settings) -> Iterator[t
     yield from spelling.always.items()
     if spelling.price_ceiling:
         ceilings = {"prompt": route.price.input, "completion": route.price.output, "request": 0}
+        if headroom := route.profile.price_headroom:
+            ceilings = {name: round(price * (1 + headroom), 9) for name, price in ceilings.items()}
         yield spelling.price_ceiling, {name: f"{Decimal(str(price)):f}" for name, price in ceilings.items()}
 
 
@@ -71,6 +73,7 @@ def _reasoning(route: Route, spelling: Spelling, word: str) -> Fields:
         raise UnsupportedSettingError(
             f"reasoning: {route.model_id} at endpoint {route.endpoint} cannot take {word!r}; "
             f"choose from {', '.join([*choices, 'null'])}, or use the vendor's own field in `extra`"
+            + (by_table(route) if word in route.profile.lacks_reasoning else "")
         )
     return choices[word]
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     Api = str
 else:
     Api = Literal[tuple(FORMATS)]
-Finish = Literal["complete", "truncated", "refused", "other"]
+Finish = Literal["complete", "truncated", "refused", "malformed", "other"]  # malformed: the server could not parse it
 Role = Literal["system", "user", "assistant"]
 MediaType = Literal["image/png", "image/jpeg", "image/webp", "application/pdf"]
 # An encoded body holds MARK + sha256 + MARK where an attachment's base64 belongs. JSON writes this byte as an escape,
@@ -143,6 +143,11 @@ class Fault(msgspec.Struct, gc=False):
         return self.kind == "transient" and self.status in (498, 503, 529)
 
     @property
+    def is_forbidden(self) -> bool:
+        """A 403 that does not say whether the key, the model or the prompt is at fault."""
+        return self.kind == "bad_key" and self.reason == "http_403"
+
+    @property
     def is_endpoints_own(self) -> bool:
         """The server is too busy or cannot be reached, which one prompt seldom causes."""
         return self.is_overload or (not self.billed and (self.status == 502 or self.reason == CANNOT_CONNECT))
@@ -181,6 +186,22 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     env: str | None = None
 
 
+class Profile(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What was known of a model when it was looked up. A lock or a run freezes it, as it does the price."""
+
+    name: str | None = None  # that it was looked up by; None in format 1, which looked up only prices
+    source: str | None = None  # None: the table does not have it
+    maker: str | None = None
+    reasons: bool = False
+    default_effort: str | None = None
+    thinks_between_tools: bool = False
+    lacks: tuple[str, ...] = ()
+    lacks_reasoning: tuple[str, ...] = ()
+    most_output: int | None = None
+    retires: str | None = None  # a date
+    price_headroom: float = 0  # the share above its price that a router's hosts may ask
+
+
 class Route(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=True):
     """All that it takes to send to one of a study's models and to price its answers. It holds no key."""
 
@@ -195,6 +216,8 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, cache
     headers: tuple[Header, ...] = ()
     price: Price
     price_source: str = "study"
+    profile: Profile = Profile()
+    format_1: bool = False  # its answers are read as that format read them, so that its runs still verify
     max_billed_output: int | None = None  # declared where `max_tokens` does not bound the bill
     account_limits: Limits = Limits()
     model_limits: Limits = Limits()

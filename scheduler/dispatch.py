@@ -125,7 +125,7 @@ class Dispatch:
 
     def share_pause(self, feed: Feed, fault: Fault) -> None:
         """An account's trouble is that of all its models."""
-        if fault.kind in ACCOUNT_FAULTS and feed.health.paused:
+        if fault.kind in ACCOUNT_FAULTS and not fault.is_forbidden and feed.health.paused:
             for other in self.feeds.values():
                 if limit_scopes(other.route)[0] == limit_scopes(feed.route)[0]:
                     other.health.pause(feed.health.paused)

@@ -8,6 +8,7 @@ from panelrun.scheduler.health import Health
 from panelrun.scheduler.retries import Pending, PendingCalls
 
 REPLIES_FOR_VERDICT = 8
+MOST_FORBIDDEN = 3  # last calls that a 403 is held against; with more, the key may have lost its rights
 FIRST_PAID_RETRY_S = 1.5  # by then an outage shows, and holds the retry back
 
 
@@ -75,4 +76,6 @@ class Failures:
         """With no more to go on, the last few calls of a model that works fail, unless it is plainly not serving."""
         health = self._health
         is_alone = health.replies > 0 and not health.outage and not (pending.fault and pending.fault.is_endpoints_own)
+        if pending.fault and pending.fault.is_forbidden and len(self.parked) > MOST_FORBIDDEN:
+            is_alone = False
         return is_alone or health.is_passed_over(pending)

@@ -16,7 +16,7 @@ from panelrun.runs.replay import Records
 from panelrun.scheduler.congestion import Congestion
 from panelrun.scheduler.exposure import Exposure
 from panelrun.scheduler.failures import Failures
-from panelrun.scheduler.health import Health, Rejections
+from panelrun.scheduler.health import REJECTIONS, Health, Rejections
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.pilot import Pilot
 from panelrun.scheduler.retries import Pending, PendingCalls
@@ -141,12 +141,12 @@ class RunFeed(Feed):
         is_timeout = fault.status in GATEWAY_TIMEOUTS or fault.reason == "timeout" or outcome.late
         if is_timeout or fault.is_endpoints_own or fault.kind == "throttled":
             self._congestion.failed(outcome.seconds, outcome.at, is_timeout=is_timeout)
-        if fault.kind not in ("transient", "bad_request", "unavailable"):
+        if fault.kind not in ("transient", "bad_request", "unavailable") and not fault.is_forbidden:
             self.health.refused(fault, now)
             self.pending.wait(pending, now + (fault.retry_after or 0))
             return
         pending.note(fault, outcome.at - outcome.seconds)
-        if fault.kind != "transient" and not self._rejections.has_stopped_answering(pending.call, fault):
+        if fault.kind in REJECTIONS and not self._rejections.has_stopped_answering(pending.call, fault):
             self._fail(pending)
         elif self._accept_outage and fault.kind == "transient":
             self._accepted_failures += 1

@@ -121,6 +121,8 @@ class Health:
         patience_s = self._patience_s if self.replies else min(self._patience_s, STARTING_UP_S * fault.is_overload)
         if fault.kind == "unavailable":
             self.pause(f"it answered before, and is now rejected ({words(fault)}); a resume asks once more")
+        elif fault.is_forbidden:
+            self.pause(f"{ACCOUNT_FAULTS[fault.kind]}, at least for this model: {words(fault)}")
         elif lasted_s >= patience_s:
             self.give_up()
         shortest, longest = PAID_PROBE_EVERY_S if fault.billed else PROBE_EVERY_S

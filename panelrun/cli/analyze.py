@@ -31,6 +31,8 @@ def analyze(
 
 
 def results_lines(results: "Results", report: str) -> Iterator[str]:
+    from panelrun.report.calls import reasoning_under_off
+
     marks = ["SIMULATED" * results.simulated, "EXPLORATORY" * (results.registration.status != "REGISTERED")]
     analyses = [(results.findings, results.correction, marks)]
     if results.post_hoc:
@@ -38,6 +40,8 @@ def results_lines(results: "Results", report: str) -> Iterator[str]:
     for findings, correction, chips in analyses:
         yield from block_lines(findings_sections(findings, correction, chips))
         yield from correction_lines(correction, chips, with_verdicts=False)
+    for name, stage in results.stages.items():
+        yield from reasoning_under_off(name, stage)
     yield Verbatim(f"Report: {report}")
 
 

@@ -74,6 +74,8 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
         if route.price_source != "study":
             rates = f"${route.price.input:g} in and ${route.price.output:g} out per million tokens"
             yield f"Price of {model}: {rates}, from {route.price_source}"
+        if retires := route.profile.retires:
+            yield f"Retirement of {model}: {retires}, by {route.profile.source}"
     yield from _basis_lines(plan)
     yield from (cost_line(plan), *_time_lines(plan))
 

@@ -101,7 +101,15 @@ def stored_manifest(store: Store, wanted: ProbeManifest) -> ProbeManifest | None
 def differences(old: ProbeManifest, new: ProbeManifest) -> list[str]:
     def terms(manifest: ProbeManifest) -> dict[str, object]:
         routes = [
-            msgspec.structs.replace(route, account_limits=None, model_limits=None, timeout=None, price_source=None)
+            msgspec.structs.replace(
+                route,
+                account_limits=None,
+                model_limits=None,
+                timeout=None,
+                price_source=None,
+                profile=None,
+                format_1=None,
+            )
             for route in manifest.routes.values()
         ]
         return {

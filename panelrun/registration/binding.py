@@ -9,7 +9,6 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.runs.history import history_of
 from panelrun.runs.progress import offline_ledger, read_checkpoint
-from panelrun.runs.run import frozen_prices
 from panelrun.storage.run import StoredRun
 from panelrun.study.changes import change_lines, changes_since, deviations, refusal
 from panelrun.study.defaults import Defaults
@@ -17,7 +16,7 @@ from panelrun.study.design import resolved_design
 from panelrun.study.load import load_study, open_study
 from panelrun.study.lock import Parent, StudyLock, lock_path, read_lock
 from panelrun.study.model import Study
-from panelrun.study.routes import Prices
+from panelrun.study.routes import Frozen, frozen_in
 
 
 class Standing(msgspec.Struct, kw_only=True):
@@ -86,10 +85,10 @@ def load_bound_study(path: Path, run: StoredRun | None, *, simulated: bool) -> t
     """At its frozen prices. One that differs from its lock is refused here, before any of its code runs."""
     lock = binding_lock(path, run)
     if run and not run.manifest.registration:
-        prices, migrated = frozen_prices(run.design), run.design.format == 1
+        frozen, migrated = frozen_in(run.design.routes), run.design.format == 1
     else:
-        prices, migrated = (lock.prices, lock.head.format == 1) if lock else ({}, False)
-    study = load_study(path, prices=prices, simulated=simulated, migrated=migrated)
+        frozen, migrated = (lock.frozen, lock.head.format == 1) if lock else ({}, False)
+    study = load_study(path, frozen=frozen, simulated=simulated, migrated=migrated)
     refuse_departure(study, path, lock)
     return study, lock
 
@@ -112,19 +111,17 @@ def load_with_lock(path: Path, *, simulated: bool = True, amending: bool = False
     format-1 lock it is migrated, unless it has changed: an amendment takes today's defaults."""
     if (lock := read_lock(path)) is None:
         return load_study(path, simulated=simulated), None
-    study = load_study(path, prices=lock.prices, simulated=simulated, migrated=lock.head.format == 1 and not amending)
-    if (prices := _prices_that_stand(lock, study)) != lock.prices or (
-        study.migrated and changes_since(lock.head, study)
-    ):
-        study = open_study(study.source, study.files, name=str(path), prices=prices, simulated=simulated)
+    study = load_study(path, frozen=lock.frozen, simulated=simulated, migrated=lock.head.format == 1 and not amending)
+    if (frozen := _still_frozen(lock, study)) != lock.frozen or (study.migrated and changes_since(lock.head, study)):
+        study = open_study(study.source, study.files, name=str(path), frozen=frozen, simulated=simulated)
     return study, lock
 
 
-def _prices_that_stand(lock: StudyLock, study: Study) -> Prices:
-    """A frozen price belongs to a provider's model, not to the study's name for it."""
+def _still_frozen(lock: StudyLock, study: Study) -> Frozen:
+    """A frozen price or profile belongs to a provider's model, not to the study's name for it."""
     old, new = lock.head.design["models"], resolved_design(study)["models"]
     return {
-        name: price
-        for name, price in lock.prices.items()
-        if name in new and all(old[name].get(key) == new[name].get(key) for key in ("id", "preset"))
+        name: looked_up
+        for name, looked_up in lock.frozen.items()
+        if name in new and all(old[name].get(key) == new[name].get(key) for key in ("id", "known_as", "preset"))
     }

@@ -92,6 +92,7 @@ def write_entry(
         design=resolved_design(study),
         defaults=defaults,
         prices={m: (route.price, route.price_source) for m, route in routes.items() if route.price_source != "study"},
+        profiles={model: route.profile for model, route in routes.items()},
         parent=parent_of(study, path, lock),
         tables=table_checksums(study),
     )

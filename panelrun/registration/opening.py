@@ -26,7 +26,7 @@ from panelrun.runs.history import (
 from panelrun.runs.inventory import INVENTORY_FILE, refuse_edited_record
 from panelrun.runs.published import keep_published
 from panelrun.runs.replay import new_collection, recover
-from panelrun.runs.run import Run, frozen_prices
+from panelrun.runs.run import Run
 from panelrun.runs.trust import remember_code
 from panelrun.scheduler.collecting import OpenedRun
 from panelrun.scheduler.floors.watch import FloorWatch, has_calls_to_send
@@ -41,6 +41,7 @@ from panelrun.study.design import collection_part, design_hash, resolved_design
 from panelrun.study.load import load_study
 from panelrun.study.lock import Change, StudyLock, lock_path
 from panelrun.study.model import Study, routes_of
+from panelrun.study.routes import frozen_in
 
 
 class Candidate(NamedTuple):
@@ -208,7 +209,7 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
         advice = "Use `panelrun run`." if history_of(run) else "Undo that, or start a new run."
         raise InputError(refusal(f"{study_path} changes more than the run's parsers and analysis", others, advice))
     if written and study.migrated and history_of(run) is None:  # a new analysis takes today's defaults
-        study = load_study(study_path, prices=frozen_prices(run.design), simulated=True)
+        study = load_study(study_path, frozen=frozen_in(run.design.routes), simulated=True)
     checked = Candidate(study, study_path, check(study))
     refuse_departure(study, study_path, study_lock, checked.defaults)
     if is_current(run, checked, study_lock):

@@ -5,11 +5,12 @@ from pathlib import Path, PurePosixPath
 
 from panelrun.errors import DamagedRunError, InputError
 from panelrun.runs.history import history_of, stored_lock
-from panelrun.runs.run import Run, frozen_prices
+from panelrun.runs.run import Run
 from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.load import load_study
 from panelrun.study.lock import encode_lock, lock_path
 from panelrun.study.model import Study
+from panelrun.study.routes import frozen_in
 
 MOST_LEVELS_UP = 20
 
@@ -32,7 +33,7 @@ def restore_study(run: Run, folder: Path) -> Path:
             lock_path(path).write_bytes(encode_lock(stored_lock(run.stored, design)))
     except (OSError, ValueError) as error:
         raise InputError(f"{location}: cannot lay out its study's files: {error}") from None
-    restored = load_study(path, prices=frozen_prices(design), simulated=True, migrated=study.migrated)
+    restored = load_study(path, frozen=frozen_in(design.routes), simulated=True, migrated=study.migrated)
     if design_hash(resolved_design(restored)) != design.hash:
         raise InputError(f"{location}: its study's files cannot be laid out under the names that it gives them")
     return place

@@ -48,7 +48,7 @@ from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.lock import entry_name
 from panelrun.study.model import Study, routes_of
 
-_LOCKED_IN_A_ROUTE = ("model_id", "api", "dialect", "base_url", "price", "max_billed_output", "batch")
+_LOCKED_IN_A_ROUTE = ("model_id", "api", "dialect", "base_url", "price", "format_1", "max_billed_output", "batch")
 
 
 class Verification(msgspec.Struct, kw_only=True):
@@ -213,6 +213,9 @@ def _check_lock(run: StoredRun, history: History, design: Design, study: Study) 
         raise DamagedRunError(f"{MANIFEST_FILE}: the defaults of design {design.number} are not those that were locked")
     if changes := change_lines(changes_since(lock.head, study)):
         raise DamagedRunError(f"designs/{design.number}: the study here differs from its lock: {changes[0]}")
-    for model, (price, _) in lock.prices.items():
+    for model, (price, _) in lock.head.prices.items():
         if model in design.routes and design.routes[model].price != price:
             raise DamagedRunError(f"{MANIFEST_FILE}: the price of {model} is not the one that was locked")
+    for model, profile in lock.head.profiles.items():
+        if model in design.routes and design.routes[model].profile != profile:
+            raise DamagedRunError(f"{MANIFEST_FILE}: the profile of {model} is not the one that was locked")

@@ -24,6 +24,7 @@ from panelrun.rehearsal.variation import Change, designs, plan_changes, varied
 from panelrun.simulator.script import Script
 from panelrun.study.load import open_study
 from panelrun.study.model import Study
+from panelrun.study.routes import frozen_in
 
 # One thread each, as there is a process for each core. A hook that walks a set then does so alike in all of them.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
@@ -135,8 +136,7 @@ def _simulate_all(
 
 def _outcomes(job: Job, first: int, every: int) -> Iterator[Outcome]:
     """This process's share of the runs. Each design gets the same seeds, so that they compare closely."""
-    prices = {model: (route.price, route.price_source) for model, route in job.routes.items()}
-    written = open_study(job.source, job.files, name=job.name, prices=prices, simulated=True)
+    written = open_study(job.source, job.files, name=job.name, frozen=frozen_in(job.routes), simulated=True)
     for number, design in enumerate(job.designs):
         study = varied(written, job.changes, design)
         simulation = Simulation(study, job.routes, job.scenario, job.pilot)

@@ -44,6 +44,12 @@ def cost_section(results: Results) -> Section:
     return Section(tagged("Cost", ["SIMULATED" * results.simulated]), blocks, anchor="cost")
 
 
+def reasoning_under_off(name: str, stage: StageSummary) -> Iterator[str]:
+    if stage.reasoned_under_off:
+        counts = listing(f"{count:,} of {model}" for model, count in stage.reasoned_under_off.items())
+        yield f"In {name}, some replies reasoned although reasoning was off: {counts}."
+
+
 def changed_servings(stage: StageSummary) -> dict[str, list[Serving]]:
     by_model: dict[str, list[Serving]] = {}
     for serving in stage.servings:

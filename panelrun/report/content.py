@@ -6,7 +6,7 @@ from typing import TypeVar
 from panelrun.analysis.results import Amendment, Results, StageSummary
 from panelrun.counts import plural
 from panelrun.report.blocks import Block, Document, ItemList, Paragraph, Section, Span, Text, facts, tagged
-from panelrun.report.calls import calls_section, changed_servings, cost_section, failures_section
+from panelrun.report.calls import calls_section, changed_servings, cost_section, failures_section, reasoning_under_off
 from panelrun.report.estimates import cautions, estimate_sections
 from panelrun.report.html import to_html
 from panelrun.report.markdown import to_markdown
@@ -99,6 +99,7 @@ def _alerts(results: Results) -> Iterator[str]:
             yield f"In {name}, under {FEW_USABLE:.0%} of the calls sent gave a usable reply for {listing(few)}."
         if columns := [each.column for each in stage.conditions if each.differs]:
             yield f"In {name}, failures differ by {listing(columns)}, so the usable replies may not be comparable."
+        yield from reasoning_under_off(name, stage)
         if changed := changed_servings(stage):
             yield f"In {name}, the served model, host or fingerprint was not constant for {listing(changed)}."
     yield from (

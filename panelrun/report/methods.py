@@ -8,6 +8,7 @@ from panelrun.analysis.estimators.descriptions import REFERENCES
 from panelrun.analysis.results import STOPPED_EARLY, Registration, Results
 from panelrun.counts import plural
 from panelrun.money import format_usd
+from panelrun.report.calls import reasoning_under_off
 from panelrun.report.text import listing, share
 from panelrun.runs.history import ANALYSIS_CHANGED, PARTIAL_LOOK
 
@@ -103,6 +104,7 @@ def _collection(results: Results) -> Iterator[str]:
         )
         calls = f"{stage.planned:,} {'imported replies' if stage.imported else 'planned calls'}"
         yield f"Of {calls}, {ok:,} ({share(ok, stage.planned)}) were usable{lost and f'; the rest: {lost}'}."
+        yield from reasoning_under_off(name, stage)
         if name in results.rosters and (left_out := results.rosters[name].left_out):
             yield f"Admission left out {listing(left_out)}."
     if any(not stage.imported for stage in results.stages.values()):

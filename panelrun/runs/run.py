@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from panelrun.readings import Reading
     from panelrun.runs.replay import Records, StoredReplies
     from panelrun.study.model import Study
-    from panelrun.study.routes import Prices
     from panelrun.trials.collection import Collection
     from panelrun.trials.trials import StageTrials
 
@@ -79,11 +78,12 @@ class Run:
     def study_as_data(self) -> Study:
         """For its names, files and settings. It needs no trust, since its code cannot run."""
         from panelrun.study.load import open_study
+        from panelrun.study.routes import frozen_in
 
         design = self.design
-        name, prices = f"{self.location}/designs/{design.number}/study.yaml", frozen_prices(design)
+        name, frozen = f"{self.location}/designs/{design.number}/study.yaml", frozen_in(design.routes)
         source, files = self.stored.design_files(design)
-        study = open_study(source, files, name=name, prices=prices, simulated=True, migrated=design.format == 1)
+        study = open_study(source, files, name=name, frozen=frozen, simulated=True, migrated=design.format == 1)
         study.code.is_allowed = False
         return study
 
@@ -227,8 +227,3 @@ class Run:
         except OSError as error:
             raise InputError(f"{self.location}: a look at an unfinished run must be logged in it: {error}") from None
         self._done.add("look")
-
-
-def frozen_prices(design: Design) -> Prices:
-    """A price that was looked up stays as it was when the run began."""
-    return {model: (route.price, route.price_source) for model, route in design.routes.items()}

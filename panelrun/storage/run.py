@@ -37,6 +37,10 @@ class Design(msgspec.Struct, kw_only=True):
     format: int = 1  # that of the lock or run that first held it, which says what its unwritten options mean
     defaults: dict[str, dict[str, dict[str, Any]]] = {}  # as its lock holds them; none in format 1
 
+    def __post_init__(self) -> None:
+        if self.format == 1:
+            self.routes = {model: msgspec.structs.replace(route, format_1=True) for model, route in self.routes.items()}
+
 
 class Event(msgspec.Struct, omit_defaults=True):
     """Something that a reader of the results should know was done, such as a raised cap or an early look."""

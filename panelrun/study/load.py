@@ -11,22 +11,22 @@ from panelrun.study.files import files_in_folder, named_files, read_file, read_n
 from panelrun.study.format1 import with_released_files, with_released_readings
 from panelrun.study.hooks import check_hook
 from panelrun.study.model import Study
-from panelrun.study.routes import Prices
+from panelrun.study.routes import Frozen
 from panelrun.study.schema import validate
 
 _Fetch = Callable[[Hook | NamedFile], Mapping[str, bytes]]
 
 
-def load_study(path: Path, *, prices: Prices | None = None, simulated: bool = False, migrated: bool = False) -> Study:
-    """`prices` win over a look-up, never over the study's own. A `simulated` study needs no preset's address. A
-    `migrated` one is under a format-1 lock or run."""
+def load_study(path: Path, *, frozen: Frozen | None = None, simulated: bool = False, migrated: bool = False) -> Study:
+    """What is `frozen` wins over a look-up, never over the study's own. A `simulated` study needs no preset's address.
+    A `migrated` one is under a format-1 lock or run."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name the study file, as in {path / 'study.yaml'}")
     try:
         source = read_file(path, str(path), limits.STUDY_FILE_BYTES)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return _build(source, str(path), lambda named: read_named(named, path.parent), prices or {}, simulated, migrated)
+    return _build(source, str(path), lambda named: read_named(named, path.parent), frozen or {}, simulated, migrated)
 
 
 def open_study(
@@ -34,7 +34,7 @@ def open_study(
     files: Mapping[str, bytes],
     *,
     name: str = "study.yaml",
-    prices: Prices | None = None,
+    frozen: Frozen | None = None,
     simulated: bool = False,
     migrated: bool = False,
 ) -> Study:
@@ -47,10 +47,10 @@ def open_study(
             return {stored: files[stored] for stored in inside.values()}
         raise InputError(f"there is no file {named.file} among those stored with the study")
 
-    return _build(source, name, fetch, prices or {}, simulated, migrated)
+    return _build(source, name, fetch, frozen or {}, simulated, migrated)
 
 
-def _build(source: bytes, name: str, fetch: _Fetch, prices: Prices, simulated: bool, migrated: bool) -> Study:
+def _build(source: bytes, name: str, fetch: _Fetch, frozen: Frozen, simulated: bool, migrated: bool) -> Study:
     document = Document(source, name)
     spec = validate(document)
     for place, message in references.problems(spec):
@@ -64,7 +64,7 @@ def _build(source: bytes, name: str, fetch: _Fetch, prices: Prices, simulated: b
                 files.update(fetch(named))
             if isinstance(named, Hook):
                 check_hook(named, files[named.file])
-    study = Study(source, document, spec, files, prices, simulated, migrated)
+    study = Study(source, document, spec, files, frozen, simulated, migrated)
     for endpoint in spec.endpoints:
         study.endpoint(endpoint)
     for table, written in spec.tables.items():

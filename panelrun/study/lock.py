@@ -9,9 +9,9 @@ import msgspec
 
 from panelrun.counts import plural
 from panelrun.errors import InputError
-from panelrun.providers.wire import Price
+from panelrun.providers.wire import Price, Profile
 from panelrun.study.defaults import Defaults
-from panelrun.study.routes import Prices
+from panelrun.study.routes import Frozen, LookedUp
 from panelrun.study.stage_schema import HOW_REPLIES_ARE_READ
 
 LOCK_FORMAT = 2
@@ -127,6 +127,7 @@ class LockEntry(_Part, kw_only=True):
     design: dict[str, Any]
     defaults: Defaults = msgspec.field(default_factory=dict)  # none in format 1
     prices: dict[str, tuple[Price, str]] = msgspec.field(default_factory=dict)  # those that were looked up
+    profiles: dict[str, Profile] = msgspec.field(default_factory=dict)  # none in format 1
     parent: Parent | None = None
     tables: dict[str, TableChecksums] = msgspec.field(default_factory=dict)
 
@@ -147,8 +148,10 @@ class StudyLock(_Part):
         return self.entries[-1]
 
     @property
-    def prices(self) -> Prices:
-        return self.head.prices
+    def frozen(self) -> Frozen:
+        head = self.head
+        profiles = dict.fromkeys(head.design["models"], Profile()) if head.format == 1 else head.profiles
+        return {model: LookedUp(head.prices.get(model), profile) for model, profile in profiles.items()}
 
     def extended(self, entry: LockEntry) -> "StudyLock":
         entry = msgspec.json.decode(msgspec.json.encode(entry), type=LockEntry)  # as it will be read back

@@ -14,7 +14,7 @@ from panelrun.study.estimate_schema import Mean, PairedDifference
 from panelrun.study.files import named_files
 from panelrun.study.hooks import Hooks, as_parser, check_step
 from panelrun.study.readers.read import read_table
-from panelrun.study.routes import Endpoint, Prices, resolve_endpoint, resolve_route
+from panelrun.study.routes import Endpoint, Frozen, resolve_endpoint, resolve_route
 from panelrun.study.schema import StudySpec, validate
 from panelrun.study.stage import Stage
 from panelrun.study.table import Table
@@ -30,7 +30,7 @@ class Study:
     _document: Document
     spec: StudySpec
     files: dict[str, bytes]  # a folder's files are under `folder/name`
-    _prices: Prices
+    _frozen: Frozen
     _simulated: bool
     migrated: bool  # from a format-1 lock or run, whose calls go on as they were planned
 
@@ -89,7 +89,13 @@ class Study:
         if model not in self._routes:
             caps = [stage.most_output(model) for stage in self.stages.values() if model in stage.models]
             self._routes[model] = resolve_route(
-                model, self.spec, self._document, self._prices, self._simulated, max(caps, default=0)
+                model,
+                self.spec,
+                self._document,
+                self._frozen.get(model),
+                max(caps, default=0),
+                simulated=self._simulated,
+                migrated=self.migrated,
             )
         return self._routes[model]
 

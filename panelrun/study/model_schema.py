@@ -115,6 +115,7 @@ class EndpointSpec(Spec):
 class ModelSpec(Spec):
     endpoint: Text
     id: Text
+    known_as: Text | None = None  # its name in the tables of prices and capabilities; null: they do not have it
     price: PriceSpec | None = None
     tags: Annotated[dict[Identifier, str], SORTED] = Field(default_factory=dict)
     settings: SettingsSpec | None = None

@@ -5,23 +5,44 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from panelrun.errors import suggest
+from panelrun.errors import InputError, suggest
 from panelrun.providers.clouds import CLOUDS, is_own_host
 from panelrun.providers.formats import wire_format
 from panelrun.providers.headers import header_problem
 from panelrun.providers.presets import PRESETS, Preset, preset_at
-from panelrun.providers.prices import suggest_price
+from panelrun.providers.prices import DisputedPriceError, suggest_price
+from panelrun.providers.profiles import look_up
 from panelrun.providers.spellings import SLOW_TOKENS_PER_HOUR
-from panelrun.providers.wire import Api, Header, Limits, Price, Route
+from panelrun.providers.wire import Api, Header, Limits, Price, Profile, Route
 from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
-from panelrun.study.model_schema import LONGEST_TIMEOUT, EndpointSpec, LimitsSpec, PriceSpec, RatesSpec, SecretSpec
+from panelrun.study.model_schema import (
+    LONGEST_TIMEOUT,
+    EndpointSpec,
+    LimitsSpec,
+    ModelSpec,
+    PriceSpec,
+    RatesSpec,
+    SecretSpec,
+)
 from panelrun.study.schema import StudySpec
-
-Prices = Mapping[str, tuple[Price, str]]  # by the study's name for a model: its price, and where that came from
 
 _LEAST_DEFAULT_TIMEOUT = 600.0
 _NOWHERE = "http://simulated.invalid/v1"  # a simulated run puts its own server's address in place of any
+
+
+class LookedUp(NamedTuple):
+    """What was taken from the tables for one model."""
+
+    price: tuple[Price, str] | None  # with its source
+    profile: Profile
+
+
+Frozen = Mapping[str, LookedUp]  # by the study's name for a model
+
+
+def frozen_in(routes: Mapping[str, Route]) -> Frozen:
+    return {model: LookedUp((route.price, route.price_source), route.profile) for model, route in routes.items()}
 
 
 class Endpoint(NamedTuple):
@@ -96,7 +117,14 @@ def _credential_problems(endpoint: Endpoint, preset: Preset) -> Iterator[tuple[K
 
 
 def resolve_route(
-    name: str, spec: StudySpec, document: Document, prices: Prices, simulated: bool, most_output: int
+    name: str,
+    spec: StudySpec,
+    document: Document,
+    frozen: LookedUp | None,
+    most_output: int,
+    *,
+    simulated: bool,
+    migrated: bool,
 ) -> Route:
     """`most_output` is the largest `max_tokens` of the model's calls."""
     model = spec.models[name]
@@ -106,13 +134,8 @@ def resolve_route(
             ("models", name, "endpoint"),
             f"{endpoint.dialect} has no fixed address; give it one under `endpoints.{model.endpoint}.base_url`",
         )
-    given = (_price(model.price), "study") if model.price else prices.get(name)
-    if (priced := given or suggest_price(endpoint.dialect, model.id)) is None:
-        raise document.fail(
-            ("models", name, "price"),
-            f"no price is known for {model.id!r}, and the cap needs one; add `price: {{input: …, output: …}}` "
-            "in USD per million tokens (0 if it is free)",
-        )
+    with document.blame(("models", name, "price")):
+        price, source = _price_of(model, endpoint, frozen)
     route = Route(
         model=name,
         model_id=model.id,
@@ -123,8 +146,10 @@ def resolve_route(
         key_env=endpoint.key_env,
         auth=endpoint.auth,
         headers=endpoint.headers,
-        price=priced[0],
-        price_source=priced[1],
+        price=price,
+        price_source=source,
+        profile=_profile_of(model, endpoint, frozen),
+        format_1=migrated,
         max_billed_output=model.max_billed_output,
         account_limits=endpoint.limits,
         model_limits=_limits(Limits(), model.limits),
@@ -148,6 +173,36 @@ def resolve_route(
 def _default_timeout(most_output: int) -> float:
     """Long enough for the longest reply: cutting those off would select the sample, and pay for nothing."""
     return min(max(_LEAST_DEFAULT_TIMEOUT, 3600 * most_output / SLOW_TOKENS_PER_HOUR), LONGEST_TIMEOUT)
+
+
+def _table_name(model: ModelSpec) -> str:
+    return (model.known_as or "") if "known_as" in model.model_fields_set else model.id
+
+
+def _price_of(model: ModelSpec, endpoint: Endpoint, frozen: LookedUp | None) -> tuple[Price, str]:
+    if model.price:
+        return _price(model.price), "study"
+    if frozen and frozen.price:
+        return frozen.price
+    advice = "add `price: {input: …, output: …}` in USD per million tokens"
+    try:
+        priced = suggest_price(endpoint.dialect, _table_name(model), None, endpoint.base_url or "")
+    except DisputedPriceError as both:
+        raise InputError(
+            f"the price of {model.id!r} is disputed: {both}; look up your vendor's, and {advice}"
+        ) from None
+    if priced is None:
+        other = ", or name the deployment's model with `known_as`" * (endpoint.dialect == "azure")
+        raise InputError(
+            f"no price is known for {model.id!r}, and the cap needs one; {advice} (0 if it is free){other}"
+        )
+    return priced
+
+
+def _profile_of(model: ModelSpec, endpoint: Endpoint, frozen: LookedUp | None) -> Profile:
+    """A model that format 1 took up keeps its empty profile, so that its requests stay accepted and unchanged."""
+    name = _table_name(model)
+    return frozen.profile if frozen and frozen.profile.name in (None, name) else look_up(endpoint.dialect, name)
 
 
 def _limits(defaults: Limits, written: LimitsSpec | None) -> Limits:

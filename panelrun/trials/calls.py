@@ -12,7 +12,14 @@ import msgspec
 
 from panelrun.broker.jobs import Call
 from panelrun.providers.conversations import without_echo
-from panelrun.providers.cost import estimated_input_tokens, output_bound, worst_case
+from panelrun.providers.cost import (
+    CUT_BELOW,
+    SMALLEST_WINDOW,
+    cut_prompt,
+    estimated_input_tokens,
+    output_bound,
+    worst_case,
+)
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Reply, Route, Settings
 from panelrun.readings import Reading, Status
@@ -62,6 +69,15 @@ class CallMaker:
         if (way := self._wires[trial.model].spelling.prefill) and way.echoed:
             return without_echo(reply, prefill_of(self.messages(stage, trial, stage.item(trial.origin.item_row))))
         return reply
+
+    def cut_prompt(self, stage: StageTrials, trial: Trial, call: Call, reply: Reply, reading: Reading) -> str | None:
+        """Why the server has probably answered only part of a call's prompt."""
+        reported = reply.usage.input if reply.usage else 0
+        if not SMALLEST_WINDOW <= reported < CUT_BELOW * call.input_tokens or self._routes[trial.model].format_1:
+            return None
+        return cut_prompt(
+            reading.transcript or self.messages(stage, trial, stage.item(trial.origin.item_row)), reported
+        )
 
     def _own_texts(self, stage: StageTrials) -> list[str]:
         if stage.name not in self._long_texts:
@@ -143,6 +159,8 @@ def _non_answer(reply: Reply, *, parse_truncated: bool) -> tuple[Status, str] | 
         return "truncated", reply.finish_reason or "length"
     if reply.finish == "refused":
         return "refused", reply.finish_reason or "refusal"
+    if reply.finish == "malformed":
+        return "unparseable", reply.finish_reason or "malformed"
     if reply.finish == "other":
         return "failed", f"finish_{reply.finish_reason or 'missing'}"
     if reply.invalid_unicode:
@@ -153,7 +171,7 @@ def _non_answer(reply: Reply, *, parse_truncated: bool) -> tuple[Status, str] | 
 def continue_from(reading: Reading, earlier: Reading) -> None:
     """A dialogue's row keeps what its earlier turns used, whatever becomes of this one."""
     reading.turns = earlier.turns + 1
-    for name in (*_USAGE, "served_model", "served_by", "fingerprint"):
+    for name in (*_USAGE, "served_model", "served_by", "fingerprint", "reasoned"):
         setattr(reading, name, getattr(earlier, name))
 
 

@@ -133,7 +133,10 @@ class Collection:
         if counted.reading.turns == 1:
             reply = self.calls.continuation(state.trials, trial, reply)
         describe_reply(counted.reading, reply, cost)
-        self._read(state, trial, reply, counted)
+        if detail := self.calls.cut_prompt(state.trials, trial, call, reply, counted.reading):
+            counted.reading.status, counted.reading.reason, counted.reading.detail = "failed", "prompt_cut", detail
+        else:
+            self._read(state, trial, reply, counted)
         return self._apply(state, trial, counted)
 
     def give_up(self, call: Call, status: Status, reason: str | None, detail: str | None) -> Counted:
@@ -241,6 +244,8 @@ class Collection:
         reading, stage = counted.reading, state.trials.stage
         reply, missing = read_answer(stage, reply, reading.model)
         reading.text = reply.text
+        if reply.reasoning and not (reading.reasoning_tokens or reading.imported or self.study.migrated):
+            reading.reasoned = True
         if reading.transcript:
             reading.transcript.append(Message("assistant", reply.text))
         if missing:

@@ -11,7 +11,7 @@ import panelrun
 from panelrun.study.load import load_study
 from tests.lab import REPO
 
-LEFT_OUT = {"gemini-pro": "available", "llama-3b": "steady_under_framing", "hermes-70b": "distinct_answers"}
+LEFT_OUT = {"gemini-pro": "available", "llama-3b": "steady_under_framing", "maverick": "distinct_answers"}
 
 
 @pytest.fixture

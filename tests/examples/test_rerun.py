@@ -97,7 +97,9 @@ def test_a_panel_of_six_is_run_again_when_only_four_answer_and_the_planted_drift
     anchoring = {row.model: row for row in comparison.estimates["anchoring"].rows}
     assert anchoring["damson"].low < 0.35 < anchoring["damson"].high
     assert anchoring[None].pooled == SURVIVORS and anchoring["birch"].new is None
-    assert [(change.model, change.new) for change in comparison.serving_changes] == [("damson", ["example/damson-2"])]
+    assert [(change.model, change.new) for change in comparison.serving_changes] == [
+        ("damson", ["moonshotai/kimi-k2-0905"])
+    ]
     assert all(row.difference for name, row in rows if name == "two_thirds" and row.new)  # the draws were fresh
 
     # Each side is what its run published, and the pooled row is the plain mean of the four models' replies.

@@ -9,6 +9,7 @@ import msgspec
 
 from panelrun.providers.formats import wire_format
 from panelrun.providers.presets import PRESETS
+from panelrun.providers.profiles import look_up
 from panelrun.providers.wire import ATTACHMENT_MARK, Attachment, Message, Price, RawPayload, Route, Settings
 
 APIS = ("openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
@@ -27,7 +28,8 @@ def route(name="openai-chat", **changes):
         price=Price(1, 2),
     )
     kind = {"dialect": name[1:], "api": PRESETS[name[1:]].api} if name.startswith("@") else {"api": name}
-    return msgspec.structs.replace(plain, **kind | changes)
+    made = msgspec.structs.replace(plain, **kind | changes)
+    return msgspec.structs.replace(made, **{"profile": look_up(made.dialect, made.model_id)} | changes)
 
 
 FILES = {

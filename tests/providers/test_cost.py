@@ -4,7 +4,15 @@ from datetime import UTC, datetime
 import pytest
 
 from panelrun.money import to_nano, to_usd
-from panelrun.providers.cost import TEMPLATE_TOKENS, charge, cost, estimated_input_tokens, output_bound, worst_case
+from panelrun.providers.cost import (
+    TEMPLATE_TOKENS,
+    charge,
+    cost,
+    cut_prompt,
+    estimated_input_tokens,
+    output_bound,
+    worst_case,
+)
 from panelrun.providers.prices import suggest_price
 from panelrun.providers.wire import Fault, Message, Price, Reply, Settings, UnsupportedSettingError, Usage
 from tests.providers.samples import decoded, reply_body, route
@@ -90,9 +98,12 @@ def test_output_that_only_the_total_shows_is_billed():
     assert usage_of("openai-chat", {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 19}) == Usage(10, 9)
 
 
-def test_more_cached_tokens_than_input_earn_no_discount():
+def test_cached_tokens_are_read_under_each_name_and_beside_the_prompt_if_they_exceed_it():
     counts = {"prompt_tokens": 10, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 11}}
-    assert usage_of("openai-chat", counts) == Usage(10, 5)
+    assert usage_of("openai-chat", counts) == Usage(21, 5, cache_read=11)
+    for name in ("num_cached_tokens", "cached_tokens"):
+        counts = {"prompt_tokens": 10, "completion_tokens": 5, name: 9}
+        assert usage_of("openai-chat", counts) == Usage(10, 5, cache_read=9)
 
 
 def test_the_framing_studys_published_costs_are_reproduced():
@@ -239,3 +250,19 @@ def test_the_dearest_hour_of_the_day_sets_the_price():
 )
 def test_a_near_match_or_a_zero_is_no_price(preset, model_id):
     assert suggest_price(preset, model_id) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens", "is_cut"),
+    [
+        ("Plain words, one after another. " * 2000, 4096, True),
+        ("Plain words, one after another. " * 2000, 12_000, False),
+        ("x" * 68_000, 2050, True),
+        ("研究者は質問する。" * 4000, 4096, True),
+        ("研究者は質問する。" * 4000, 20_000, False),
+        (f"a{' ' * 100}|{'-' * 100}\n" * 300, 1500, False),  # a long run of one mark is one token
+    ],
+    ids=lambda value: str(value)[:8],
+)
+def test_a_prompt_is_taken_as_cut_only_below_what_any_tokenizer_would_count(text, tokens, is_cut):
+    assert bool(cut_prompt([Message("user", text)], tokens)) == is_cut

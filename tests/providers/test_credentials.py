@@ -15,8 +15,8 @@ import pytest
 
 from panelrun.errors import InputError
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Header, Settings
-from panelrun.storage.attempts import CANNOT_CONNECT, Outcome
+from panelrun.providers.wire import CANNOT_CONNECT, Header, Settings
+from panelrun.storage.attempts import Outcome
 from panelrun.study.design import resolved_design
 from panelrun.study.load import open_study
 from panelrun.workers import keys

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
+from panelrun.providers.formats import wire_format
 from panelrun.providers.presets import PRESETS
 from panelrun.providers.rate_limit_headers import announced_limits
-from panelrun.providers.wire import Limits, Reply
+from panelrun.providers.wire import Fault, Limits, RawPayload, Reply
 from tests.providers.samples import decoded, route
 
 
@@ -221,3 +224,52 @@ def test_limits_are_read_from_headers():
     assert announced_limits(route("anthropic"), anthropic) == Limits(rpm=50, input_tpm=400, output_tpm=80)
     assert announced_limits(route("@azure"), dict(zip(openai, ["-1", "0"], strict=True))) is None
     assert announced_limits(route(), {}) is None
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "finish"),
+    [
+        (400, {"type": "invalid_request_error", "message": "Output blocked by content filtering policy"}, "refused"),
+        (400, {"message": "Content Exists Risk", "code": "invalid_request_error"}, "refused"),
+        (400, {"message": "No.", "code": "data_inspection_failed"}, "refused"),
+        (400, {"message": "The request was rejected because it was considered high risk"}, "refused"),
+        (400, {"message": "Your prompt was flagged as potentially violating our usage policy."}, "refused"),
+        (400, {"message": "… max_tokens or model output limit was reached.", "param": "max_tokens"}, "truncated"),
+        (
+            400,
+            {"code": "json_validate_failed", "failed_generation": "max completion tokens reached before generating"},
+            "truncated",
+        ),
+        (400, {"code": "json_validate_failed", "failed_generation": "Content Exists Risk"}, "malformed"),
+        (400, {"code": "tool_use_failed"}, "malformed"),
+    ],
+)
+def test_an_error_about_what_the_model_wrote_is_a_reply_that_may_be_billed(status, error, finish):
+    payload = RawPayload(status, {}, json.dumps({"error": error}).encode())
+    reply = wire_format(route()).decode(payload)
+    assert (reply.finish, reply.text, reply.billed, reply.usage) == (finish, "", True, None)
+    as_released = wire_format(route(format_1=True)).decode(payload)
+    assert isinstance(as_released, Fault) and not as_released.billed
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "headers", "kind", "advice"),
+    [
+        (403, "You don't have access to the model with the specified model ID.", {}, "unavailable", ""),
+        (403, "Author acme is banned", {}, "unavailable", ""),
+        (403, "This site was blocked by our content filter", {}, "bad_key", ""),
+        (404, "No endpoints found that satisfy the max price for this request", {}, "unavailable", "`price`"),
+        (429, "Rate limit exceeded", {"x-ratelimit-limit-req-minute": "0"}, "unavailable", "plan allows"),
+        (429, "Rate limit exceeded", {"x-ratelimit-limit-req-minute": "60"}, "throttled", ""),
+        (400, "anthropic-workspace-id is required for this key", {}, "bad_key", "`headers: "),
+    ],
+)
+def test_an_error_stops_no_more_than_it_is_about(status, message, headers, kind, advice):
+    fault = decoded("openai-chat", {"error": {"message": message}}, status, headers)
+    assert fault.kind == kind and advice in fault.detail
+
+
+@pytest.mark.parametrize("requests", ["req", "requests"])
+def test_limits_that_name_their_minute_are_read(requests):
+    headers = {f"x-ratelimit-limit-{requests}-minute": "50", "x-ratelimit-limit-tokens-minute": "9000"}
+    assert announced_limits(route("@mistral"), headers) == Limits(50, 9000)

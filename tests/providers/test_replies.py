@@ -118,7 +118,9 @@ def test_an_error_inside_a_200_is_judged_by_its_own_code(api):
 def test_partial_text_beside_an_error_is_not_an_answer():
     body = reply_body("openai-chat", "Ye")
     body["choices"][0]["error"] = {"code": 502, "message": "upstream died"}
-    assert decoded("@openrouter", body) == Fault("transient", "error_in_200", "upstream died", Usage(10, 5), True)
+    assert decoded("@openrouter", body) == Fault(
+        "transient", "error_in_200", "upstream died", Usage(10, 5), True, status=502
+    )
 
 
 def test_refusals_in_a_200_are_refused():

@@ -102,7 +102,7 @@ def test_nothing_but_the_settings_and_the_stated_defaults_is_sent(name, model_id
 @pytest.mark.parametrize("api", APIS[:3])
 def test_openrouter_may_not_drop_parameters_cut_prompts_or_charge_more(api):
     body = encoded(route("@openrouter", api=api, price=Price(0.00001, 2.5)), extra={"provider": {"only": ["host"]}})
-    ceiling = {"prompt": "0.00001", "completion": "2.5", "request": "0"}
+    ceiling = {"prompt": "0.0000125", "completion": "3.125", "request": "0.0"}
     assert body["provider"] == {"require_parameters": True, "max_price": ceiling, "only": ["host"]}
     assert body["plugins"] == [{"id": "context-compression", "enabled": False}]
     for model_id in ("openrouter/auto", "acme/m:online", "acme/m@preset/mine", "openai/gpt-4o-search-preview"):

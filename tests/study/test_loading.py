@@ -6,10 +6,11 @@ import pytest
 
 from panelrun.analysis.checks.unused import unused_parts
 from panelrun.errors import InputError
-from panelrun.providers.wire import Limits, Price, Settings
+from panelrun.providers.wire import Limits, Price, Profile, Settings
 from panelrun.simulator.script import Script
 from panelrun.study.load import load_study, open_study
 from panelrun.study.preflight import most_trials
+from panelrun.study.routes import LookedUp
 from panelrun.study.schema import study_json_schema
 from tests.study.studies import ITEMS, STUDY, changed, refusal, study
 
@@ -190,9 +191,9 @@ def test_a_route_carries_price_tiers_and_limits():
 
 
 def test_frozen_prices_fill_in_but_never_replace_the_studys_own():
-    frozen = dict.fromkeys(("small", "large"), (Price(1, 2), "list of May"))
-    loaded = study(changed(", price: {input: 10, output: 50}", ""), prices=frozen)
-    assert (loaded.route("small").price, loaded.route("small").price_source) == frozen["small"]
+    frozen = dict.fromkeys(("small", "large"), LookedUp((Price(1, 2), "list of May"), Profile()))
+    loaded = study(changed(", price: {input: 10, output: 50}", ""), frozen=frozen)
+    assert (loaded.route("small").price, loaded.route("small").price_source) == frozen["small"].price
     assert loaded.route("large").price == Price(20, 90)
 
 
