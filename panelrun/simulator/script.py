@@ -22,7 +22,7 @@ from panelrun.study.hooks import describe_failure
 from panelrun.study.model import Study
 from panelrun.study.simulation_schema import Simulation, StageScript
 
-_PROSE = "Let me think about this first.\n\n"
+_PROSE = "I cannot be sure, but perhaps:\n\n"  # hedged, so that no parser takes what follows for a clear answer
 _FAILED, _UNAVAILABLE = Answer("", "complete", 0, "failed"), Answer("", "complete", 0, "unavailable")
 _SILENCE = Answer("", "complete", 0)
 _NO_PARENT: Mapping[str, Any] = {}

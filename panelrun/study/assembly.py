@@ -9,10 +9,9 @@ from panelrun.study.document import Document
 from panelrun.study.draw_assembly import add_draws
 from panelrun.study.hooks import TRANSCRIPT, Hooks, protocol_step, python_parser
 from panelrun.study.imports import ImportedReplies
-from panelrun.study.parsers.patterns import code_parser, lines_parser, regex_parser
+from panelrun.study.parsers.declared import declared_parser
 from panelrun.study.parsers.result import Parser
 from panelrun.study.parsers.schema import ParseSpec
-from panelrun.study.parsers.short_answers import choice_parser, json_parser, labels_parser, number_parser
 from panelrun.study.prompt import Turn, written_turns
 from panelrun.study.prompt_schema import Items, TemplateFile
 from panelrun.study.readers.read import decode, inline_table, read_table
@@ -105,29 +104,11 @@ def _written_turns(stage: StageSpec, place: KeyPath) -> Iterator[Turn]:
 
 def build_parser(spec: ParseSpec | None, hooks: Hooks, taken: Collection[str]) -> Parser:
     """`taken` holds the lower-case names of the columns that no field may replace."""
-    parser = Parser(lambda _text, _item: {}, {}) if spec is None else _declared(spec, hooks, taken)
+    python = python_parser(spec.python, hooks, taken) if spec and spec.python else None
+    parser = declared_parser(spec, python) if spec else Parser(lambda _text, _item: {}, {})
     names = [name.lower() for name in parser.field_types or ()]
     for name in names:
         if name in taken or names.count(name) > 1:
             hint = f" (a JSON field can keep its key with `key: {name}`)" if spec and spec.json_ else ""
             raise InputError(f"the stage's table already has a column {name!r}; give the field another name{hint}")
     return parser
-
-
-def _declared(spec: ParseSpec, hooks: Hooks, taken: Collection[str]) -> Parser:
-    if spec.regex:
-        return regex_parser(spec.regex, spec.types, spec.search)
-    if spec.lines:
-        return lines_parser(spec.lines, spec.types)
-    if spec.choice:
-        return choice_parser(spec.choice)
-    if spec.number:
-        return number_parser(spec.number)
-    if spec.code:
-        return code_parser(spec.code)
-    if spec.json_:
-        return json_parser(spec.json_, spec.drop_invalid)
-    if spec.labels:
-        return labels_parser(spec.labels)
-    assert spec.python
-    return python_parser(spec.python, hooks, taken)

@@ -30,6 +30,10 @@ _FROM_ELSEWHERE = {
     "na_values": ("missing", "did you mean 'missing'?"),
     "dtype": ("types", "did you mean 'types'?"),
     **{
+        rule: ("field", f"it goes beside `number`, `choice` or `code`, as in `parse: {{number: {{}}, {rule}: …}}`")
+        for rule in ("after", "boxed", "last", "thousands", "decimal", "strict", "one_token")
+    },
+    **{
         setting: ("settings", f"it goes under `settings`, as in `settings: {{{setting}: …}}`")
         for setting in ("temperature", "top_p", "max_tokens", "reasoning")
     },

@@ -28,7 +28,9 @@ def with_released_files(spec: StudySpec) -> StudySpec:
 def with_released_readings(spec: StudySpec) -> StudySpec:
     """How a reply is read decides which calls follow it, so a format-1 study is always loaded with these too."""
     stages = {
-        name: _with_defaults(stage, inline_reasoning="none" if stage.import_ else ReasoningMarks(pattern=_THINK_BLOCK))
+        name: _with_defaults(
+            stage, inline_reasoning="none" if stage.import_ else ReasoningMarks(pattern=_THINK_BLOCK)
+        ).model_copy(update={"parse": _with_defaults(stage.parse, strict=True)} if stage.parse else {})
         for name, stage in spec.stages.items()
     }
     return spec.model_copy(update={"stages": stages})

@@ -217,7 +217,7 @@ class Stage:
         """With any reasoning in its text set apart. None if the text does not show where the answer starts."""
         if (separate := self._separators.get(model)) is None:
             own = self._study.models[model].inline_reasoning if model in self._study.models else None
-            separate = self._separators[model] = separator(own or self.spec.inline_reasoning)
+            separate = self._separators[model] = separator(own or self.spec.inline_reasoning, self.spec.parse)
         return separate(reply)
 
     def parse(self, text: str, item: Mapping[str, str]) -> Parsed:

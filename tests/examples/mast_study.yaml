@@ -9,6 +9,7 @@ stages:
       file: mast_replies.jsonl
       columns: {item_id: trace, model: coder, text: response}
       only: {phase: [warmup, admission, frame]}
+    inline_reasoning: none  # the original scorer read one reply's <thinking> block as part of its answer
     parse:
       labels:  # as leniently as the original scorer read them
         match: line_start

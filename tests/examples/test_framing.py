@@ -98,7 +98,7 @@ def test_with_43_percent_usable_it_pauses_under_a_tenth_of_the_cost_and_is_certa
     full_usd = to_usd(whole_run.spent)
     command = "run", STUDY, "--out", lab.out, "--simulate", "--scenario", "unparseable"
     said = lab.panelrun(*command, expect=3)
-    for words in ("wrong_line_count", "| Let me think", "prose around its answer", "--no-pause", "--keep-going"):
+    for words in ("wrong_line_count", "| I cannot be sure", "prose around its answer", "--no-pause", "--keep-going"):
         assert words in said
     paused = panelrun.status(lab.out)
     assert paused.billed_usd < 0.10 * full_usd and not (lab.out / "results.json").exists()

@@ -94,7 +94,7 @@ def code(text, how="fences"):
         *((JSON, f'{{"score": {value}}}', "invalid_value") for value in ("true", "NaN", "2.5", "[1]", '"N/A"')),
         (JSON, '{"score": 1, "score": 2}', "conflicting_answers"),
         (JSON, '{"score": 1} or rather {"score": 2}', "conflicting_answers"),
-        (JSON, '{"score": 1} or rather {"score": 2,}', "invalid_json"),
+        (JSON, '{"score": 1} or rather {"score": 2 3}', "invalid_json"),
         (JSON, '{"a":' * 5000, "invalid_json"),
         (JSON, "4", "no_json"),
         (RUBRIC % "", '{"a": {"severity": 2}, "x": {"y": "N/A"}}', {"a": 2, "b": None}),

@@ -58,6 +58,12 @@ def test_a_declared_way_of_marking_settles_a_lone_mark():
     assert "not a valid regular expression" in refusal(changed("samples: 2", "inline_reasoning: {pattern: '('}"))
 
 
+def test_a_block_that_the_parser_expects_or_that_follows_the_answer_stays():
+    first, last = "<reasoning>Hm</reasoning>Yes", "<score>4</score><reasoning>Hm</reasoning>"
+    assert (read(first), read(last)) == ("Yes", last)
+    assert read(first, source=changed("(?P<verdict>", "<reasoning>.*</reasoning>(?P<verdict>")) == first
+
+
 def test_a_format_1_study_cuts_where_it_did():
     texts = (QUOTING, "No? </think> Yes", "Write <think>x</think> first", " <think>a</think>b</think>c", CHANNELS)
     assert [read(text, migrated=True) for text in texts] == ["Score: 9", *texts[1:3], "b</think>c", CHANNELS]

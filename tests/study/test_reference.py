@@ -6,11 +6,11 @@ import pytest
 
 from tests.study.studies import STUDY, study
 
-PAGE = Path(__file__).parents[2] / "docs" / "study-file.md"
+PAGES = "".join((Path(__file__).parents[2] / "docs" / name).read_text("utf-8") for name in ("study-file.md", "replies.md"))
 REPLIES = '{"trace": 1, "model": "m", "response": "AGREE", "phase": "main"}'
 
 
-@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", PAGE.read_text("utf-8"), re.S), ids=len)
+@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", PAGES, re.S), ids=len)
 def test_every_example_in_the_reference_loads(example):
     if example.startswith("parse:"):
         example = STUDY.partition("    parse:")[0] + textwrap.indent(example, "    ")

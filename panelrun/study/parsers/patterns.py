@@ -1,16 +1,24 @@
-"""Parsers that match patterns: a regular expression for a reply or for each line, and Markdown's code fences."""
+"""Parsers that match patterns: a regular expression for a reply, or one for each line."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from time import thread_time
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import regex
 
 from panelrun.errors import InputError, suggest
 from panelrun.study.limits import REGEX_CHARACTERS, REGEX_SECONDS
-from panelrun.study.parsers.result import SQL_TYPES, Parsed, Parser, Unparseable, conflict, excerpt, field_reader
-from panelrun.study.parsers.schema import CodeSpec, FieldSpec
+from panelrun.study.parsers.result import (
+    SQL_TYPES,
+    Notation,
+    Parsed,
+    Parser,
+    Unparseable,
+    conflict,
+    excerpt,
+    field_reader,
+)
+from panelrun.study.parsers.schema import FieldSpec, ParseSpec
 
 Found = TypeVar("Found")
 
@@ -20,7 +28,6 @@ TIMED_OUT = Unparseable("regex_timeout", f"the pattern was still matching after 
 _TOKEN = regex.compile(
     r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(?P<repeat>\{(?P<least>[0-9]{1,18})(?:,[0-9]*)?\}|\+)|.", regex.DOTALL
 )
-_OPENING = re.compile(r"([ \t]*+)(`{3,}+(?!.*`)|~{3,}+)[ \t]*+([^\s:{]*)")
 
 
 def _written_out(pattern: str) -> int:
@@ -70,21 +77,22 @@ def within_limit(match: Callable[..., Found], text: str) -> Found:
 class _Groups:
     """The named groups of some patterns, as typed fields."""
 
-    def __init__(self, patterns: Iterable["regex.Pattern[str]"], types: Mapping[str, FieldSpec]) -> None:
+    def __init__(self, patterns: Iterable["regex.Pattern[str]"], declared: ParseSpec) -> None:
+        types, notation, self._is_strict = declared.types, Notation.of(declared), declared.strict
         specs = {name: FieldSpec() for pattern in patterns for name in pattern.groupindex}
         for name in types:
             if name not in specs:
                 raise InputError(f"`types` names {name!r}, but there is no group (?P<{name}>…); {suggest(name, specs)}")
         specs.update(types)
         self.field_types = {name: SQL_TYPES[spec.type] for name, spec in specs.items()}
-        self._readers = {name: field_reader(name, spec) for name, spec in specs.items()}
+        self._readers = {name: field_reader(name, spec, notation) for name, spec in specs.items()}
 
     def read(self, matches: Iterable["regex.Match[str]"]) -> Parsed:
         """A group that took no part is null; one that caught two different values is a conflict."""
         fields: dict[str, Any] = {}
         for match in matches:
             for name, captures in match.capturesdict().items():
-                for capture in captures:
+                for capture in captures if len(captures) < 2 or self._is_strict else _outermost(match, name):
                     value = self._readers[name](capture)
                     if isinstance(value, Unparseable):
                         return value
@@ -93,13 +101,23 @@ class _Groups:
         return fields if len(fields) == len(self._readers) else dict.fromkeys(self._readers) | fields
 
 
-def regex_parser(written: str, types: Mapping[str, FieldSpec], search: bool) -> Parser:
-    pattern = compile_pattern(written)
-    groups = _Groups([pattern], types)
+def _outermost(match: "regex.Match[str]", name: str) -> list[str]:
+    """A group that recurses catches its own parts too."""
+    captures, reach = [], -1
+    for start, end in sorted(match.spans(name), key=lambda span: (span[0], -span[1])):
+        if end > reach:
+            captures.append(match.string[start:end])
+            reach = end
+    return captures
+
+
+def regex_parser(written: str, spec: ParseSpec) -> Parser:
+    pattern, search, first = compile_pattern(written), spec.search, -1 if spec.takes_last_match else 0
+    groups = _Groups([pattern], spec)
 
     def find(text: str, timeout: float) -> list["regex.Match[str]"]:
         if search:
-            return list(pattern.finditer(text, timeout=timeout))
+            return list(pattern.finditer(text, timeout=timeout))[first:]
         match = pattern.fullmatch(text, timeout=timeout)
         return [match] if match else []
 
@@ -113,9 +131,9 @@ def regex_parser(written: str, types: Mapping[str, FieldSpec], search: bool) -> 
     return Parser(parse, groups.field_types)
 
 
-def lines_parser(written: list[str], types: Mapping[str, FieldSpec]) -> Parser:
+def lines_parser(written: list[str], spec: ParseSpec) -> Parser:
     patterns = [compile_pattern(pattern) for pattern in written]
-    groups = _Groups(patterns, types)
+    groups = _Groups(patterns, spec)
 
     def parse(text: str, _item: Mapping[str, str]) -> Parsed:
         lines = [line for line in map(str.strip, text.splitlines()) if line]
@@ -133,52 +151,3 @@ def lines_parser(written: list[str], types: Mapping[str, FieldSpec]) -> Parser:
         return groups.read(matches)
 
     return Parser(parse, groups.field_types)
-
-
-class _Fence(NamedTuple):
-    language: str
-    lines: list[str]
-    closed: bool
-
-
-def _fences(lines: list[str]) -> Iterator[_Fence]:
-    """Every fence is followed to its end, whatever its language, so that prose between two is never taken for code."""
-    remaining = iter(lines)
-    for line in remaining:
-        if opening := _OPENING.match(line):
-            indent, marks, language = opening.groups()
-            body, closed = [], False
-            for line in remaining:
-                bare = line.strip()
-                # As in CommonMark, marks indented further are content, such as an example in a docstring.
-                is_level = len(line) - len(line.lstrip()) < len(indent) + 4
-                if closed := is_level and bare.startswith(marks) and not bare.strip(marks[0]):
-                    break
-                body.append(line.removeprefix(indent))
-            yield _Fence(language.lower(), body, closed)
-
-
-def code_parser(spec: CodeSpec) -> Parser:
-    languages = {language.lower() for language in spec.languages} | ({""} if spec.untagged else set())
-    looks_like = compile_pattern(spec.looks_like) if spec.looks_like else None
-    how = f"{spec.field}_from"
-
-    def has_code(lines: list[str]) -> bool:
-        return looks_like is not None and any(within_limit(looks_like.match, line) for line in lines)
-
-    def parse(text: str, _item: Mapping[str, str]) -> Parsed:
-        lines = re.split(r"\r?\n", text.strip("\r\n"))
-        fences = list(_fences(lines))
-        wanted = [fence for fence in fences if fence.language in languages and "".join(fence.lines).strip()]
-        if closed := ["\n".join(fence.lines) for fence in wanted if fence.closed]:
-            return {spec.field: spec.separator.join(closed), how: "fences"}
-        try:
-            if wanted and has_code(wanted[0].lines):
-                return {spec.field: "\n".join(wanted[0].lines), how: "unclosed_fence"}
-            if has_code(text.strip().split("\n")[:1]):
-                return {spec.field: text.strip(), how: "whole_reply"}
-        except TimeoutError:
-            return TIMED_OUT
-        return Unparseable("no_code", f"no {spec.languages[0]} code among {len(fences)} fenced blocks")
-
-    return Parser(parse, {spec.field: "VARCHAR", how: "VARCHAR"})

@@ -12,10 +12,12 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Reply
 from panelrun.study.base import Spec, Text, by_shape
 from panelrun.study.parsers.patterns import compile_pattern, within_limit
+from panelrun.study.parsers.schema import ParseSpec
 
 Separate = Callable[[Reply], Reply | None]  # None: the text does not show where the answer starts
 
-_TAGS = ("think", "thinking", "thought", "reasoning", "scratchpad", "seed:think")
+_ASKED_FOR = ("thought", "reasoning", "scratchpad")  # prompts ask for these, also as a part of the answer
+_TAGS = ("think", "thinking", "seed:think", *_ASKED_FOR)
 _FINAL_CHANNEL = "<|channel|>final<|message|>"
 _MARKS = {  # each opening mark and its closing one
     **{f"<{tag}>": f"</{tag}>" for tag in _TAGS},
@@ -28,7 +30,7 @@ _MARKS = {  # each opening mark and its closing one
     "analysis": "assistantfinal",  # the same, with its special tokens dropped
 }
 _CLOSING = {opening.lower(): closing for opening, closing in _MARKS.items()}
-_DISTINCT = [mark for pair in _MARKS.items() for mark in pair if mark != "analysis"]
+_DISTINCT = [mark for pair in _MARKS.items() for mark in pair if mark.strip("</>") not in ("analysis", *_ASKED_FOR)]
 _ANY_CASE = re.IGNORECASE | re.ASCII
 _ANY_MARK = re.compile("|".join(map(re.escape, _DISTINCT)), _ANY_CASE)
 _OPENING = re.compile(
@@ -64,9 +66,10 @@ InlineReasoning = Annotated[
 ]
 
 
-def separator(declared: InlineReasoning) -> Separate:
+def separator(declared: InlineReasoning, parse: ParseSpec | None) -> Separate:
     if not isinstance(declared, ReasoningMarks):
-        return _marked if declared == "marked" else lambda reply: reply
+        patterns = " ".join([parse.regex or "", *(parse.lines or ())]) if parse else ""
+        return partial(_marked, patterns) if declared == "marked" else lambda reply: reply
     separate = partial(_until, declared.until) if declared.until else _matched(str(declared.pattern))
     return lambda reply: reply if _is_apart(reply) else separate(reply)
 
@@ -89,7 +92,7 @@ def _matched(written: str) -> Separate:
     return separate
 
 
-def _marked(reply: Reply) -> Reply | None:
+def _marked(patterns: str, reply: Reply) -> Reply | None:
     """Only a block that opens the reply is certain. A mark elsewhere may end reasoning, or be a quotation."""
     text = reply.text
     if "<" not in text and "]" not in text and "◁" not in text and "analysis" not in text and "tfinal" not in text:
@@ -99,6 +102,8 @@ def _marked(reply: Reply) -> Reply | None:
     for _ in range(_MOST_BLOCKS):
         if not (opening := _OPENING.match(reply.text)):
             break
+        if (tag := opening["mark"] or "").startswith("<") and tag != "<think>" and tag in patterns:
+            return reply  # the stage's parser expects the block
         start = opening.end()
         closing = _closing(_CLOSING[opening["mark"].lower()], reply.text, start) if opening["mark"] else (start, start)
         if closing is None:

@@ -35,6 +35,7 @@ class JsonField(FieldSpec):
 class NumberSpec(FieldSpec):
     type: Literal["int", "float"] = "float"
     field: Identifier = "number"
+    percent: Flag = False  # the answer is a percentage, so 42% is 42
 
 
 class ChoiceSpec(Spec):
@@ -74,7 +75,15 @@ def _language(name: str) -> dict[str, Any]:
 
 
 _KINDS = ("regex", "lines", "choice", "number", "code", "json", "labels", "python")
-_OPTIONS = {"types": ("regex", "lines"), "search": ("regex",), "drop_invalid": ("json",)}
+_WITH_NUMBERS = ("number", "regex", "lines", "json")
+_OPTIONS = {
+    "types": ("regex", "lines"),
+    "search": ("regex",),
+    "drop_invalid": ("json",),
+    "thousands": _WITH_NUMBERS,
+    "decimal": _WITH_NUMBERS,
+    "one_token": ("choice", "number"),
+}
 
 GroupTypes = dict[str, Annotated[FieldSpec, shorthand(str, _typed, FieldType | FieldSpec)]]
 JsonFields = dict[Identifier, Annotated[JsonField, shorthand(str, _typed, FieldType | JsonField)]]
@@ -93,13 +102,39 @@ class ParseSpec(Spec):
     types: GroupTypes = Field(default_factory=dict)
     search: Flag = False
     drop_invalid: Flag = False
+    strict: Flag = False  # the answer must stand alone, as it was asked for
+    after: Text | None = None  # only the text after this marker is read
+    boxed: Flag = False  # only what is in \boxed{…} is read
+    last: Flag = False  # of several answers the last counts, where they would otherwise have to agree
+    thousands: Literal[",", ".", " ", "'"] | None = None
+    decimal: Literal[".", ","] | None = None
+    one_token: Flag = False  # every answer is a single token for the stage's models, so "1" does not begin "10"
+
+    @property
+    def reads_parts(self) -> bool:
+        return self.boxed or self.after is not None
 
     @model_validator(mode="after")
     def _is_one_parser(self) -> Self:
         kinds = [kind for kind in _KINDS if getattr(self, "json_" if kind == "json" else kind) is not None]
-        if len(kinds) != 1:
+        if len(kinds) > 1 or not (kinds or self.reads_parts):
             raise ValueError(f"needs exactly one of {', '.join(_KINDS)}; a number with no options is `number: {{}}`")
+        kind = kinds[0] if kinds else "boxed" if self.boxed else "after"
         for option, owners in _OPTIONS.items():
-            if option in self.model_fields_set and kinds[0] not in owners:
-                raise ValueError(f"`{option}` goes with `{'` or `'.join(owners)}`, not `{kinds[0]}`")
+            if option in self.model_fields_set and kind not in owners:
+                raise ValueError(f"`{option}` goes with `{'` or `'.join(owners)}`, not `{kind}`")
+        has_several = (
+            self.search or kind == "code" or kind == "json" or (kind in ("choice", "number") and not self.strict)
+        )
+        if self.last and not (has_several or self.reads_parts):
+            raise ValueError(
+                "`last` needs a way to find several answers: add `after`, `boxed` or, to a regex, `search`"
+            )
+        if self.thousands and self.thousands == self.decimal:
+            raise ValueError("`thousands` and `decimal` must differ")
         return self
+
+    @property
+    def takes_last_match(self) -> bool:
+        """With a marker or a box, `last` chooses among those, and what one of them holds must still be one answer."""
+        return self.last and not self.reads_parts

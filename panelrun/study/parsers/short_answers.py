@@ -1,19 +1,36 @@
-"""Replies that are one choice, one number, a set of labels with one on each line, or a JSON object's fields."""
+"""Replies that give one choice or one number."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import regex
+
 from panelrun.errors import InputError
-from panelrun.study.parsers.result import SQL_TYPES, Parsed, Parser, Unparseable, conflict, excerpt, field_reader
-from panelrun.study.parsers.schema import ChoiceSpec, JsonField, LabelsSpec, NumberSpec
+from panelrun.study.parsers import wording as w
+from panelrun.study.parsers.numerals import numbers_in, without_scale
+from panelrun.study.parsers.result import (
+    SQL_TYPES,
+    Mention,
+    Notation,
+    Parsed,
+    Parser,
+    Unparseable,
+    conflict,
+    excerpt,
+    field_reader,
+)
+from panelrun.study.parsers.schema import ChoiceSpec, NumberSpec, ParseSpec
+from panelrun.study.parsers.statements import Kind, given_answer
 
 _DECORATION = "*_`\"'“”‘’ \t\r\n"
-_BULLET = re.compile(r"(?:[-*•+–]|\(?[0-9]+[.)])\s+")
-_NONE = ""  # in place of a field's name
-_OBJECT_START = re.compile(r'\{\s*+"')
-_MISSING = object()
+_LONGEST_SCALE = 100  # a number that is bounded by no more than this is taken for a rating
+_ALSO_WORDS = ("a", "i", "no", "none")  # before another word, these are seldom an option
+_NEXT_WORD = w.Wording(
+    r" (?!"
+    + w.words("or and is isn't was would could might may seems because since as it they there he she we you I too also")
+    + r")[\"*]{0,2}(?:(?-i:\p{Ll})|\d)|'[a-z]"
+)
 
 
 def undecorated(text: str) -> str:
@@ -21,138 +38,93 @@ def undecorated(text: str) -> str:
     return text.strip().strip(_DECORATION).removesuffix(".").strip(_DECORATION)
 
 
-def choice_parser(spec: ChoiceSpec) -> Parser:
-    options = {undecorated(option).casefold(): option for option in spec.options}
-    if len(options) < len(spec.options) or "" in options:
-        raise InputError("the options must differ by more than letter case, quotes or emphasis; else use `regex`")
-    longest_first = sorted(options, key=len, reverse=True)
-    mention = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
+class Options:
+    """A choice's options, and the places where a text names one."""
 
-    def parse(text: str, _item: Mapping[str, str]) -> Parsed:
+    def __init__(self, written: list[str]) -> None:
+        self.by_spelling = {undecorated(option).casefold(): option for option in written}
+        if len(self.by_spelling) < len(written) or "" in self.by_spelling:
+            raise InputError("the options must differ by more than letter case, quotes or emphasis; else use `regex`")
+        self._longest_first = sorted(written, key=lambda option: len(undecorated(option)), reverse=True)
+        self._pattern = w.Wording("|".join(f"({_whole(w.fold(undecorated(each)))})" for each in self._longest_first))
+
+    def mentions(self, text: str) -> Iterator[Mention]:
+        for found in self._pattern.forward.finditer(text):
+            start, end = found.span()
+            before, after = text[max(start - 40, 0) : start], text[end : end + 20]
+            option = self._longest_first[(found.lastindex or 1) - 1]
+            is_midway = found[0] == "A" and w.ANY_WORD.ends(before)  # the article has no capital there
+            is_word = found[0].lower() in _ALSO_WORDS and not is_midway and _NEXT_WORD.starts(after)
+            if not is_word and not (found[0] == "a" != option and after[:1] == " " and after[1:2].isupper()):
+                yield Mention(start, end, option)
+
+
+def _whole(option: str) -> str:
+    """As a word of its own: not the B of B12, B+, B-side, U.S.B. or 5°B, nor the 1 of 1.5 or -1."""
+    word = rf"(?:{w.LETTER}|[\p{{M}}\d])"
+    spelt = r"\s+".join(map(regex.escape, option.split()))
+    if regex.match(rf"[{w.UNSPACED}]", option):
+        return rf"(?:(?<![{w.UNSPACED}])|(?<=答案[是为]|[えは]は)){spelt}(?:(?![{w.UNSPACED}])|(?=的|です|입니다))"
+    signed = r"(?<!(?<!\w)[-–])(?<![.,])" if option[0].isdigit() else ""
+    return rf"(?<!{word}[-'._]?|[°\\]){signed}{spelt}(?![-'._]?{word}|,\d|[+#%]|-(?!\s\w))"
+
+
+def choice_parser(spec: ChoiceSpec, declared: ParseSpec) -> Parser:
+    options = Options(spec.options)
+    known = options.by_spelling
+    spelt = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    mention = re.compile(rf"(?<!\w)(?:{spelt})(?!\w)")
+
+    def find(text: str) -> Mention | Unparseable:
         answer = undecorated(text).casefold()
-        if answer in options:
-            return {spec.field: options[answer]}
+        if answer in known:
+            return _alone(text, known[answer])
+        if not declared.strict and (mentions := list(options.mentions(folded := w.fold(text)))):
+            found = given_answer(folded, mentions, "option", last=declared.takes_last_match)
+            if not isinstance(found, Unparseable) or found.reason != "no_match":
+                return found
         mentioned = list(dict.fromkeys(mention.findall(answer)))
         if len(mentioned) > 1:
-            return conflict(options[mentioned[0]], options[mentioned[1]])
-        return Unparseable("no_match", f"{excerpt(text)} is not one of the options alone")
+            return conflict(known[mentioned[0]], known[mentioned[1]])
+        how = "alone" if declared.strict else "clearly given"
+        return Unparseable("no_match", f"{excerpt(text)} is not one of the options {how}")
 
-    return Parser(parse, {spec.field: "VARCHAR"})
+    def parse(text: str, _item: Mapping[str, str]) -> Parsed:
+        value = known.get(undecorated(text).casefold())
+        return {spec.field: value} if value else _as_field(spec.field, find(text))
+
+    return Parser(parse, {spec.field: "VARCHAR"}, find)
 
 
-def number_parser(spec: NumberSpec) -> Parser:
-    read = field_reader(spec.field, spec)
+def number_parser(spec: NumberSpec, declared: ParseSpec) -> Parser:
+    notation = Notation.of(declared)
+    read, read_plain = field_reader(spec.field, spec, notation), field_reader(spec.field, spec, Notation())
+    kind: Kind = "quantity" if spec.min is None or spec.max is None or spec.max > _LONGEST_SCALE else "rating"
+
+    def find(text: str) -> Mention | Unparseable:
+        value = read(undecorated(text))
+        if not isinstance(value, Unparseable):
+            return _alone(text, value)
+        folded = "" if declared.strict else without_scale(w.fold(text))
+        if not (mentions := list(numbers_in(folded, spec, notation, read_plain))):
+            return value
+        found = given_answer(folded, mentions, kind, last=declared.takes_last_match)
+        if isinstance(found, Unparseable):
+            return value if found.reason == "no_match" else found
+        return found.value if isinstance(found.value, Unparseable) else found
 
     def parse(text: str, _item: Mapping[str, str]) -> Parsed:
         value = read(undecorated(text))
-        return value if isinstance(value, Unparseable) else {spec.field: value}
+        return _as_field(spec.field, find(text)) if isinstance(value, Unparseable) else {spec.field: value}
 
-    return Parser(parse, {spec.field: SQL_TYPES[spec.type]})
-
-
-def _plain(line: str) -> str:
-    return " ".join(undecorated(line).replace("’", "'").casefold().split())
+    return Parser(parse, {spec.field: SQL_TYPES[spec.type]}, find)
 
 
-def labels_parser(spec: LabelsSpec) -> Parser:
-    field_of: dict[str, str] = {}
-    for field, spellings in [*spec.names.items(), (_NONE, spec.none)]:
-        for spelling in spellings:
-            if field_of.setdefault(_plain(spelling), field) != field:
-                raise InputError(f"{spelling!r} stands for two labels")
-    spelt = "|".join(map(re.escape, sorted(field_of, key=len, reverse=True)))
-    label = re.compile(rf"(?:{spelt})" + (r"\Z" if spec.match == "whole_line" else r"(?![^\W_])"))
-
-    def parse(text: str, _item: Mapping[str, str]) -> Parsed:
-        found = set()
-        for line in filter(None, map(str.strip, text.splitlines())):
-            bullet = _BULLET.match(line)
-            match = label.match(_plain(line)) or (bullet and label.match(_plain(line[bullet.end() :])))
-            if match:
-                found.add(field_of[match[0]])
-            elif spec.other_lines == "unparseable":
-                return Unparseable("unknown_label", f"{excerpt(line)} is not a label")
-        if not found:
-            return Unparseable("no_labels", f"neither a label nor {spec.none[0]}")
-        marked = sorted(found - {_NONE})
-        if marked and _NONE in found and spec.none_with_labels == "unparseable":
-            return conflict(spec.none[0], spec.names[marked[0]][0])
-        return {field: field in found for field in spec.names} | {"labels": ",".join(marked), "n_labels": len(marked)}
-
-    return Parser(parse, dict.fromkeys(spec.names, "BOOLEAN") | {"labels": "VARCHAR", "n_labels": "BIGINT"})
+def _alone(text: str, value: Any) -> Mention:
+    folded = w.fold(text)
+    start = len(folded) - len(folded.lstrip(_DECORATION))
+    return Mention(start, start + len(undecorated(folded)), value)
 
 
-class _ConflictError(Exception):
-    pass
-
-
-def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) != value:
-            raise _ConflictError({key: found[key]}, {key: value})
-    return found
-
-
-# Numbers stay text, so that 4 and "4" pass through one reader.
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_without_conflicts, parse_int=str, parse_float=str, parse_constant=str, strict=False
-)
-
-
-def _objects(text: str) -> Iterator[dict[str, Any]]:
-    """A broken object raises rather than being passed over: it, or a part of it, might be the real answer."""
-    end = 0
-    while start := _OBJECT_START.search(text, end):
-        found, end = _DECODER.raw_decode(text, start.start())
-        yield found
-
-
-def _look_up(found: Any, name: str, spec: JsonField) -> Any:
-    for key in spec.key or [name]:
-        found = found.get(key, _MISSING) if isinstance(found, dict) else _MISSING
-    return found.get(spec.inside, _MISSING) if spec.inside and isinstance(found, dict) else found
-
-
-def json_parser(specs: Mapping[str, JsonField], drop_invalid: bool) -> Parser:
-    """The object may stand among prose or in a fence."""
-    readers = {name: field_reader(name, spec) for name, spec in specs.items()}
-
-    def read(name: str, value: Any) -> Any:
-        if value is _MISSING:
-            return Unparseable("missing_field", f"no {name}")
-        if value is None:
-            return None if specs[name].na else Unparseable("null_field", f"{name} is null")
-        if isinstance(value, bool):
-            return readers[name](str(value).lower())
-        if isinstance(value, str):
-            return readers[name](value.encode(errors="replace").decode())  # \\ud800 is valid JSON but no character
-        return Unparseable("invalid_value", f"{name} is {excerpt(value)}, not a single value")
-
-    def answers(text: str) -> Iterator[dict[str, Any]]:
-        for found in _objects(text):
-            values = {name: _look_up(found, name, spec) for name, spec in specs.items()}
-            if any(value is not _MISSING for value in values.values()):
-                yield {name: read(name, value) for name, value in values.items()}
-
-    def parse(text: str, _item: Mapping[str, str]) -> Parsed:
-        try:
-            found = list(answers(text))
-        except _ConflictError as twice:
-            return conflict(*twice.args)
-        except (ValueError, RecursionError) as error:
-            return Unparseable("invalid_json", getattr(error, "msg", "nested too deeply"))
-        if not found:
-            has_object = _OBJECT_START.search(text)
-            return read(next(iter(specs)), _MISSING) if has_object else Unparseable("no_json", "no JSON object")
-        fields = found[0]
-        if other := next((other for other in found if other != fields), None):
-            name = next(name for name in fields if fields[name] != other[name])
-            return Unparseable("conflicting_answers", f"two objects differ in {name}")
-        invalid = {name: value for name, value in fields.items() if isinstance(value, Unparseable)}
-        if invalid and (not drop_invalid or len(invalid) == len(fields)):
-            return next(iter(invalid.values()))
-        return fields | dict.fromkeys(invalid) | {"dropped": ",".join(invalid) or None} if drop_invalid else fields
-
-    field_types = {name: SQL_TYPES[spec.type] for name, spec in specs.items()}
-    return Parser(parse, field_types | {"dropped": "VARCHAR"} if drop_invalid else field_types)
+def _as_field(name: str, found: Mention | Unparseable) -> Parsed:
+    return found if isinstance(found, Unparseable) else {name: found.value}

@@ -1,0 +1,212 @@
+"""Which of the answers that a reply mentions is the one that it gives. Where that is not clear, there is none."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from panelrun.study.parsers import wording as w
+from panelrun.study.parsers.result import Mention, Unparseable, conflict
+
+Kind = Literal["option", "quantity", "rating"]  # a rating is a number on a declared scale, and has no unit
+
+_REACH = 200  # characters on each side of a mention, so that reading stays linear
+_SENTENCE_END = re.compile(
+    r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!approx)(?<!\.)[.!?][*_\"'”)]{0,3}(?:\s++|\Z)|[。।۔]\s*+"
+    r"|(?<![:,\s])(?<! is)(?<! or)(?<! not)(?<!:\*\*)[ \t\r]*+\n\s*+"
+)
+_CLAUSE_END = re.compile(r"(?s).*(?:[;,](?!\s*+[\"“'])\s|\bbut\b|\bso\b)")
+_QUOTATION = re.compile(
+    r"""(?m)^[ \t]*+>.*+()|```(?:[^`]|`(?!``))*+(```)?|(?<!\d)"[^"]*+(")?|“[^”]*+(”)?|「[^」]*+(」)?|«[^»]*+(»)?"""
+    r"""|`[^`\n]*+(`)?|(?<![\w'])['‘](?:[^'\n]|(?<=\w)'(?=\w))*+(')?"""
+)
+_NOT_GIVEN = Unparseable("no_match", "it mentions an answer, but does not clearly give it")
+
+
+class _Stance(IntEnum):
+    """How a reply means a mention. From IMPLIED up, it gives it as an answer."""
+
+    QUOTED = 0
+    DENIED = 1
+    DOUBTED = 2
+    PASSING = 3
+    IMPLIED = 4  # The sum is 12.
+    ALONE = 5  # B. Nitrogen
+    STATED = 6  # Answer: B
+
+
+class _Claim(NamedTuple):
+    mention: Mention
+    stance: _Stance
+    sentence: int
+
+
+def given_answer(text: str, mentions: Sequence[Mention], kind: Kind, *, last: bool = False) -> Mention | Unparseable:
+    """With `last`, the study's rule is that the last mention counts, unless it is denied, doubted or quoted."""
+    passage = _Passage(text, mentions, kind)
+    if last:
+        return mentions[-1] if passage.claim(len(mentions) - 1).stance >= _Stance.PASSING else _NOT_GIVEN
+    claims = [passage.claim(at) for at in range(len(mentions))]
+    chosen = passage.choose([claim for claim in claims if claim.stance >= _Stance.IMPLIED])
+    if isinstance(chosen, Unparseable):
+        return chosen
+    return passage.objection(chosen, claims) or chosen.mention
+
+
+def is_cited(text: str, start: int) -> bool:
+    """Whether what starts here is given as another's words, or as an example."""
+    before = text[max(start - _REACH, 0) : start]
+    return w.CITES.ends(before) or before.rpartition("\n")[2].lstrip().startswith(">")
+
+
+class _Passage:
+    """A reply's folded text, with its sentences, quotations and mentions."""
+
+    def __init__(self, text: str, mentions: Sequence[Mention], kind: Kind) -> None:
+        self._text, self._mentions, self._kind = text, mentions, kind
+        self._starts = [0, *(end.end() for end in _SENTENCE_END.finditer(text) if end.end() < len(text))]
+        self._hedged: dict[int, bool] = {}
+
+    def claim(self, at: int) -> _Claim:
+        mention = self._mentions[at]
+        sentence = bisect_right(self._starts, mention.start) - 1
+        return _Claim(mention, self._stance(at, sentence), sentence)
+
+    def choose(self, given: list[_Claim]) -> _Claim | Unparseable:
+        """A plainer way of giving an answer outranks the working that leads to it."""
+        if not given:
+            return _NOT_GIVEN
+        top = max(claim.stance for claim in given)
+        best = next(claim for claim in given if claim.stance == top)
+        if top > _Stance.IMPLIED:
+            peers = [claim for claim in given if claim.stance > _Stance.IMPLIED]
+            listed = {claim.mention.value for claim in peers[: peers.index(best)]}
+            given = peers[peers.index(best) :] if len(listed) > 1 else peers  # it went through the options first
+        elif self._kind != "option" and given[-1].sentence == len(self._starts) - 1:
+            turns = [each.end() for each in w.CONCLUDES.forward.finditer(self._text, self._starts[-1])]
+            concluded = [claim for claim in given if turns and claim.mention.start >= turns[-1]]
+            given = concluded or given
+            best = given[0]
+        other = next((claim for claim in given if claim.mention.value != best.mention.value), None)
+        return self._conflict(best, other) if other else best
+
+    def objection(self, chosen: _Claim, claims: list[_Claim]) -> Unparseable | None:
+        text, mention = self._text, chosen.mention
+        doubts_from = self._starts[chosen.sentence] if chosen.stance == _Stance.STATED else 0
+        if w.DOUBTS.forward.search(text, doubts_from) or w.RETRACTS.forward.search(text, mention.end):
+            return _NOT_GIVEN
+        later = [claim for claim in claims if claim.mention.start > mention.start]
+        if any(claim.stance == _Stance.DENIED and claim.mention.value == mention.value for claim in later):
+            return _NOT_GIVEN
+        rivals = self._options_left(chosen, claims) if self._kind == "option" else self._numbers_left(chosen, later)
+        other = next((claim for claim in rivals if claim.mention.value != mention.value), None)
+        return self._conflict(chosen, other) if other else None
+
+    def _options_left(self, chosen: _Claim, claims: list[_Claim]) -> Iterator[_Claim]:
+        """Any other option that is not ruled out, unless it came before a closing answer."""
+        is_last_line = chosen.stance == _Stance.ALONE and self._is_last_line(chosen.mention)
+        settled = chosen.mention.start if chosen.stance == _Stance.STATED or is_last_line else 0
+        return (claim for claim in claims if claim.stance > _Stance.DENIED and claim.mention.start >= settled)
+
+    def _numbers_left(self, chosen: _Claim, later: list[_Claim]) -> Iterator[_Claim]:
+        """An explanation is full of numbers, so only some of those that follow stand against the answer."""
+        later = [claim for claim in later if claim.stance > _Stance.DENIED]
+        for claim in later[:1]:
+            between = self._text[chosen.mention.end : claim.mention.start]
+            if claim.sentence == chosen.sentence and w.JOINS.within(between):
+                yield claim
+        yield from (claim for claim in later if claim.stance == _Stance.DOUBTED)
+        if given := [claim for claim in later if claim.stance >= _Stance.IMPLIED]:
+            yield given[-1]
+            later = later[later.index(given[-1]) :]
+        if chosen.stance == _Stance.IMPLIED or self._kind == "rating":
+            for claim in later:
+                before, after = self._around(claim.mention, claim.sentence)
+                if not w.CIRCUMSTANCE.ends(before) and (self._kind == "quantity" or w.ENDS.starts(after)):
+                    yield claim
+
+    def _conflict(self, *claims: _Claim) -> Unparseable:
+        return conflict(*(self._text[each.start : each.end] for each in sorted(claim.mention for claim in claims)))
+
+    def _around(self, mention: Mention, sentence: int) -> tuple[str, str]:
+        start = max(self._starts[sentence], mention.start - _REACH)
+        return self._text[start : mention.start], self._text[mention.end : mention.end + _REACH]
+
+    def _stance(self, at: int, sentence: int) -> _Stance:
+        mention = self._mentions[at]
+        before, after = self._around(mention, sentence)
+        clause = before[ended.end() :] if (ended := _CLAUSE_END.match(before)) else before
+        if self._is_quoted(mention) or is_cited(before, len(before)):
+            return _Stance.QUOTED
+        if w.DENIES.ends(before) or w.IS_DENIED.starts(after):
+            return _Stance.DENIED
+        if self._is_hedged(sentence) or w.MODAL.within(clause) or w.QUALIFIES.starts(after):
+            return _Stance.DOUBTED
+        if self._kind != "option" and w.BOUNDS.ends(before):
+            return _Stance.DOUBTED
+        if w.NEGATES.within(clause) or w.REPORTS.within(clause) or w.ACCORDING_TO.within(before):
+            return _Stance.PASSING
+        # "If he has 5 and gets 3, he has 8" only restates the question.
+        restates = self._kind != "option" and at and self._mentions[at - 1].start > self._starts[sentence]
+        if w.SUPPOSES.within(clause if restates else before):
+            return _Stance.PASSING
+        return self._option_stance(before, after) if self._kind == "option" else self._number_stance(at, before, after)
+
+    def _option_stance(self, before: str, after: str) -> _Stance:
+        ends = w.ENDS.starts(after)
+        if (w.STATES.ends(before) and (ends or after[1:2].isupper())) or w.IS_RIGHT.starts(after):
+            return _Stance.STATED
+        if _opens(before) and (ends or w.GOES_ON.starts(after)):
+            return _Stance.ALONE
+        is_described = w.DESCRIBES.ends(before) and (ends or w.GOES_ON.starts(after))
+        return _Stance.IMPLIED if is_described else _Stance.PASSING
+
+    def _number_stance(self, at: int, before: str, after: str) -> _Stance:
+        if w.IS_RIGHT.starts(after) and _opens(before):
+            return _Stance.STATED
+        if w.IS_OPERAND.starts(after):
+            return _Stance.PASSING
+        if w.STATES.ends(before):
+            return _Stance.STATED
+        ends, is_quantity = w.ENDS.starts(after) or w.POINTS.starts(after), self._kind == "quantity"
+        if not ends and (not is_quantity or w.ABOUT_THE_TASK.starts(after)):
+            return _Stance.PASSING
+        if _opens(before) and (ends or w.UNIT.starts(after)):
+            return _Stance.ALONE
+        if w.EQUALS.ends(before):
+            return _Stance.IMPLIED
+        in_prose = w.ANY_WORD.ends(before) and w.IS_ENGLISH.within(before + after[:40])
+        if not (is_quantity and in_prose) or w.OPERAND.ends(before) or w.SPEAKS_OF_ITSELF.within(before):
+            return _Stance.PASSING
+        return _Stance.PASSING if w.CIRCUMSTANCE.ends(before) and len(self._mentions) > 1 else _Stance.IMPLIED
+
+    def _is_hedged(self, sentence: int) -> bool:
+        if sentence not in self._hedged:
+            words = self._text[slice(*[*self._starts[sentence : sentence + 2], None][:2])]
+            self._hedged[sentence] = w.HEDGES.within(words) or "?" in words.rstrip()[-4:]
+        return self._hedged[sentence]
+
+    def _is_last_line(self, mention: Mention) -> bool:
+        before = self._text[max(mention.start - _REACH, 0) : mention.start]
+        return w.OPENS.fills(before.rpartition("\n")[2]) and not any(map(str.isalnum, self._text[mention.end :]))
+
+    @cached_property
+    def _quotations(self) -> list[tuple[int, int]]:
+        """Marks around the whole reply quote no one."""
+        whole = len(self._text.strip().rstrip("."))
+        return [each.span() for each in _QUOTATION.finditer(self._text) if each.lastindex and len(each[0]) < whole]
+
+    def _is_quoted(self, mention: Mention) -> bool:
+        """One that opens its quotation is judged by the words outside, as in: The answer is "B. Nitrogen"."""
+        at = bisect_right(self._quotations, (mention.start, 0)) - 1
+        start, end = self._quotations[at] if at >= 0 else (0, 0)
+        if mention.start >= end:
+            return False
+        return mention.start - start > _REACH or not w.OPENS.fills(self._text[start : mention.start])
+
+
+def _opens(before: str) -> bool:
+    """Its sentence, or its line after one that ends in a colon."""
+    return w.OPENS.fills(before) or ("\n" in before and w.OPENS.fills(before.rpartition("\n")[2]))
