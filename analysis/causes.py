@@ -18,6 +18,11 @@ _BY_REASON = {
     "conflicting_answers": "The reply gives two different answers. Ask for exactly one.",
     "ambiguous_reasoning": "The reply holds a mark such as </think>, which may end reasoning or be a quotation. If the "
     'model starts every reply with reasoning, say `inline_reasoning: {until: "</think>"}`; if it never does, `none`.',
+    "no_marker": "The reply lacks the marker or the box that the parser looks for. Ask for it in the prompt.",
+    "no_logprobs": "The server sent no log-probabilities, though they were asked for. Use a model or server that has "
+    "them, or remove the `logprobs` setting.",
+    "answer_may_go_on": "The reply was cut where its answer could have gone on, as 1 may to 10. Raise max_tokens, or "
+    "if every answer is one token for this model, add `one_token: true` beside the parser.",
     "no_json": "The reply holds no JSON object. Ask for JSON alone, or set json_schema.",
     "invalid_json": "The reply's JSON is malformed. Set json_schema where the provider has it.",
     "missing_field": "The reply leaves out a field. Check that the prompt and the parser name it alike.",

@@ -12,6 +12,7 @@ from panelrun.analysis.tables.sql import literal, quote
 from panelrun.analysis.tables.stage_tables import IMPORTED_MODEL, StageTable
 from panelrun.study.base import walk
 from panelrun.study.model import Stage, Study
+from panelrun.study.parsers.probabilities import MARGIN, OUTSIDE, WITHHELD, Probabilities
 from panelrun.study.parsers.schema import FieldSpec
 from panelrun.study.preflight import most_trials
 from panelrun.study.stage_schema import SamplesBy
@@ -128,12 +129,30 @@ def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types:
             values += keys * (len(values) // len(keys) or 1) if keys else []
         listed = ", ".join(f"TRY_CAST({value} AS {kind})" for value in values)
         answers[columns.fields[field]] = f"[{listed}][({draw(field)} % {len(values)})::INT + 1]"
+    if stage.probabilities:
+        made_up = _made_up_probabilities(stage.probabilities)
+        answers |= {columns.fields[field]: sql for field, sql in made_up.items() if field in field_types}
     tokens = "(hash(trial) % 50)::BIGINT + 1"
     answers["text"] = f"({next(iter(answers.values()), tokens)})::VARCHAR"
     answers |= {"status": "'ok'", "reason": "NULL::VARCHAR", "detail": "NULL::VARCHAR", "call_id": "trial::VARCHAR"}
     answers |= {f"{kind}_tokens": tokens for kind in ("input", "output", "reasoning")}
     answers["cost_usd"] = f"({tokens}) / 1e6"
     return f"SELECT * REPLACE ({', '.join(f'{sql} AS {quote(name)}' for name, sql in answers.items())}) FROM ({rows})"
+
+
+def _made_up_probabilities(of: Probabilities) -> dict[str, str]:
+    """They sum to 1, and none is 0, so that a score may take their logarithms."""
+    count, lead = len(of.columns), f"({draw('lead')} % 9 + 1) / 10"
+    favourite = f"({draw(of.field)} % {count})::INT"
+    sql = {
+        name: f"(({favourite} = {at})::INT * {lead} + (1 - {lead}) / {count})::DOUBLE"
+        for at, name in enumerate(of.columns.values())
+    }
+    if of.expected:
+        values = list(of.values.values())
+        sql[of.expected] = f"({values}[{favourite} + 1] * {lead} + (1 - {lead}) * {sum(values) / count})::DOUBLE"
+    small = {name: f"(({draw(name)} % 10 + 1) / 200)::DOUBLE" for name in (OUTSIDE, MARGIN)}
+    return sql | small | {WITHHELD: "NULL::VARCHAR"}
 
 
 def _words_of_analysis(study: Study) -> set[str]:

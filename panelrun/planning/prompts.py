@@ -13,7 +13,8 @@ from panelrun.providers.wire import Message
 from panelrun.readings import Reading
 from panelrun.study.model import Stage, Study
 from panelrun.study.templates import Template, Use
-from panelrun.trials.calls import CallMaker, imported_parent
+from panelrun.trials.answers import imported_parent
+from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
 _BYTES_PER_TOKEN = 4

@@ -14,7 +14,7 @@ from panelrun.simulator.formats.base import decode
 from panelrun.simulator.script import Script
 from panelrun.study.model import Study
 from panelrun.study.prompt import prefill_of
-from panelrun.trials.calls import imported_parent, read_answer
+from panelrun.trials.answers import imported_parent, read_answer
 
 _TRIAL_HEADER = b"x-panelrun-trial"
 _CALL_ID_LENGTH = 32

@@ -13,7 +13,7 @@ from panelrun.scheduler.sender import Sender
 from panelrun.smoke.measures import text_bytes
 from panelrun.smoke.picks import Gap, Pick, choose
 from panelrun.smoke.replay import ReplayedTrial, SmokeReplay, store_picks
-from panelrun.trials.calls import read_answer
+from panelrun.trials.answers import read_answer
 from panelrun.trials.trials import StageTrials
 
 CLOSE_TO_LIMIT = 0.8

@@ -57,6 +57,10 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
         stage = stages[name] = Stage(
             name, written, items, models, source, levels, templates, replies, step, parser, spec, document
         )
+        with document.blame((*place, "parse")):
+            named = {name.lower() for name in (*taken, *(parser.field_types or ()), *written.scores)}
+            for column in named.intersection(stage.probabilities.field_types if stage.probabilities else ()):
+                raise InputError(f"`logprobs` gives the stage a column {column!r}; rename that factor, field or score")
         with document.blame((*place, "examples", "items")):
             examples = (_bank(written.examples.items, files, banks) or bank) if written.examples else None
         add_draws(stage, examples, spec.seed, document)

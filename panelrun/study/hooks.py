@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from traceback import walk_tb
 from typing import Any
 
@@ -16,7 +16,7 @@ from panelrun.errors import InputError, suggest
 from panelrun.providers.wire import Message
 from panelrun.study import limits
 from panelrun.study.base import Hook
-from panelrun.study.parsers.result import Parsed, Parser, Unparseable, excerpt
+from panelrun.study.parsers.result import Parsed, Parser, Tokens, Unparseable, excerpt
 from panelrun.study.table import Row
 
 TRANSCRIPT = "transcript"  # the column that only a protocol's stage has
@@ -77,28 +77,37 @@ def describe_failure(error: BaseException, file: str) -> str:
 
 
 def python_parser(hook: Hook, hooks: Hooks, taken: Collection[str]) -> Parser:
-    """Of `parse(text)` or `parse(text, item)`. Only a file that cannot be run raises: that is no reply's fault."""
+    """Of `parse(text)` or `parse(text, item)`, with or without `logprobs`. Only a file that cannot be run raises."""
     loaded = cache(lambda: as_parser(hooks.function(hook), hook))
 
-    def parse(text: str, item: Mapping[str, str]) -> Parsed:
+    def parse(text: str, item: Mapping[str, str], tokens: Tokens | None = None) -> Parsed:
         function = loaded()
         try:
-            result = function(text, item)
+            result = function(text, item, tokens)
         except (Exception, SystemExit) as error:
             return raised("parser_raised", error, hook)
         if result is None:
             return Unparseable("no_match", f"{hook} returned None")
         return as_parsed(result, taken, "invalid_parser_result")
 
-    return Parser(parse, None)
+    return Parser(parse, None, given=lambda tokens: Parser(partial(parse, tokens=tokens), None))
 
 
-def as_parser(function: Callable[..., Any], hook: Hook) -> Callable[[str, Mapping[str, str]], Any]:
-    if takes(function, 2):
-        return lambda text, item: function(text, Row(item))
-    if takes(function, 1):
-        return lambda text, _item: function(text)
-    raise InputError(f"{hook} must take (text) or (text, item)")
+def as_parser(function: Callable[..., Any], hook: Hook) -> Callable[[str, Mapping[str, str], Tokens | None], Any]:
+    named = ["logprobs"] * takes_logprobs(function)
+    bare = partial(function, **dict.fromkeys(named))
+    if takes(bare, 2):
+        return lambda text, item, tokens: function(text, Row(item), **dict.fromkeys(named, tokens))
+    if takes(bare, 1):
+        return lambda text, _item, tokens: function(text, **dict.fromkeys(named, tokens))
+    raise InputError(f"{hook} must take (text) or (text, item), and after those it may take `logprobs`")
+
+
+def takes_logprobs(function: Callable[..., Any]) -> bool:
+    try:
+        return "logprobs" in inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
 
 
 def raised(reason: str, error: BaseException, hook: Hook) -> Unparseable:

@@ -1,5 +1,6 @@
 """Replies that were collected elsewhere."""
 
+import json
 import re
 import sys
 import unicodedata
@@ -10,6 +11,8 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from panelrun.errors import InputError, suggest
+from panelrun.providers.logprobs import read_logprobs
+from panelrun.providers.wire import Reply, TokenLogprob
 from panelrun.study.stage_schema import ImportSource
 from panelrun.study.table import ID, Table, column_name, first_empty
 
@@ -31,6 +34,11 @@ class ImportedReply(NamedTuple):
     sample: int
     text: str
     finish: Finish
+    logprobs: str = ""
+
+    def as_reply(self) -> Reply:
+        assert self.finish != "failed"
+        return Reply(self.finish, self.text, logprobs=_tokens(self.logprobs))
 
 
 class ImportedReplies:
@@ -38,7 +46,7 @@ class ImportedReplies:
 
     def __init__(self, table: Table, source: ImportSource) -> None:
         self.table = table = _only(table, source)
-        self._headers = {role: column_name(header) for role, header in source.columns}
+        self._headers = {role: column_name(header) for role, header in source.columns if header}
         self._cells: dict[str, Sequence[str]] = {}
         for role, header in self._headers.items():
             if header in table.columns:
@@ -55,23 +63,36 @@ class ImportedReplies:
         self.occurrences = self._occurrences()
         self._samples = self._given_samples() if "sample" in self._cells else self.occurrences
         self._finishes = [self._finish(row) for row in range(len(table))]
+        self.has_logprobs = "logprobs" in self._cells
+        if self.has_logprobs:
+            self._check_logprobs()
         self.models = tuple(sorted(set(self._cells["model"])))
         self.max_sample = max(self._samples)
 
     def reply(self, row: int) -> ImportedReply:
         cells = self._cells
-        return ImportedReply(
-            cells["item_id"][row], cells["model"][row], self._samples[row], cells["text"][row], self._finishes[row]
-        )
+        said = cells["text"][row], self._finishes[row], cells["logprobs"][row] if self.has_logprobs else ""
+        return ImportedReply(cells["item_id"][row], cells["model"][row], self._samples[row], *said)
 
     def as_items(self) -> Table:
         """One row for each reply: its item's `id`, and the columns that a stage's table does not show already."""
         shown = {self._headers["item_id"] if self._headers["item_id"] == ID else "", self._headers["text"]}
+        shown.add(self._headers.get("logprobs", ""))
         shown |= {role for role in ("item_id", "model", "sample") if self._headers[role] == role}
         others = {
             "reply_id" if name == ID else name: cells for name, cells in self.table.columns.items() if name not in shown
         }
         return replace(self.table, columns={ID: self._cells["item_id"], **others})
+
+    def _check_logprobs(self) -> None:
+        header, has_any = self._headers["logprobs"], False
+        for row, cell in enumerate(self._cells["logprobs"]):
+            try:
+                has_any |= bool(_tokens(cell))
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{self.table.place(row)}: {header!r} is not log-probabilities: {error}") from None
+        if not has_any:
+            raise InputError(f"{self.table.name}: no row has log-probabilities in {header!r}; name another column")
 
     def _occurrences(self) -> Sequence[int]:
         """For each row, which of that model's replies to that item it is, from 1."""
@@ -104,6 +125,10 @@ class ImportedReplies:
                 f"change it to one of {', '.join(_FINISHES)}"
             )
         return finish
+
+
+def _tokens(cell: str) -> tuple[TokenLogprob, ...] | None:
+    return read_logprobs(json.loads(cell)) if cell.strip() else None
 
 
 def _letters(value: str) -> str:

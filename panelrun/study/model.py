@@ -12,7 +12,7 @@ from panelrun.study.document import Document
 from panelrun.study.estimate_base import Estimate
 from panelrun.study.estimate_schema import Mean, PairedDifference
 from panelrun.study.files import named_files
-from panelrun.study.hooks import Hooks, as_parser, check_step
+from panelrun.study.hooks import Hooks, as_parser, check_step, takes_logprobs
 from panelrun.study.readers.read import read_table
 from panelrun.study.routes import Endpoint, Frozen, resolve_endpoint, resolve_route
 from panelrun.study.schema import StudySpec, validate
@@ -57,6 +57,8 @@ class Study:
                 function = self.hook(hook)
                 if path[0] == "stages" and path[2] == "parse":
                     as_parser(function, hook)
+                    if takes_logprobs(function) and not self.stages[str(path[1])].has_logprobs:
+                        raise InputError(f"{hook} takes `logprobs`, but the stage has none; set `logprobs: 5` or so")
                 if path[0] == "stages" and path[2] == "protocol":
                     check_step(function, hook)
 

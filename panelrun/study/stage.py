@@ -16,8 +16,9 @@ from panelrun.study.examples import EXAMPLES, Examples, listed_ids
 from panelrun.study.hooks import Step
 from panelrun.study.imports import ImportedReplies, ImportedReply
 from panelrun.study.parsers.choices import declared_choices
+from panelrun.study.parsers.probabilities import Probabilities
 from panelrun.study.parsers.reasoning import Separate, separator
-from panelrun.study.parsers.result import Parsed, Parser
+from panelrun.study.parsers.result import Mention, Parsed, Parser, Tokens, Unparseable
 from panelrun.study.prompt import RenderPrompt, Turn, bind, overridden, repeated
 from panelrun.study.schema import StudySpec
 from panelrun.study.shuffle import LabelFields, Shuffle, shown_name
@@ -75,7 +76,24 @@ class Stage:
     def field_types(self) -> dict[str, str] | None:
         """None when the study's own code may name fields."""
         types = None if self.step else self._parser.field_types
-        return types and types | self._of_shown_fields(types)
+        added = self.probabilities.field_types if self.probabilities else {}
+        return types and types | self._of_shown_fields(types) | added
+
+    @cached_property
+    def has_logprobs(self) -> bool:
+        """For any of its trials."""
+        written = [self._study.settings, self.spec.settings, *(each.settings for each in self.spec.overrides)]
+        written += [model.settings for model in self._study.models.values()]
+        if self.replies is None and not any(each and each.logprobs for each in written):
+            return False
+        return any(self.asks_for_logprobs(model, at) for model in self.models for at in range(len(self.conditions)))
+
+    def asks_for_logprobs(self, model: str, condition: int) -> bool:
+        return self.replies.has_logprobs if self.replies else self.settings(model, condition).logprobs is not None
+
+    @cached_property
+    def probabilities(self) -> Probabilities | None:
+        return Probabilities(self.spec.parse) if self.spec.parse and self._parser.find and self.has_logprobs else None
 
     @cached_property
     def choices(self) -> dict[str, Sequence[str]]:
@@ -182,7 +200,17 @@ class Stage:
         return dict(zip(self.drawn_columns, values, strict=True))
 
     def mapped_back(self, parsed: Parsed, shown: Mapping[str, str]) -> Parsed:
-        return self.label_fields.mapped_back(parsed, cast(ShownItem, shown)) if self.label_fields else parsed
+        if (labels := self.label_fields) is None:
+            return parsed
+        fields, probabilities = labels.mapped_back(parsed, cast(ShownItem, shown)), self.probabilities
+        if isinstance(fields, Unparseable) or probabilities is None or probabilities.field not in labels.choices:
+            return fields
+
+        def original(label: Any) -> Any:
+            mapped = labels.mapped_back({probabilities.field: label}, cast(ShownItem, shown))
+            return None if isinstance(mapped, Unparseable) else mapped[probabilities.field]
+
+        return probabilities.mapped_back(fields, original)
 
     def template_places(self, model: str, condition: int) -> list[KeyPath]:
         """Which of `templates` make its prompt."""
@@ -220,8 +248,15 @@ class Stage:
             separate = self._separators[model] = separator(own or self.spec.inline_reasoning, self.spec.parse)
         return separate(reply)
 
-    def parse(self, text: str, item: Mapping[str, str]) -> Parsed:
-        return self._parser.parse(text, item)
+    def parse(self, text: str, item: Mapping[str, str], tokens: Tokens | None = None) -> Parsed:
+        parser = self._parser.given(tokens) if tokens is not None and self._parser.given else self._parser
+        parsed = parser.parse(text, item)
+        if self.probabilities is None or isinstance(parsed, Unparseable):
+            return parsed
+        answer = parser.find(text) if parser.find and tokens is not None else None
+        if tokens is None or not isinstance(answer, Mention):
+            return parsed | self.probabilities.withheld("not_asked")
+        return parsed | self.probabilities.read(text, answer, tokens)
 
     def imported(self, row: int) -> ImportedReply:
         assert self.replies is not None

@@ -41,6 +41,7 @@ class ImportColumns(Spec):
     sample: Text = "sample"
     finish_reason: Text = "finish_reason"
     ok: Text = "ok"
+    logprobs: Text | None = None  # as JSON, in any vendor's shape
 
 
 class ImportSource(FileSource):

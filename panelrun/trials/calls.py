@@ -1,12 +1,8 @@
-"""From a trial to the exact request that is sent, with its id and its worst-case cost; and from its reply to a status.
-
-Only a complete reply reaches the parser, unless the stage says otherwise, and nothing is repaired.
-"""
+"""From a trial to the exact request that is sent, with its id and its worst-case cost, and what its reply used."""
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import msgspec
 
@@ -22,12 +18,10 @@ from panelrun.providers.cost import (
 )
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, Reply, Route, Settings
-from panelrun.readings import Reading, Status
+from panelrun.readings import Reading
 from panelrun.storage.attempts import NO_REQUEST
 from panelrun.study.draws import ShownItem
-from panelrun.study.parsers.result import Parsed, Unparseable
 from panelrun.study.prompt import continued, prefill_of
-from panelrun.study.stage import Stage
 from panelrun.trials.cutting import LONG, cut
 from panelrun.trials.trials import StageTrials, Trial
 
@@ -136,38 +130,6 @@ def simulator_label(stage: str, trial: Trial) -> str:
     return json.dumps([stage, origin.item_row, conditions, models, (*origin.samples, trial.sample)])
 
 
-def read_answer(stage: Stage, reply: Reply, model: str) -> tuple[Reply, tuple[Status, str] | None]:
-    """A live, batch or imported reply with its reasoning set apart, and why it may not be parsed, if it may not."""
-    answer = stage.answer(reply, model)
-    missing = _non_answer(answer or reply, parse_truncated=stage.spec.truncated == "parse")
-    return answer or reply, missing or (None if answer else ("unparseable", "ambiguous_reasoning"))
-
-
-def imported_parent(stage: Stage, row: int) -> dict[str, Any] | None:
-    """What a later stage's prompt is given of an imported reply. None if the reply is not ok."""
-    imported = stage.imported(row)
-    if imported.finish == "failed":
-        return None
-    reply, missing = read_answer(stage, Reply(imported.finish, imported.text), imported.model)
-    fields = None if missing else stage.parse(reply.text, stage.bank.row(row))
-    return {**fields, "text": reply.text} if isinstance(fields, dict) else None
-
-
-def _non_answer(reply: Reply, *, parse_truncated: bool) -> tuple[Status, str] | None:
-    # A cut-off list still parses, as a shorter list, so the finish is judged before the text.
-    if reply.finish == "truncated" and not (parse_truncated and reply.text.strip()):
-        return "truncated", reply.finish_reason or "length"
-    if reply.finish == "refused":
-        return "refused", reply.finish_reason or "refusal"
-    if reply.finish == "malformed":
-        return "unparseable", reply.finish_reason or "malformed"
-    if reply.finish == "other":
-        return "failed", f"finish_{reply.finish_reason or 'missing'}"
-    if reply.invalid_unicode:
-        return "unparseable", "invalid_unicode"
-    return None if reply.text.strip() else ("empty", "no_text")
-
-
 def continue_from(reading: Reading, earlier: Reading) -> None:
     """A dialogue's row keeps what its earlier turns used, whatever becomes of this one."""
     reading.turns = earlier.turns + 1
@@ -186,10 +148,3 @@ def describe_reply(reading: Reading, reply: Reply, cost: int) -> None:
     for name, before in zip(_USAGE, earlier, strict=True) if earlier else ():
         now = getattr(reading, name) if usage else None
         setattr(reading, name, None if now is None or before is None else now + before)
-
-
-def take_parsed(reading: Reading, parsed: Parsed) -> None:
-    if isinstance(parsed, Unparseable):
-        reading.status, reading.reason, reading.detail = "unparseable", parsed.reason, parsed.detail or None
-    else:
-        reading.status, reading.fields = "ok", parsed or None

@@ -17,7 +17,8 @@ from panelrun.study.hooks import Dialogue
 from panelrun.study.model import Study
 from panelrun.study.prompt import prefill_of
 from panelrun.study.stage import NoPromptError
-from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest, read_answer, take_parsed
+from panelrun.trials.answers import parse_answer, read_answer, take_parsed
+from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
 NewBacklog = Callable[[Any], MutableMapping[int, Any]]  # makes a place for values of some type to wait in
@@ -237,7 +238,7 @@ class Collection:
         if imported.finish == "failed":
             reading.status, reading.reason = "failed", "failed_elsewhere"
         else:
-            self._read(state, trial, Reply(imported.finish, imported.text), counted)
+            self._read(state, trial, imported.as_reply(), counted)
         return self._apply(state, trial, counted)
 
     def _read(self, state: StageState, trial: Trial, reply: Reply, counted: Counted) -> None:
@@ -256,13 +257,13 @@ class Collection:
         if stage.step and reading.transcript:
             factors = {**trial.origin.factors, **stage.conditions[trial.condition]}
             result = stage.step(Dialogue(shown, factors, tuple(reading.transcript), reading.turns))
-        if not isinstance(result, str):
+        if result is None:
             text = reply.text
             if stage.parses_prefill and reading.turns == 1:
                 text = prefill_of(self.calls.messages(state.trials, trial, item)) + text
-            take_parsed(
-                reading, stage.mapped_back(state.trials.parse(text, shown) if result is None else result, shown)
-            )
+            parse_answer(reading, state.trials, reply, text, shown)
+        elif not isinstance(result, str):
+            take_parsed(reading, stage.mapped_back(result, shown))
         elif reading.turns < stage.spec.max_turns:
             counted.next_message, reading.transcript = result, None  # only the last turn's entry keeps one
         else:

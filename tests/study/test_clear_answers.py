@@ -8,7 +8,7 @@ import pytest
 
 from panelrun.providers.wire import Reply
 from panelrun.study.parsers.result import Unparseable
-from panelrun.trials.calls import read_answer
+from panelrun.trials.answers import read_answer
 from tests.study.studies import refusal
 from tests.study.test_parsers import stage, with_parser
 

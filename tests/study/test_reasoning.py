@@ -1,7 +1,7 @@
 import pytest
 
 from panelrun.providers.wire import Reply
-from panelrun.trials.calls import read_answer
+from panelrun.trials.answers import read_answer
 from tests.study.studies import changed, refusal, study
 
 AMBIGUOUS = "ambiguous_reasoning"

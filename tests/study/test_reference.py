@@ -6,7 +6,8 @@ import pytest
 
 from tests.study.studies import STUDY, study
 
-PAGES = "".join((Path(__file__).parents[2] / "docs" / name).read_text("utf-8") for name in ("study-file.md", "replies.md"))
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = "".join((DOCS / name).read_text("utf-8") for name in ("study-file.md", "replies.md"))
 REPLIES = '{"trace": 1, "model": "m", "response": "AGREE", "phase": "main"}'
 
 

@@ -72,7 +72,8 @@ def _in_parts(parser: Parser, spec: ParseSpec) -> Parser:
             )
         return lack
 
-    return Parser(parse, parser.field_types, find if parser.find else None)
+    given = parser.given
+    return Parser(parse, parser.field_types, parser.find and find, given and (lambda of: _in_parts(given(of), spec)))
 
 
 def _after(marker: re.Pattern[str], text: str) -> Iterator[_Span]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from panelrun.providers.wire import TokenLogprob
 from panelrun.study.parsers.schema import FieldSpec, ParseSpec
 from panelrun.study.parsers.wording import fold
 
@@ -24,6 +25,7 @@ class Unparseable(msgspec.Struct, frozen=True):
 
 
 Parsed = dict[str, Any] | Unparseable
+Tokens = tuple[TokenLogprob, ...]
 
 
 class Mention(NamedTuple):
@@ -38,6 +40,7 @@ class Parser(NamedTuple):
     parse: Callable[[str, Mapping[str, str]], Parsed]  # from a reply's text and its item
     field_types: dict[str, str] | None  # in SQL; None when only the results can tell
     find: Callable[[str], Mention | Unparseable] | None = None  # where the answer stands, if it is one value
+    given: Callable[[Tokens], "Parser"] | None = None  # the same parser, with one reply's log-probabilities
 
 
 def excerpt(value: object) -> str:

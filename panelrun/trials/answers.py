@@ -1,0 +1,85 @@
+"""From a live, batch or imported reply to its status and fields. Nothing is repaired."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from panelrun.providers.wire import Reply
+from panelrun.readings import Reading, Status
+from panelrun.study.parsers.probabilities import answer_tokens, splits_no_numbers
+from panelrun.study.parsers.result import Parsed, Tokens, Unparseable
+from panelrun.study.parsers.short_answers import undecorated
+from panelrun.study.stage import Stage
+from panelrun.trials.trials import StageTrials
+
+
+def read_answer(stage: Stage, reply: Reply, model: str) -> tuple[Reply, tuple[Status, str] | None]:
+    """The reply with its reasoning set apart, and why it may not be parsed, if it may not."""
+    answer = stage.answer(reply, model)
+    missing = _non_answer(answer or reply, parse_truncated=stage.spec.truncated == "parse")
+    return answer or reply, missing or (None if answer else ("unparseable", "ambiguous_reasoning"))
+
+
+def parse_answer(reading: Reading, trials: StageTrials, answer: Reply, text: str, item: Mapping[str, str]) -> None:
+    """`text` is the answer's, after any prefill that the parser reads too."""
+    stage, tokens = trials.stage, None
+    if stage.has_logprobs and stage.asks_for_logprobs(reading.model, reading.condition):
+        if not answer.logprobs:  # the server's fault, so it is never scored as the model's non-answer
+            reading.status, reading.reason = "failed", "no_logprobs"
+            return
+        tokens = answer_tokens(answer)
+    parsed = trials.parse(text, item) if tokens is None else stage.parse(text, item, tokens)
+    if answer.finish == "truncated" and isinstance(parsed, Unparseable):
+        reading.status, reading.reason = "truncated", answer.finish_reason or "length"
+    elif answer.finish == "truncated" and _may_go_on(stage, text, item, tokens):
+        reading.status, reading.reason = "truncated", "answer_may_go_on"
+    else:
+        take_parsed(reading, stage.mapped_back(parsed, item))
+
+
+def take_parsed(reading: Reading, parsed: Parsed) -> None:
+    if isinstance(parsed, Unparseable):
+        reading.status, reading.reason, reading.detail = "unparseable", parsed.reason, parsed.detail or None
+    else:
+        reading.status, reading.fields = "ok", parsed or None
+
+
+def imported_parent(stage: Stage, row: int) -> dict[str, Any] | None:
+    """What a later stage's prompt is given of an imported reply. None if the reply is not ok."""
+    imported = stage.imported(row)
+    if imported.finish == "failed":
+        return None
+    reply, missing = read_answer(stage, imported.as_reply(), imported.model)
+    tokens = answer_tokens(reply) if reply.logprobs else None
+    fields = None if missing else stage.parse(reply.text, stage.bank.row(row), tokens)
+    return {**fields, "text": reply.text} if isinstance(fields, dict) else None
+
+
+def _may_go_on(stage: Stage, text: str, item: Mapping[str, str], tokens: Tokens | None) -> bool:
+    """Whether the next token could have made another answer of one that was cut off, as 0 makes 10 of 1."""
+    spec = stage.spec.parse
+    if spec is None or spec.one_token or spec.python or spec.code:
+        return False
+    listed = [other for token in (tokens or ())[-1:] for other, _ in token.top]
+    endings = ["0"] if text[-1].isdigit() and not splits_no_numbers(listed) else []
+    said = text.casefold()
+    for option in (undecorated(each).casefold() for choices in stage.choices.values() for each in choices):
+        # Only at a space or a sign: a cut inside a word leaves no option, and "No" is not the start of "None".
+        cuts = (at for at in range(1, len(option)) if not option[at].isalnum())
+        endings += [option[at:] for at in cuts if said.endswith(option[:at])]
+    now = stage.parse(text, item)
+    return any(isinstance(longer := stage.parse(text + end, item), dict) and longer != now for end in endings)
+
+
+def _non_answer(reply: Reply, *, parse_truncated: bool) -> tuple[Status, str] | None:
+    # A cut-off list still parses, as a shorter list, so the finish is judged before the text.
+    if reply.finish == "truncated" and not (parse_truncated and reply.text.strip()):
+        return "truncated", reply.finish_reason or "length"
+    if reply.finish == "refused":
+        return "refused", reply.finish_reason or "refusal"
+    if reply.finish == "malformed":
+        return "unparseable", reply.finish_reason or "malformed"
+    if reply.finish == "other":
+        return "failed", f"finish_{reply.finish_reason or 'missing'}"
+    if reply.invalid_unicode:
+        return "unparseable", "invalid_unicode"
+    return None if reply.text.strip() else ("empty", "no_text")
