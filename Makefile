@@ -36,6 +36,7 @@ bench: .venv/.tools
 
 bench-scale: .venv/.tools
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.images
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.rate_limits
 	$(BIN)/python -m benchmarks.rate_limits --others --at-once 3

@@ -69,7 +69,10 @@ def charge(route: Route, answer: Reply | Fault, reserved: int) -> tuple[int, int
 
 
 def worst_case(route: Route, body_bytes: int, settings: Settings) -> int:
-    """No tokenizer makes more than a token of a byte, so the body's length bounds the input."""
+    """No tokenizer makes more than a token of a byte, so the body's length bounds the input.
+
+    An attachment adds the most tokens that it can count as, in place of its bytes.
+    """
     tariff = _tariff(route)
     most_input = body_bytes + tariff.margin + (0 if settings.json_schema is None else SCHEMA_TOKENS)
     most_output = _output_bound(route, tariff, settings)

@@ -38,6 +38,9 @@ class Attachment(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def is_image(self) -> bool:
         return self.media_type != "application/pdf"
 
+    def __str__(self) -> str:
+        return f"[{self.media_type}, {self.size:,} bytes, sha256:{self.sha256[:12]}]"
+
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """One turn of a conversation. An assistant's turn that comes last is a prefill, which the model continues."""
@@ -57,6 +60,11 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
                 merged.append(part)
         texts = [part for part in merged if isinstance(part, str)]
         return cls(role, "".join(texts), () if len(texts) == len(merged) else tuple(merged))
+
+    @property
+    def shown(self) -> str:
+        """For people: its text, with a line in the place of each attachment."""
+        return "\n".join(map(str, self.parts)) or self.content
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -219,6 +227,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, cache
     profile: Profile = Profile()
     format_1: bool = False  # its answers are read as that format read them, so that its runs still verify
     max_billed_output: int | None = None  # declared where `max_tokens` does not bound the bill
+    max_image_tokens: int | None = None  # declared where no rule bounds an image, or a page of a PDF
     account_limits: Limits = Limits()
     model_limits: Limits = Limits()
     counts_max_tokens: bool = True  # the token limit is charged `max_tokens`, not the tokens really made

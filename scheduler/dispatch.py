@@ -136,7 +136,7 @@ class Dispatch:
             self.overrun = self.overrun or (
                 f"{intent.model} billed {format_usd(to_usd(landed.billed))} for a call whose worst case was "
                 f"{format_usd(to_usd(intent.reserved))}, so the cap cannot be kept; check its price and its "
-                "`max_billed_output`"
+                "`max_billed_output` or `max_image_tokens`"
             )
         if (feed := self.feeds.get(intent.model)) is None:
             return  # an amendment has dropped the model

@@ -16,7 +16,7 @@ from panelrun.providers.wire import CANNOT_CONNECT, Fault, Limits, Route, Usage
 from panelrun.storage.attempts import INTERRUPTED, WITHDRAWN, Outcome
 from panelrun.workers.keys import Credentials, Secrets
 from panelrun.workers.proxies import proxy_for
-from panelrun.workers.transport import STREAM_BYTES_PER_TOKEN, CutShort, Transport
+from panelrun.workers.transport import STREAM_BYTES_PER_TOKEN, CutShort, Transport, Upload
 
 TRIAL_HEADER = "x-panelrun-trial"
 _COMMON_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "panelrun"}
@@ -91,7 +91,7 @@ class ModelClient:
         url, more_bytes = self._url, 0
         if self.streams(call):
             url, more_bytes = self._stream_url, STREAM_BYTES_PER_TOKEN * call.output_tokens
-        request = httpx.Request("POST", url, headers=self._headers, stream=httpx.ByteStream(b"".join(body)))
+        request = httpx.Request("POST", url, headers=self._headers, stream=Upload(body))
         if call.label:
             request.headers[TRIAL_HEADER] = call.label
         self._report.sent += 1

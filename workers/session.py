@@ -17,12 +17,13 @@ from redis.asyncio import Redis
 from panelrun.broker.jobs import Call, Job, run_prefix, script_source
 from panelrun.storage.attempts import WITHDRAWN, Outcome, raw_folder
 from panelrun.storage.log import LogWriter
-from panelrun.storage.pieces import PieceReader, damage
+from panelrun.storage.pieces import CACHED_BYTES, PieceReader, damage
 from panelrun.storage.run import Marker
 from panelrun.storage.store import Store
 from panelrun.workers.connections import spare_files
 from panelrun.workers.model_client import ModelClient
 from panelrun.workers.recorder import RETRY_S, Recorder
+from panelrun.workers.transport import SLICE_BYTES
 
 log = logging.getLogger("panelrun.worker")
 
@@ -66,7 +67,7 @@ class Attempt(msgspec.Struct, gc=False):
     send_at: float
     outcome: Outcome
     expected_tokens: tuple[int, int]
-    body: list[bytes] | None = None  # once its pieces have been read
+    body: list[bytes] | None = None  # from when its pieces have been read; empty once it has been written
 
 
 class Settlement(msgspec.Struct):
@@ -103,6 +104,7 @@ class RunSession:
         self._confirm_script = redis.register_script(script_source("confirm"))
         self._recorder = Recorder(LogWriter(store, raw_folder(self.name)), store.pause_s)
         self._pieces = PieceReader(store)
+        self._large: list[Attempt] = []
         self._reading = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None
@@ -193,7 +195,7 @@ class RunSession:
             "announce": announce,
             "settled": settled,
             "room": min(capacity.limit - capacity.total, backlog_room) if may_claim else 0,
-            "endpoint_room": capacity.room_for(self._accounts),
+            "endpoint_room": capacity.room_for(self._accounts) | self._too_much_to_write(),
             "flying": {scope: capacity.flying[scope] for client in clients for scope in (client.account, client.scope)},
             "clients": [
                 {
@@ -210,6 +212,14 @@ class RunSession:
         }
         return msgspec.json.encode(request)
 
+    def _too_much_to_write(self) -> dict[str, int]:
+        """No room for an account whose large requests wait in memory for a slow line. Shared pieces count once."""
+        self._large = [attempt for attempt in self._large if attempt.body != []]
+        sizes: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for attempt in self._large:
+            sizes[attempt.client.account].update((piece.sha256, piece.size) for piece in attempt.call.pieces)
+        return {account: 0 for account, each in sizes.items() if sum(each.values()) > CACHED_BYTES}
+
     def _take(self, clients: Sequence[ModelClient], epoch: str, claims: list[Any]) -> None:
         now, wall_time = time.monotonic(), time.time()
         attempts, intents = [], []
@@ -222,6 +232,8 @@ class RunSession:
             attempt_id = f"{self.name}.{self._claimed_count}"
             unsent = Outcome(attempt=attempt_id, at=wall_time, error=WITHDRAWN, sent=False)
             attempts.append(Attempt(client, call, epoch, now, now + delay_us / 1e6, unsent, client.claimed(call)))
+            if call.size > SLICE_BYTES:
+                self._large.append(attempts[-1])
             intents.append(call.intent(attempt_id, self._marker.design, epoch, wall_time))
         self._busy_at = now
         self._recorder.store(intents, lambda: self._start(self._confirm_and_send(epoch, attempts)))
@@ -267,7 +279,7 @@ class RunSession:
             self._land(attempt)
 
     def _land(self, attempt: Attempt) -> None:
-        attempt.outcome.at = time.time()
+        attempt.outcome.at, attempt.body = time.time(), []
         self._capacity.change((attempt.client.account, attempt.client.scope), -1)
         self._recorder.store((attempt.outcome,), partial(self._settle, attempt))
 

@@ -10,6 +10,7 @@ import time
 import zlib
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TypeVar
 
 import aiohttp
@@ -26,6 +27,7 @@ from panelrun.workers.keys import Secrets
 
 MAX_REPLY_BYTES = 16 << 20
 STREAM_BYTES_PER_TOKEN = 2 << 10  # on top of that: each token may have an event to itself
+SLICE_BYTES = 64 << 10
 CONNECT_TIMEOUT_S = 10.0
 STEP_DEADLINE_S, STEP_SILENCE_S = 3600.0, 300.0  # a batch's files can be large
 
@@ -42,6 +44,13 @@ class CutShort(httpx.ReadError):
         self.status: int | None = None
         self.headers: list[tuple[bytes, bytes]] = []
         self.body = b""
+
+
+class Upload(httpx.SyncByteStream):
+    """A body in chunks that other requests may share. The list is emptied once they are written, to let go of them."""
+
+    def __init__(self, chunks: list[bytes]) -> None:
+        self.chunks = chunks
 
 
 class Transport(httpx.AsyncBaseTransport):
@@ -68,7 +77,7 @@ class Transport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request, more_bytes: int = 0) -> httpx.Response:
         """Returns when the headers are here. The body streams, under the same deadline and the size limit."""
-        assert isinstance(request.stream, httpx.ByteStream)
+        chunks = request.stream.chunks if isinstance(request.stream, Upload) else [request.read()]
         url = str(request.url)
         if self._latest is None or self._latest[0] != url:
             self._latest = url, *destination_of(request.url, self._use_proxy)
@@ -81,13 +90,18 @@ class Transport(httpx.AsyncBaseTransport):
         deadline = Deadline(protocol, ends_at, self._deadline_s, self._silence_s)
         body = _Body(connection, deadline, self._max_bytes and self._max_bytes + more_bytes)
         try:
-            headers, content = destination.headers.copy(), b"".join(request.stream)  # with Host and a proxy's password
+            headers, size = destination.headers.copy(), sum(map(len, chunks))  # with Host and a proxy's password
             headers.update([(name.decode(), value.decode()) for name, value in request.headers.raw])
-            if content or request.method != "GET":
-                headers["Content-Length"] = str(len(content))
+            if size or request.method != "GET":
+                headers["Content-Length"] = str(size)
             writer = StreamWriter(protocol, loop)
             await writer.write_headers(f"{request.method} {target} HTTP/1.1", headers)
-            await writer.write(content, drain=False)  # a server may answer before it has read it all
+            # Neither way waits for the writing, since a server may answer before it has read it all.
+            if size > SLICE_BYTES:
+                body.writing = loop.create_task(_write_in_slices(writer, chunks))
+            else:
+                await writer.write(b"".join(chunks), drain=False)
+                chunks.clear()
             head, body.content = await protocol.read()
             while 100 <= head.code < 200 and head.code != httpx.codes.SWITCHING_PROTOCOLS:
                 head, body.content = await protocol.read()
@@ -119,10 +133,22 @@ class Transport(httpx.AsyncBaseTransport):
             await self._connector.close()
 
 
+async def _write_in_slices(writer: StreamWriter, chunks: list[bytes]) -> None:
+    """As fast as the server takes it. Written at once, each request in flight would keep an encrypted copy."""
+    with suppress(*_READ_ERRORS):  # the reader hears of it too
+        if writer.transport:
+            writer.transport.set_write_buffer_limits(SLICE_BYTES // 2)
+        for chunk in chunks:
+            for start in range(0, len(chunk), SLICE_BYTES):
+                await writer.write(memoryview(chunk)[start : start + SLICE_BYTES], LIMIT=0)
+        chunks.clear()
+
+
 class _Body(httpx.AsyncByteStream):
     """It holds the connection, which goes back to the pool only if all was written and all was read."""
 
     content: aiohttp.StreamReader | None = None
+    writing: "asyncio.Task[None] | None" = None
 
     def __init__(self, connection: Connection, deadline: Deadline, max_bytes: int | None) -> None:
         self._connection, self._deadline, self.max_bytes = connection, deadline, max_bytes
@@ -145,7 +171,9 @@ class _Body(httpx.AsyncByteStream):
     async def aclose(self) -> None:
         self._deadline.cancel()
         transport = self._connection.transport
-        if self.content is not None and self.content.at_eof() and transport and not transport.get_write_buffer_size():
+        was_writing = self.writing and self.writing.cancel()
+        is_written = not was_writing and transport and not transport.get_write_buffer_size()
+        if is_written and self.content is not None and self.content.at_eof():
             self._connection.release()
         else:
             self._connection.close()

@@ -39,6 +39,12 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     request: msgspec.Raw  # the body, unless it is in `parts`
     parts: Parts | None = None
     may_stream: bool = True  # if a worker finds that it has to. The body here is the one that does not stream.
+    attached_tokens: int = 0  # the most that its attachments can count as
+
+    @property
+    def input_bound(self) -> int:
+        """In tokens, as `worst_case` takes it."""
+        return self.size - sum(piece.size for piece in self.pieces if piece.media_type) + self.attached_tokens
 
     @property
     def pieces(self) -> list[Piece]:

@@ -68,7 +68,7 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
     for stage, forecasts in groupby(plan.forecasts, key=lambda each: each.stage):
         yield f"\nA prompt of stage {stage}:"
         for message in next(forecasts).example:
-            yield from (f"  {message.role}:", indented(message.content, PROMPT_CHARACTERS))
+            yield from (f"  {message.role}:", indented(message.shown, PROMPT_CHARACTERS))
     yield from ("", *key_lines(plan))
     for model, route in plan.routes.items():
         if route.price_source != "study":

@@ -73,11 +73,11 @@ def call_lines(shown: "ShownCall") -> Iterator[str]:
             yield f"  fields: {json.dumps(reading.fields, ensure_ascii=False)}"
         if reading.transcript:
             for message in reading.transcript:
-                yield from (f"  {message.role}:", indented(message.content))
+                yield from (f"  {message.role}:", indented(message.shown))
         elif reading.text is not None:
             yield from ("  text:", indented(reading.text))
     if shown.attempts:
-        yield from ("  request:", indented(shown.request))
+        yield from ("  request:", indented(shown.outline(lambda attachment, _: str(attachment))))
     for number, attempt in enumerate(shown.attempts, 1):
         yield f"  attempt {number}{' (counted)' * attempt.is_counted}: {_summary(attempt)}"
         if attempt.outcome and attempt.outcome.body:

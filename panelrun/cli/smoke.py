@@ -112,7 +112,7 @@ def _trial_lines(trial: "SmokeTrial", most: int | None) -> Iterator[str]:
     reading = trial.reading
     yield f"  settings: {msgspec.json.encode(trial.settings).decode()}"
     for message in trial.prompt:
-        yield from (f"  {message.role}:", indented(message.content, most))
+        yield from (f"  {message.role}:", indented(message.shown, most))
     said = ((reading and reading.transcript) or [])[len(trial.prompt) :]
     asked = [message.content for message in said if message.role == "user"]
     for turn, reply in enumerate(trial.replies):

@@ -7,10 +7,11 @@ import msgspec
 
 from panelrun.money import to_usd
 from panelrun.planning.prompts import PromptSampler, SampledPrompt
+from panelrun.providers.attachments import attachment_tokens, attachments_in
 from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
 from panelrun.providers.wire import Message, Route, Usage
 from panelrun.scheduler.pilot import pilot_size
-from panelrun.smoke.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, text_bytes
+from panelrun.smoke.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, prompt_size
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import StageTrials
 
@@ -57,8 +58,8 @@ class _Sums(msgspec.Struct):
 class _Basis:
     """The measures of one model under one set of settings."""
 
-    def __init__(self, measures: Sequence[Measure]) -> None:
-        self._rule = input_rule(measures)
+    def __init__(self, route: Route, measures: Sequence[Measure]) -> None:
+        self._rule = input_rule(route, measures)
         # For each trial: its turns, the input that the later ones added to the prompt's, and its output.
         self._shapes = [
             (len(turns), sum(usage.input - turns[0].input for usage in turns), sum(usage.output for usage in turns))
@@ -97,13 +98,14 @@ def _forecast(
     model, live = route.model, msgspec.structs.replace(route, batch=False)
     total = stage.most_calls_of(model)
     measures = [each for each in smoke if (each.reading.stage, each.reading.model) == (stage.name, model)]
-    bases, is_measured = _bases(stage, model, measures)
+    bases, is_measured = _bases(stage, route, measures)
     turns = stage.stage.spec.max_turns if stage.stage.spec.protocol else 1
     prompts = list(sampler.sample(stage, model, max(FEWEST_PROMPTS_EACH, PROMPTS_RENDERED // len(stage.models))))
     sums, worst_call, worst_trial = _Sums(), 0, 0
     for prompt in prompts:
         settings, most_output = calls.settings(stage, prompt.trial)
         body_bytes = len(calls.encode(model, prompt.messages, settings)) + prompt.unseen_bytes
+        body_bytes += attachment_tokens(route, attachments_in(prompt.messages)).most
         reserves = [worst_case(live, body_bytes + turn * 4 * most_output, settings) for turn in range(turns)]
         worst_call, worst_trial = max(worst_call, reserves[0]), max(worst_trial, sum(reserves))
         _add(sums, prompt, live, bases.get(prompt.trial.condition), most_output, sum(reserves))
@@ -131,13 +133,13 @@ def _forecast(
     )
 
 
-def _bases(stage: StageTrials, model: str, measures: Sequence[Measure]) -> tuple[dict[int, _Basis], bool]:
+def _bases(stage: StageTrials, route: Route, measures: Sequence[Measure]) -> tuple[dict[int, _Basis], bool]:
     """By condition, and whether every condition has one."""
     bases: dict[int, _Basis] = {}
     is_whole = True
-    for alike in stage.conditions_by_settings(model):
+    for alike in stage.conditions_by_settings(route.model):
         if own := [each for each in measures if each.reading.condition in alike]:
-            bases |= dict.fromkeys(alike, _Basis(own))
+            bases |= dict.fromkeys(alike, _Basis(route, own))
         else:
             is_whole = False
     return bases, is_whole
@@ -146,14 +148,15 @@ def _bases(stage: StageTrials, model: str, measures: Sequence[Measure]) -> tuple
 def _add(sums: _Sums, prompt: SampledPrompt, route: Route, basis: _Basis | None, most_output: int, worst: int) -> None:
     samples = prompt.samples
     if basis and prompt.is_whole:
-        size = text_bytes(prompt.messages)
+        size = prompt_size(route, prompt.messages)
         costs, turns = basis.costs(route, size), basis.turns
         low, expected, tokens_in, tokens_out = min(costs), fmean(costs), basis.input(size), basis.output
     else:
         # `run` refuses a cap below this, so it errs low: few tokens, and read from the cache if they can be.
-        fewest = fewest_input_tokens(prompt.messages)
+        fewest = fewest_input_tokens(route, prompt.messages)
         low = expected = cost(route, Usage(fewest, 0, cache_read=fewest if fewest >= SHORTEST_CACHED_PROMPT else 0))
         turns, tokens_in, tokens_out = 1, estimated_input_tokens(prompt.messages), 0
+        tokens_in += attachment_tokens(route, attachments_in(prompt.messages)).usual
     sums.calls += samples
     sums.requests += samples * turns
     sums.input_tokens += samples * tokens_in

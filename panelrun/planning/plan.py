@@ -9,6 +9,7 @@ import msgspec
 from panelrun.analysis.checks.unused import unused_parts
 from panelrun.analysis.tables.crossings import run_checks
 from panelrun.money import to_nano, to_usd
+from panelrun.planning.attachments import refuse_unfit_attachments
 from panelrun.planning.forecast import ModelForecast, add_up, forecast
 from panelrun.planning.pace import Pace, oversized_items
 from panelrun.planning.prompts import refuse_failing_prompts, refuse_unfit_examples
@@ -112,6 +113,7 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
         resolved, defaults, unsound = check_analysis(study, strict=not study.migrated)
     for each in trials.values():
         refuse_empty_cells(study, each.stage, each.samples_by_crossing)
+        refuse_unfit_attachments(study, each.stage, each.samples_by_crossing)
         refuse_failing_prompts(each.stage, each.samples_by_crossing)
     made = make_plan(study, trials, path)
     made.defaults, made.unused_parts = defaults, [*unsound, *made.unused_parts]

@@ -48,7 +48,17 @@ from panelrun.study.design import design_hash, resolved_design
 from panelrun.study.lock import entry_name
 from panelrun.study.model import Study, routes_of
 
-_LOCKED_IN_A_ROUTE = ("model_id", "api", "dialect", "base_url", "price", "format_1", "max_billed_output", "batch")
+_LOCKED_IN_A_ROUTE = (
+    "model_id",
+    "api",
+    "dialect",
+    "base_url",
+    "price",
+    "format_1",
+    "max_billed_output",
+    "max_image_tokens",
+    "batch",
+)
 
 
 class Verification(msgspec.Struct, kw_only=True):

@@ -18,6 +18,7 @@ from panelrun.analysis.tables.catalog import Catalog
 from panelrun.errors import InputError, suggest
 from panelrun.study.estimate_base import depends_on
 from panelrun.study.model import Stage, Study
+from panelrun.study.prompt import stand_in
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import Table
 
@@ -104,7 +105,7 @@ def varied(study: Study, changes: Mapping[str, Change], design: Mapping[str, int
             elif change.stage == name:
                 items = _resized(stage, change, design[key], study.spec.seed)
         source = other.stages[stage.parent] if stage.parent else None
-        other.stages[name] = replace(stage, spec=spec, items=items, source=source)
+        other.stages[name] = replace(stage, spec=spec, items=items, source=source, attach=stand_in, _prompts={})
     return other
 
 

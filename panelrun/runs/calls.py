@@ -1,16 +1,19 @@
 """A run's calls, each with its exact request and every raw answer. `Run` hands them out."""
 
-from collections.abc import Iterator, Mapping
+from base64 import b64decode
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from hashlib import sha256
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
+from panelrun.providers.wire import Attachment
 from panelrun.readings import Reading
 from panelrun.storage.attempts import AttemptIndex, Intent, Outcome
 from panelrun.storage.journal import Counted, TrialIndex, read_journal
-from panelrun.storage.pieces import StoredPieces, chunks, pieces_in
+from panelrun.storage.pieces import Piece, StoredPieces, chunks, part_size, pieces_in
 from panelrun.storage.run import StoredRun
 
 if TYPE_CHECKING:
@@ -36,6 +39,19 @@ class ShownCall(msgspec.Struct):
         """Its attempts can differ only in whether they streamed."""
         shown = next((each for each in self.attempts if each.is_counted), self.attempts[-1])
         return bytes(shown.intent.request).decode()
+
+    def outline(self, label: Callable[[Attachment, bytes], str]) -> str:
+        """The request, with a label in the place of each attachment's base64."""
+        intent, texts, end = self.attempts[0].intent, [], 0
+        body = bytes(intent.request)
+        for part in intent.parts or ():
+            start, end = end, end + part_size(part)
+            if isinstance(part, Piece) and part.media_type:
+                content = b64decode(body[start:end])
+                texts.append(label(Attachment(part.media_type, sha256(content).hexdigest(), len(content)), content))
+            else:
+                texts.append(body[start:end].decode())
+        return "".join(texts) or self.request
 
     @property
     def has_answer(self) -> bool:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from panelrun.providers.wire import Message, Usage
+from panelrun.providers.attachments import attachment_tokens, attachments_in, fewest_attachment_tokens
+from panelrun.providers.wire import Message, Route, Usage
 from panelrun.readings import Reading
 
 # Ordinary text has fewer characters to a token than this, so the count errs low.
 MOST_CHARACTERS_PER_TOKEN = 5
 # A server's fixed tokens can be told from the prompt's only if the measured prompts differ this much in length.
 LEAST_SPREAD = 1.5
+_BYTES_PER_TOKEN = 4
 
 
 class Measure(msgspec.Struct):
@@ -39,8 +41,8 @@ class InputRule(NamedTuple):
         return self.fixed + self.per_byte * prompt_bytes
 
 
-def input_rule(measures: Sequence[Measure]) -> InputRule:
-    sizes = [text_bytes(measure.prompt) for measure in measures]
+def input_rule(route: Route, measures: Sequence[Measure]) -> InputRule:
+    sizes = [prompt_size(route, measure.prompt) for measure in measures]
     tokens = [measure.turns[0].input for measure in measures]
     if max(sizes) >= LEAST_SPREAD * min(sizes):
         per_byte, fixed = linear_regression(sizes, tokens)
@@ -53,6 +55,12 @@ def text_bytes(messages: Sequence[Message]) -> int:
     return sum(len(message.content.encode(errors="replace")) for message in messages)
 
 
-def fewest_input_tokens(messages: Sequence[Message]) -> int:
+def prompt_size(route: Route, messages: Sequence[Message]) -> int:
+    """In bytes of text, where an attachment counts as much as text of as many tokens."""
+    return text_bytes(messages) + _BYTES_PER_TOKEN * attachment_tokens(route, attachments_in(messages)).usual
+
+
+def fewest_input_tokens(route: Route, messages: Sequence[Message]) -> int:
     """With nothing measured. A run of white space can be a single token."""
-    return sum(len(" ".join(message.content.split())) for message in messages) // MOST_CHARACTERS_PER_TOKEN
+    characters = sum(len(" ".join(message.content.split())) for message in messages)
+    return characters // MOST_CHARACTERS_PER_TOKEN + fewest_attachment_tokens(route, attachments_in(messages))

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from panelrun.errors import DamagedRunError
+from panelrun.providers.wire import MediaType
 from panelrun.storage.log import Entry, LogWriter, read_lines
 from panelrun.storage.store import Store
 
@@ -30,7 +31,7 @@ class Piece(msgspec.Struct, omit_defaults=True, gc=False):
 
     sha256: str
     size: int
-    media_type: str | None = None  # if it is an attachment's base64
+    media_type: MediaType | None = None  # if it is an attachment's base64
     place: tuple[str, int] | None = None  # a segment and an offset, once it is stored
     content: Any = None  # until then, a function that gives its bytes
 
@@ -53,6 +54,10 @@ class _Record(Entry, tag="piece", kw_only=True, gc=False):
 
 def pieces_in(parts: Iterable[str | Piece]) -> Iterator[Piece]:
     return (part for part in parts if isinstance(part, Piece))
+
+
+def part_size(part: str | Piece) -> int:
+    return len(part.encode()) if isinstance(part, str) else part.size
 
 
 def chunks(parts: Parts, contents: Mapping[str, bytes]) -> list[bytes]:

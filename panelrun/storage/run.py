@@ -1,5 +1,6 @@
 """A stored run: its manifest, the designs that it has run under, and the small documents beside its logs."""
 
+import hashlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -199,4 +200,7 @@ def timestamp() -> str:
 
 def _design_file(number: int, name: str) -> str:
     # A study may name `../items.csv`; quoting keeps every copy inside the run.
-    return f"designs/{number}/files/{quote(name, safe='').replace('%', '+')}"
+    quoted = quote(name, safe="").replace("%", "+")
+    if len(quoted) > 240:  # more than a file system takes
+        quoted = f"{quoted[:150]}.{hashlib.sha256(name.encode()).hexdigest()}"
+    return f"designs/{number}/files/{quoted}"

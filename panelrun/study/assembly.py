@@ -13,7 +13,7 @@ from panelrun.study.parsers.declared import declared_parser
 from panelrun.study.parsers.result import Parser
 from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.prompt import Turn, written_turns
-from panelrun.study.prompt_schema import Items, TemplateFile
+from panelrun.study.prompt_schema import AttachmentSpec, Items, Part
 from panelrun.study.readers.read import decode, inline_table, read_table
 from panelrun.study.references import candidates, lineage
 from panelrun.study.schema import StudySpec
@@ -38,11 +38,13 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
         with document.blame((*place, "parse")):
             parser = build_parser(written.parse, hooks, taken)
         step = protocol_step(written.protocol, hooks, taken) if written.protocol else None
-        templates = {}
+        templates, attached = {}, {}
         for turn in _written_turns(written, place):
             for template_place, template in turn.parts.items():
                 with document.blame(template_place):
                     templates[template_place] = Template(template_text(template, files), of_example=turn.of_example)
+                if isinstance(template, AttachmentSpec):
+                    attached[template_place] = template.kind
         bank = source.bank if source else items
         assert bank is not None
         tags = (tag for model in spec.models.values() for tag in model.tags)
@@ -61,14 +63,17 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
             named = {name.lower() for name in (*taken, *(parser.field_types or ()), *written.scores)}
             for column in named.intersection(stage.probabilities.field_types if stage.probabilities else ()):
                 raise InputError(f"`logprobs` gives the stage a column {column!r}; rename that factor, field or score")
+        stage.attached = attached
         with document.blame((*place, "examples", "items")):
             examples = (_bank(written.examples.items, files, banks) or bank) if written.examples else None
         add_draws(stage, examples, spec.seed, document)
     return stages
 
 
-def template_text(template: str | TemplateFile, files: Mapping[str, bytes]) -> str:
+def template_text(template: Part, files: Mapping[str, bytes]) -> str:
     """A template's own line ends are sent as \\n, whatever the file was saved with."""
+    if isinstance(template, AttachmentSpec):
+        return template.image or template.pdf or ""
     text = template if isinstance(template, str) else decode(files[template.file], template.file)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

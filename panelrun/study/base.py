@@ -130,6 +130,7 @@ class FileSource(NamedFile):
     header_row: Count | None = None
     types: dict[Text, Literal["text", "number"]] = Field(default_factory=dict)
     missing: list[str] | dict[Text, list[str]] | None = None  # the cells that mean no value: in the file, or by column
+    binary: Literal["attachment", "text"] = "attachment"  # what a Parquet column of images or PDFs is read as
     force_numbers: Flag = False  # a column of numerals is one of numbers, even where 1.1 and 1.10 stand side by side
 
     def __hash__(self) -> int:

@@ -21,7 +21,7 @@ OPTIONS, ANALYSIS = "options", "analysis"
 _LEFT_OUT = {
     StudySpec: ("endpoints", "simulate"),
     ModelSpec: ("limits", "batch"),
-    FileSource: ("encoding", "sheet", "delimiter", "header_row"),
+    FileSource: ("encoding", "sheet", "delimiter", "header_row", "binary"),
 }
 
 

@@ -141,6 +141,8 @@ def _stage(study: Study, stage: Stage) -> dict[str, Any]:
         }
     elif stage.items is not None:
         design["items"] = _by_content(stage.items.name, _content_hash(stage.items, study))
+    if hashes := study.attachments.hashes(stage):
+        design["attachments"] = {name: f"sha256:{digest}" for name, digest in hashes.items()}
     if table := _own_examples(stage):
         design["examples"]["items"] = _by_content(table.name, table.content_hash)
     return design

@@ -47,8 +47,8 @@ def with_released_estimates(spec: StudySpec) -> StudySpec:
 
 
 def as_released_file(source: FileSource) -> FileSource:
-    """Outline numbers were numbers, and `NA` among text was a label."""
-    return source.model_copy(update={"force_numbers": True, "missing": source.missing or []})
+    """Outline numbers were numbers, `NA` among text was a label, and an image in Parquet was text."""
+    return source.model_copy(update={"force_numbers": True, "missing": source.missing or [], "binary": "text"})
 
 
 def released_defaults(estimate: Estimate) -> dict[str, Any]:

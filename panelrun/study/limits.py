@@ -9,6 +9,7 @@ NESTING = 50  # in the study file, in a JSON table and in a hook's result
 
 FILE_BYTES = 2_000 * MB  # one file, a whole folder, or an unpacked workbook
 SOURCE_FILE_BYTES = 10 * MB  # a hook or a prompt template
+ATTACHMENT_BYTES = 20 * MB  # one image or PDF
 FOLDER_FILES = 200_000
 TABLE_ROWS = 20_000_000
 TABLE_COLUMNS = 2_000

@@ -1,10 +1,12 @@
 """Reads and checks a study. Nothing here runs a hook or sends a call."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from panelrun.errors import InputError
 from panelrun.study import limits, preflight, references
+from panelrun.study.attachments import read_beside
 from panelrun.study.base import FileSource, Hook, NamedFile
 from panelrun.study.document import Document
 from panelrun.study.files import files_in_folder, named_files, read_file, read_named
@@ -26,7 +28,8 @@ def load_study(path: Path, *, frozen: Frozen | None = None, simulated: bool = Fa
         source = read_file(path, str(path), limits.STUDY_FILE_BYTES)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return _build(source, str(path), lambda named: read_named(named, path.parent), frozen or {}, simulated, migrated)
+    study = _build(source, str(path), lambda named: read_named(named, path.parent), frozen or {}, simulated, migrated)
+    return _with_attachments(study, partial(read_beside, path.parent))
 
 
 def open_study(
@@ -47,7 +50,21 @@ def open_study(
             return {stored: files[stored] for stored in inside.values()}
         raise InputError(f"there is no file {named.file} among those stored with the study")
 
-    return _build(source, name, fetch, frozen or {}, simulated, migrated)
+    def attachment(name: str) -> bytes:
+        if name not in files:
+            raise InputError(f"there is no file {name} among those stored with the study")
+        return files[name]
+
+    return _with_attachments(_build(source, name, fetch, frozen or {}, simulated, migrated), attachment)
+
+
+def _with_attachments(study: Study, read: Callable[[str], bytes]) -> Study:
+    for stage in study.stages.values():
+        try:
+            study.attachments.add(stage, read)
+        except InputError as error:
+            raise study.fail(("stages", stage.name, "prompt"), str(error)) from None
+    return study
 
 
 def _build(source: bytes, name: str, fetch: _Fetch, frozen: Frozen, simulated: bool, migrated: bool) -> Study:

@@ -7,6 +7,7 @@ from typing import Any
 from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.study.assembly import build_stages
+from panelrun.study.attachments import Attachments
 from panelrun.study.base import FileSource, Hook, KeyPath
 from panelrun.study.document import Document
 from panelrun.study.estimate_base import Estimate
@@ -39,6 +40,9 @@ class Study:
         self._routes: dict[str, Route] = {}
         self._tables: dict[FileSource, Table] = {}
         self.stages = build_stages(self.spec, self._document, self.files, self.code)
+        self.attachments = Attachments(self.files, self.stages.values())
+        for stage in self.stages.values():
+            stage.attach = self.attachments.named
         if not self.spec.estimates and (estimates := default_estimates(self.stages)):
             self.spec = self.spec.model_copy(update={"estimates": estimates})
 

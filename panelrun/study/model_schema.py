@@ -122,4 +122,5 @@ class ModelSpec(Spec):
     limits: LimitsSpec | None = None
     batch: Flag | None = None
     max_billed_output: Tokens | None = None
+    max_image_tokens: Tokens | None = None
     inline_reasoning: InlineReasoning | None = None  # None: as each stage says

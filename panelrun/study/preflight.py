@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from panelrun.errors import suggest
+from panelrun.providers.attachments import attachment_tokens, attachments_in
 from panelrun.providers.cost import worst_case
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Message, UnsupportedSettingError
@@ -16,6 +17,7 @@ from panelrun.study.assembly import template_text
 from panelrun.study.base import KeyPath, walk
 from panelrun.study.examples import EXAMPLES
 from panelrun.study.model import Stage, Study
+from panelrun.study.prompt import stand_in
 from panelrun.study.references import Problems
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import column_name
@@ -103,6 +105,11 @@ def _prompts(stage: Stage) -> Problems:
         if table := stage.examples and stage.examples.table:
             for column in sorted(template.example_columns - table.columns.keys()):
                 yield place, f"{table.name} has no column {column!r}; {suggest(column, table.columns)}"
+        if place in stage.attached and (others := sorted(template.names - {"item", *stage.levels})):
+            yield (
+                place,
+                f"attachments are locked before any call, so `item` and factors name them, not `{others[0]}`",
+            )
         for use in template.uses:
             if problem := _unknown_value(stage, use):
                 yield place, problem
@@ -129,12 +136,18 @@ def _requests(study: Study, stage: Stage) -> Problems:
     tried = set()
     for model, condition in _cases(stage):
         route, settings = study.route(model), stage.settings(model, condition)
-        messages = [Message(turn.role, "x") for turn in stage.turns(model, condition)]
+        messages = [
+            Message.of(
+                turn.role, [stand_in("", stage.attached[at]) if at in stage.attached else "x" for at in turn.parts]
+            )
+            for turn in stage.turns(model, condition)
+        ]
         if (request := (model, *messages, msgspec.json.encode(settings))) in tried:
             continue
         tried.add(request)
         try:
             worst_case(route, len(wire_format(route).encode(messages, settings)), settings)
+            attachment_tokens(route, attachments_in(messages))
         except UnsupportedSettingError as error:
             # The message opens with the setting's name, which leads to the line that set it.
             written = stage.written_settings(model, condition).get(str(error).partition(":")[0].partition(".")[0])

@@ -3,24 +3,27 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, product
 from operator import attrgetter
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
-from panelrun.providers.wire import Message, Role
+from panelrun.providers.wire import Attachment, Message, Role
 from panelrun.study.base import KeyPath
 from panelrun.study.draws import ShownItem
-from panelrun.study.prompt_schema import Content, MessageSpec, PromptSpec, TemplateSource
+from panelrun.study.prompt_schema import AttachmentSpec, Content, MessageSpec, Part, PromptSpec
 from panelrun.study.templates import Level, Render, Template
 
 RenderPrompt = Callable[[Mapping[str, str], Mapping[str, Any]], list[Message]]  # from an item and a parent
+Attach = Callable[[str, str], Attachment]  # from a name, and `image` or `pdf`
+_RenderPart = Callable[[Mapping[str, str], Mapping[str, Any]], str | Attachment]
 
 
 class Turn(NamedTuple):
     """One message of a prompt, before it is filled in."""
 
     role: Role
-    parts: dict[KeyPath, TemplateSource]  # by their place in the study file
+    parts: dict[KeyPath, Part]  # by their place in the study file
     of_example: bool = False  # it is sent once for each example
     example: int = 0  # which one, once the turns are repeated
 
@@ -71,12 +74,14 @@ def repeated(turns: Sequence[Turn], examples: int) -> list[Turn]:
     return written
 
 
-def bind(turns: Sequence[Turn], templates: Mapping[KeyPath, Template], levels: Mapping[str, Level]) -> RenderPrompt:
+def bind(
+    turns: Sequence[Turn], templates: Mapping[KeyPath, Template], levels: Mapping[str, Level], attach: Attach
+) -> RenderPrompt:
     """The prompt under one condition. A system message or a prefill that comes out empty is left out."""
-    bound: list[tuple[Role, list[Render], bool]] = [
+    bound: list[tuple[Role, list[_RenderPart], bool]] = [
         (
             turn.role,
-            [_of_example(templates[place].bind(levels), turn) for place in turn.parts],
+            [_of_part(_of_example(templates[at].bind(levels), turn), part, attach) for at, part in turn.parts.items()],
             turn.role == "system" or (turn.role == "assistant" and turn is turns[-1]),
         )
         for turn in turns
@@ -85,10 +90,11 @@ def bind(turns: Sequence[Turn], templates: Mapping[KeyPath, Template], levels: M
     def render(item: Mapping[str, str], parent: Mapping[str, Any]) -> list[Message]:
         messages = []
         for role, parts, is_optional in bound:
-            if len(parts) == 1:
-                message = Message(role, parts[0](item, parent))
+            first = parts[0](item, parent)
+            if len(parts) == 1 and isinstance(first, str):
+                message = Message(role, first)
             else:
-                message = Message.of(role, [part(item, parent) for part in parts])
+                message = Message.of(role, [first, *(part(item, parent) for part in parts[1:])])
             if message.content or message.parts:
                 messages.append(message)
             elif not is_optional:
@@ -101,6 +107,25 @@ def bind(turns: Sequence[Turn], templates: Mapping[KeyPath, Template], levels: M
 def _of_example(render: Render, turn: Turn) -> Render:
     at = turn.example
     return (lambda item, parent: render(cast(ShownItem, item).examples[at], parent)) if turn.of_example else render
+
+
+def _of_part(render: Render, part: Part, attach: Attach) -> _RenderPart:
+    if not isinstance(part, AttachmentSpec):
+        return render
+    return lambda item, parent: (name := attachment_name(render(item, parent))) and attach(name, part.kind)
+
+
+def stand_in(name: str, kind: str) -> Attachment:
+    """For a check or a rehearsal, which needs no file."""
+    if kind == "pdf":
+        return Attachment("application/pdf", "0" * 64, 100_000, pages=1)
+    return Attachment("image/png", "0" * 64, 100_000, 512, 512)
+
+
+def attachment_name(rendered: str) -> str:
+    """One spelling for each file. Empty if the template chose none, and the attachment is then left out."""
+    name = rendered.strip()
+    return str(PurePosixPath(name)) if "/" in name and ":" not in name else name
 
 
 def prefill_of(messages: Sequence[Message]) -> str:

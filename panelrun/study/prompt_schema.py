@@ -22,8 +22,36 @@ TemplateSource = Annotated[
     Annotated[str, Tag("<text>")] | Annotated[TemplateFile, Tag("<file>")],
     by_shape({dict: "<file>", TemplateFile: "<file>"}, "<text>"),
 ]
+
+
+class AttachmentSpec(Spec):
+    """An image or a PDF. Its template gives a path beside the study, or a cell of a Parquet column that holds one."""
+
+    image: Text | None = None
+    pdf: Text | None = None
+
+    @model_validator(mode="after")
+    def _is_one(self) -> Self:
+        if (self.image is None) == (self.pdf is None):
+            raise ValueError("give one of `image` and `pdf`; each attachment is an entry of its own in the list")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return "pdf" if self.image is None else "image"
+
+
+def _part_kind(written: Any) -> str:
+    is_attachment = isinstance(written, AttachmentSpec) or (isinstance(written, dict) and "file" not in written)
+    return "<attachment>" if is_attachment else "<template>"
+
+
+Part = Annotated[
+    Annotated[TemplateSource, Tag("<template>")] | Annotated[AttachmentSpec, Tag("<attachment>")],
+    Discriminator(_part_kind),
+]
 Content = Annotated[
-    Annotated[TemplateSource, Tag("<part>")] | Annotated[list[TemplateSource], Field(min_length=1), Tag("<parts>")],
+    Annotated[Part, Tag("<part>")] | Annotated[list[Part], Field(min_length=1), Tag("<parts>")],
     by_shape({list: "<parts>"}, "<part>"),
 ]
 

@@ -151,6 +151,7 @@ def resolve_route(
         profile=_profile_of(model, endpoint, frozen),
         format_1=migrated,
         max_billed_output=model.max_billed_output,
+        max_image_tokens=model.max_image_tokens,
         account_limits=endpoint.limits,
         model_limits=_limits(Limits(), model.limits),
         counts_max_tokens=endpoint.counts_max_tokens,

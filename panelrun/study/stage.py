@@ -19,7 +19,7 @@ from panelrun.study.parsers.choices import declared_choices
 from panelrun.study.parsers.probabilities import Probabilities
 from panelrun.study.parsers.reasoning import Separate, separator
 from panelrun.study.parsers.result import Mention, Parsed, Parser, Tokens, Unparseable
-from panelrun.study.prompt import RenderPrompt, Turn, bind, overridden, repeated
+from panelrun.study.prompt import Attach, RenderPrompt, Turn, bind, overridden, repeated, stand_in
 from panelrun.study.schema import StudySpec
 from panelrun.study.shuffle import LabelFields, Shuffle, shown_name
 from panelrun.study.stage_schema import Override, SamplesBy, StageSpec
@@ -55,6 +55,8 @@ class Stage:
     shuffle: Shuffle | None = None  # its own, or an earlier stage's
     label_fields: LabelFields | None = None
     examples: Examples | None = None
+    attached: dict[KeyPath, str] = field(default_factory=dict)  # the templates that name an `image` or a `pdf`
+    attach: Attach = stand_in  # until it is its study's
     _example_counts: dict[tuple[str, int], int] = field(default_factory=dict)
     _prompts: dict[tuple[Any, ...], RenderPrompt] = field(default_factory=dict)
     _settings: dict[tuple[str, int], Settings] = field(default_factory=dict)
@@ -282,7 +284,7 @@ class Stage:
     def _bind(self, key: tuple[Any, ...], model: str, condition: int, inherited: Mapping[str, str]) -> RenderPrompt:
         chosen = {**inherited, **self.conditions[condition]}
         levels = {factor: self.levels[factor][level] for factor, level in chosen.items()}
-        return self._prompts.setdefault(key, bind(self.turns(model, condition), self.templates, levels))
+        return self._prompts.setdefault(key, bind(self.turns(model, condition), self.templates, levels, self.attach))
 
     def _cannot_render(self, item: Mapping[str, str], error: Exception) -> NoPromptError:
         ids = self.bank.columns["id"]

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from panelrun.errors import InputError, suggest
+from panelrun.study.readers.embedded import Embedded
 from panelrun.study.sql_values import CellError, ColumnType, Declared, are_numbers, column_types, is_text
 
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -46,6 +47,7 @@ class Table:
     for_prompts: bool = False
     declared: Declared = field(default_factory=Declared)
     is_inline: bool = False  # written in the study file, where no option can stand beside it
+    embedded: Embedded | None = None  # the images and PDFs that its cells stand for
     in_prompts: set[str] = field(default_factory=set)  # the columns that some template reads
 
     def __len__(self) -> int:

@@ -3,10 +3,12 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import msgspec
 
 from panelrun.broker.jobs import Call
+from panelrun.providers.attachments import Tokens, attachment_tokens, attachments_in
 from panelrun.providers.conversations import without_echo
 from panelrun.providers.cost import (
     CUT_BELOW,
@@ -17,9 +19,10 @@ from panelrun.providers.cost import (
     worst_case,
 )
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Message, Reply, Route, Settings
+from panelrun.providers.wire import Attachment, Message, Reply, Route, Settings
 from panelrun.readings import Reading
 from panelrun.storage.attempts import NO_REQUEST
+from panelrun.storage.pieces import Piece, part_size
 from panelrun.study.draws import ShownItem
 from panelrun.study.prompt import continued, prefill_of
 from panelrun.trials.cutting import LONG, cut
@@ -27,6 +30,7 @@ from panelrun.trials.trials import StageTrials, Trial
 
 ID_VERSION = 1
 _encode_identity = msgspec.json.Encoder(order="sorted").encode
+_NO_TOKENS = Tokens(0, 0)
 _USAGE = ("input_tokens", "output_tokens", "reasoning_tokens", "cost")
 
 
@@ -39,6 +43,7 @@ class CallMaker:
         self._simulated = simulated
         self._settings: dict[tuple[str, str, int], tuple[Settings, int]] = {}
         self._long_texts: dict[str, list[str]] = {}
+        self._pieces: dict[str, Piece] = {}  # by their attachments' hashes
 
     def messages(self, stage: StageTrials, trial: Trial, item: Mapping[str, str]) -> list[Message]:
         origin = trial.origin
@@ -78,17 +83,30 @@ class CallMaker:
             self._long_texts[stage.name] = sorted({text for text in stage.stage.texts if len(text) >= LONG})
         return self._long_texts[stage.name]
 
+    def _piece(self, stage: StageTrials, attachment: Attachment) -> Piece:
+        """Its bytes are encoded once for its hash, and again only if it has to be stored."""
+        if attachment.sha256 not in self._pieces:
+            content = partial(stage.attachments.base64, attachment)
+            piece = self._pieces[attachment.sha256] = Piece.of(content())
+            piece.media_type, piece.content = attachment.media_type, content
+        return self._pieces[attachment.sha256]
+
     def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
         origin, model = trial.origin, trial.model
         route, item = self._routes[model], stage.items.row(origin.item_row)
         settings, most_output = self.settings(stage, trial)
         messages = continued(self.messages(stage, trial, item), later_messages)
         body = self.encode(model, messages, settings)
-        parts = None
-        if len(body) >= LONG:
+        parts, size, attached = None, len(body), _NO_TOKENS
+        attachments = attachments_in(messages) if stage.stage.attached else []
+        if size >= LONG or attachments:
             shown = stage.shown(trial, item)
             rows = (shown, origin.parent or {}, *(shown.examples if isinstance(shown, ShownItem) else ()))
-            parts = cut(body, messages, self._own_texts(stage), [value for row in rows for value in row.values()])
+            values = [value for row in rows for value in row.values()]
+            pieces = {each.sha256: self._piece(stage, each) for each in attachments}
+            parts = cut(body, messages, self._own_texts(stage), values, pieces)
+        if attachments and parts:
+            size, attached = sum(map(part_size, parts)), attachment_tokens(route, attachments)
         identity = (
             ID_VERSION,
             self._run_id,
@@ -104,8 +122,8 @@ class CallMaker:
         )
         call_id = digest(_encode_identity(identity) + body)
         return Call(
-            worst_case(route, len(body), settings),
-            estimated_input_tokens(len(body)),
+            worst_case(route, len(body) + attached.most, settings),
+            estimated_input_tokens(len(body)) + attached.usual,
             most_output,
             call_id,
             stage.name,
@@ -113,10 +131,11 @@ class CallMaker:
             model,
             settings.seed,
             simulator_label(stage.name, trial) if self._simulated else None,
-            len(body),
+            size,
             NO_REQUEST if parts else msgspec.Raw(body),
             parts,
             not settings.extra or "stream" not in settings.extra,
+            attached.most,
         )
 
 

@@ -3,12 +3,13 @@
 The parts are always slices of the body, so a poor cut can only waste space.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import AnyStr
 
 import msgspec
 
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import ATTACHMENT_MARK, Message
 from panelrun.storage.pieces import Parts, Piece
 
 LONG = 1000  # characters; shorter text stays in its request
@@ -17,27 +18,44 @@ _DISTINCTIVE = 12
 _OPENING = 32
 
 
-def cut(body: bytes, messages: Sequence[Message], own_texts: Iterable[str], values: Iterable[object]) -> Parts | None:
-    """None if it has no long text. `own_texts` are the stage's, and `values` those of this row."""
+def cut(
+    body: bytes,
+    messages: Sequence[Message],
+    own_texts: Iterable[str],
+    values: Iterable[object],
+    attached: Mapping[str, Piece],
+) -> Parts | None:
+    """None if it has no long text and no attachment.
+
+    `own_texts` are the stage's, `values` those of this row, and `attached` has the pieces for the body's marks.
+    """
+
+    def between(stretch: bytes) -> Parts:
+        texts = enumerate(map(bytes.decode, stretch.split(ATTACHMENT_MARK)))
+        return [copy(attached[text]) if at % 2 else text for at, text in texts if text]
+
+    parts: Parts = []
+    end = 0
+    for start, content in sorted(_long_text(body, messages, (*own_texts, *values))):
+        if start >= end:
+            parts += [*between(body[end:start]), Piece.of(content)]
+            end = start + len(content)
+    return parts + between(body[end:]) if parts or attached else None
+
+
+def _long_text(body: bytes, messages: Sequence[Message], values: Iterable[object]) -> Iterator[tuple[int, bytes]]:
+    """Where each long run of the messages' text starts in the body, and its bytes there."""
     texts = [part for message in messages for part in message.parts or (message.content,) if isinstance(part, str)]
     if not (long := [text for text in texts if len(text) >= LONG]):
-        return None
-    stripped = (each.strip() for each in (*own_texts, *values) if isinstance(each, str))  # a template may trim them
-    known = sorted((each for each in stripped if len(each) >= _DISTINCTIVE), key=len, reverse=True)
-    found, end = [], 0
+        return
+    stripped = (each.strip() for each in values if isinstance(each, str))  # a template may trim them
+    known, end = sorted((each for each in stripped if len(each) >= _DISTINCTIVE), key=len, reverse=True), 0
     for run in (run for text in long for run in _long_runs(text, known)):
         content = msgspec.json.encode(run)[1:-1]
         # Mostly in order, but a format may put the system's message last.
         if (start := _find(body, content, end)) >= 0 or (start := _find(body, content, 0)) >= 0:
-            found.append((start, content))
+            yield start, content
             end = start + len(content)
-    parts: Parts = []
-    end = 0
-    for start, content in sorted(found):
-        if start >= end:
-            parts += [body[end:start].decode(), Piece.of(content)]
-            end = start + len(content)
-    return [part for part in (*parts, body[end:].decode()) if part] if parts else None
 
 
 def _long_runs(text: str, known: Sequence[str]) -> Iterator[str]:

@@ -43,6 +43,7 @@ class Trial(msgspec.Struct, gc=False):
 class StageTrials:
     def __init__(self, study: Study, stage: Stage, parent: "StageTrials | None") -> None:
         self.stage = stage
+        self.attachments = study.attachments
         self.name = stage.name
         self.parent = parent
         self.is_imported = stage.spec.import_ is not None

@@ -2,22 +2,25 @@
 
 import json
 import re
+import secrets
 import threading
+from base64 import b64encode
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from jinja2 import FileSystemLoader
 
 from panelrun.errors import InputError, PanelrunError, suggest
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Attachment
 from panelrun.readings import STATUSES
 from panelrun.report import html
-from panelrun.runs.calls import CallIndex
+from panelrun.runs.calls import CallIndex, ShownCall
 from panelrun.runs.run import Run
 from panelrun.storage.run import REPORT_FILE
 from panelrun.viewer.search import PAGE_ROWS, Query, StageSearch
@@ -31,6 +34,7 @@ REPORT_POLICY = f"{_NOTHING}; style-src 'unsafe-inline'; form-action 'none'; san
 # Where the wire formats keep a request's system text, and its other messages.
 SYSTEM_KEYS = ("system", "instructions", "systemInstruction")
 MESSAGE_KEYS = ("messages", "input", "contents")
+TEXT_KEYS = ("content", "parts", "text")
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,7 @@ class Site:
             factors=self._factors(stage),
             turns=calls,
             sent_messages=sent_messages,
+            label=lambda attachment, _: str(attachment),
             parent=self._study.stages[stage].parent,
             children=[name for name, other in self._study.stages.items() if other.parent == stage],
             clock=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
@@ -177,16 +182,35 @@ def _whole_number(asked: dict[str, str], name: str, default: str) -> int:
     return int(text)
 
 
-def sent_messages(request: str) -> list[Message]:
+class SentFile(NamedTuple):
+    label: str
+    address: str | None  # an image's. A PDF is never shown, since it can hold scripts.
+
+
+def sent_messages(call: ShownCall) -> list[tuple[str, list[str | SentFile]]]:
     """Read from the stored bytes, so that the page shows what was sent and not what the study would send now."""
-    body = json.loads(request)
-    messages = [Message("system", _text(body[key])) for key in SYSTEM_KEYS if key in body]
+    files: dict[str, SentFile] = {}
+
+    def mark(attachment: Attachment, content: bytes) -> str:
+        address = f"data:{attachment.media_type};base64,{b64encode(content).decode()}"
+        files[key := secrets.token_hex(16)] = SentFile(str(attachment), address if attachment.is_image else None)
+        return key  # which no text can hold
+
+    def parts(value: Any, is_text: bool = True) -> Iterator[str | SentFile]:
+        if isinstance(value, dict):
+            for key in sorted(value, key=lambda key: key != "images"):  # Ollama's go before their message's text
+                yield from parts(value[key], is_text and key in TEXT_KEYS)
+        elif isinstance(value, list):
+            for entry in value:
+                yield from parts(entry, is_text)
+        elif file := files.get(str(value)[-32:]):
+            yield file
+        elif is_text:
+            yield str(value)
+
+    body = json.loads(call.outline(mark))
+    messages = [("system", list(parts(body[key]))) for key in SYSTEM_KEYS if key in body]
     for key in MESSAGE_KEYS:
-        messages += [Message(each["role"], _text(each)) for each in body.get(key, ())]
+        turns = [{"role": "user", "content": body[key]}] if isinstance(body.get(key), str) else body.get(key, ())
+        messages += [(each["role"], list(parts(each))) for each in turns]
     return messages
-
-
-def _text(part: Any) -> str:
-    if isinstance(part, dict):
-        return _text([part[key] for key in ("content", "parts", "text") if key in part])
-    return "".join(map(_text, part)) if isinstance(part, list) else str(part)

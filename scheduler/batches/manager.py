@@ -191,7 +191,7 @@ class BatchManager:
         for number, call in enumerate(calls, 1):
             trials = self._stages[call.stage].trials
             settings = trials.stage.settings(call.model, trials.condition_of(call.trial))
-            if (left := left - (reserve := worst_case(route, call.size, settings))) < 0:
+            if (left := left - (reserve := worst_case(route, call.input_bound, settings))) < 0:
                 intake.needs = reserve
                 break
             intent = call.intent(f"{BATCH_LOG}.{token}-{number}", self._marker.design, BATCH_EPOCH, at)

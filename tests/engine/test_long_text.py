@@ -101,7 +101,7 @@ def test_the_parts_are_the_body_however_texts_repeat_or_overlap(texts, api):
     route = Route(model="m", model_id="m", endpoint="e", api=api, base_url="http://127.0.0.1:1", price=Price(1, 1))
     messages = [Message("system", texts[0]), Message("user", "".join(texts + texts[::-1]))]
     body = wire_format(route).encode(messages, Settings(max_tokens=1))
-    if parts := cut(body, messages, texts[:1], texts[1:]):
+    if parts := cut(body, messages, texts[:1], texts[1:], {}):
         assert b"".join(chunks(parts, {piece.sha256: piece.content() for piece in pieces_in(parts)})) == body
         assert all(json.loads(b'"%b"' % piece.content()) for piece in pieces_in(parts))
 

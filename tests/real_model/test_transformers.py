@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -15,16 +15,22 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STUDY = re.search(r"```yaml\n(.*?)```", (REPO / "docs/real-model.md").read_text(), re.DOTALL)[1]
 
 
-@pytest.fixture
-def port(tmp_path):
+@contextmanager
+def serving(model, folder):
     port = free_port()
-    command = [program("transformers"), "serve", MODEL, "--host", "127.0.0.1", "--port", str(port)]
+    command = [program("transformers"), "serve", model, "--host", "127.0.0.1", "--port", str(port)]
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     with ExitStack() as stack:
-        server = Process(command, tmp_path / "server.log", env=environment)
+        server = Process(command, folder / "server.log", env=environment)
         stack.callback(server.kill)
         wait_for(lambda: server.popen.poll() is not None or fetch(f"http://127.0.0.1:{port}/health"), 900)
         assert server.popen.poll() is None, server.output
+        yield port
+
+
+@pytest.fixture
+def port(tmp_path):
+    with serving(MODEL, tmp_path) as port:
         yield port
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, overload
 
 from panelrun.errors import InputError
 from panelrun.study import limits
+from panelrun.study.readers.embedded import Embedded
 
 BLOCK_ROWS = 512
 _LONG_CELL = 40  # bytes
@@ -81,6 +82,7 @@ class Packer:
         self.stream = io.BytesIO(source)
         self.positions = array("I")
         self.delimiter: str | None = None
+        self.embedded = Embedded()
         self._source = source
         self._read_to = 0
         self._blocks: dict[str, list[_Block]] = {}

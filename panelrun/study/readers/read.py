@@ -44,7 +44,7 @@ def read_table(source: FileSource, files: Mapping[str, bytes], *, key: str | Non
     elif kind == "parquet":
         from panelrun.study.readers.parquet import read_parquet
 
-        read_parquet(data, packer)
+        read_parquet(data, packer, find_attachments=source.binary == "attachment")
     else:
         _read_text(kind, data, source, packer, key)
     return _table(packer, source, for_prompts=key is not None)
@@ -125,6 +125,7 @@ def _table(packer: Packer, source: FileSource | None, *, for_prompts: bool) -> T
         semicolons=packer.delimiter == ";",
         for_prompts=for_prompts,
         declared=_declared(source, columns) if source else Declared(),
+        embedded=packer.embedded,
         is_inline=source is None,
     )
     if packer.unit == "row":
