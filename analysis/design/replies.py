@@ -79,16 +79,21 @@ class Replies:
 
     def failing(self, condition: str, statuses: Sequence[Status], stages: Collection[str] | None = None) -> Self:
         """Those calls end with these statuses in turn. A model's non-answer keeps its text."""
-        status = f"[{', '.join(map(literal, statuses))}][({draw('status')} % {len(statuses)})::INT + 1]"
-        answered = one_of(status, NON_ANSWERS)
-
-        def cells(name: str) -> dict[str, str]:
+        drawn = f"[{', '.join(map(literal, statuses))}][({draw('status')} % {len(statuses)})::INT + 1]"
+        # Each is worked out once for a row: repeated in every column, they take longer to plan than to run.
+        status, is_spared, has_text = (quote(private(name)) for name in ("status", "is spared", "has text"))
+        own = f"CASE WHEN {condition} THEN {drawn} END AS {status}, {status} IS NULL AS {is_spared}, "
+        own += f"{is_spared} OR {one_of(status, NON_ANSWERS)} AS {has_text}"
+        altered = {}
+        for name, sql in self._of(stages):
             table = self.base.stages[name]
-            kept = {column: f"if({answered}, {quote(column)}, NULL)" for column in table.outcomes}
-            unparsed = dict.fromkeys(table.columns.fields.values(), "NULL")
-            return kept | unparsed | {"status": status, "reason": f"if({status} = 'unparseable', 'no_match', NULL)"}
-
-        return self._with({name: _changed(sql, condition, cells(name)) for name, sql in self._of(stages)})
+            kept = dict.fromkeys(table.outcomes, has_text) | dict.fromkeys(table.columns.fields.values(), is_spared)
+            cells = {column: f"CASE WHEN {is_kept} THEN {quote(column)} END" for column, is_kept in kept.items()}
+            cells["status"] = f"coalesce({status}, status)"
+            cells["reason"] = f"CASE WHEN {is_spared} THEN reason WHEN {status} = 'unparseable' THEN 'no_match' END"
+            listed = (f"{cells[each]} AS {quote(each)}" if each in cells else quote(each) for each in table.visible)
+            altered[name] = f"SELECT {', '.join(listed)} FROM (SELECT *, {own} FROM ({sql}))"
+        return self._with(altered)
 
     def blank(self) -> Self:
         """Each call ends as it did, but says nothing."""

@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import lru_cache
 
 from panelrun.analysis.checks.dry_run import check_analysis
 from panelrun.analysis.pipeline import analyse
@@ -58,8 +59,11 @@ def some(share, status="refused", when=lambda trial: True):
     return lambda trial: status if when(trial) and random.Random(f"lost {trial.number}").random() < share else None
 
 
+_check_once = lru_cache(maxsize=1)(check_analysis)
+
+
 def found(subject, *arguments, **options):
-    check_analysis(subject)
+    _check_once(subject)
     return analyse(subject, collect(subject, replying(*arguments, **options)))
 
 

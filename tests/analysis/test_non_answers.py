@@ -222,19 +222,17 @@ GAINS = [
 ]
 
 
-@pytest.mark.parametrize("usable", [0, 1, 3])
 @pytest.mark.parametrize("sql", GAINS)
-def test_a_baseline_under_its_floor_withholds_the_gain_over_it_and_a_bystander_does_not(sql, usable):
+def test_a_baseline_under_its_floor_withholds_the_gain_over_it_and_a_bystander_does_not(sql):
     subject = on_table(sql, where="model = 'b'", parts={"decisions": {"H": EFFECT}})
 
-    def verdict(model):
-        findings = found(
-            subject, lost=lambda trial: "refused" if trial.model == model and trial.sample > usable else None
-        )
-        return findings.decisions["H"]
+    def verdict(model, usable):
+        lost = some(1, when=lambda trial: trial.model == model and trial.sample > usable)
+        return found(subject, lost=lost).decisions["H"]
 
-    assert verdict("a").verdict == (BELOW_FLOOR if usable else OUTAGE)
-    assert not verdict("c").withheld
+    for usable in (0, 1, 3):
+        assert verdict("a", usable).verdict == (BELOW_FLOOR if usable else OUTAGE)
+        assert not verdict("c", usable).withheld
 
 
 def test_an_excluded_baseline_leaves_no_gain_behind():
