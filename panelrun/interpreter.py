@@ -1,10 +1,13 @@
-"""Settings of the interpreter that we borrow while calls are being sent, and give back: it may be a notebook's."""
+"""Settings of the interpreter. The Python API only borrows them, and gives them back: it may be a notebook's."""
 
+import atexit
 import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+_RARELY = (50_000, 20, 100)
 
 
 @contextmanager
@@ -32,8 +35,14 @@ def catching_signals(interrupt: Callable[[], object]) -> Iterator[None]:
 def collecting_garbage_rarely() -> Iterator[None]:
     """Each call makes dozens of short-lived objects and no cycles."""
     before = gc.get_threshold()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(*_RARELY)
     try:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def own_the_process() -> None:
+    """For a process of ours, before its imports: they leave no garbage, and at its exit none is worth looking for."""
+    gc.set_threshold(*_RARELY)
+    atexit.register(gc.freeze)

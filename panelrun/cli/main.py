@@ -19,6 +19,7 @@ from panelrun.cli.status import bill, status
 from panelrun.cli.text import fitted
 from panelrun.cli.verify import verify
 from panelrun.errors import PanelrunError, StoppedError
+from panelrun.interpreter import own_the_process
 
 BEFORE_A_RUN = (init, plan, smoke, probe, rehearse, register, amend)
 AFTER_A_RUN = (status, bill, show, browse, export, analyze, verify, compare)
@@ -52,6 +53,7 @@ def _options(
 
 
 def main() -> None:
+    own_the_process()
     # Our matrices are small or chunked, and idle BLAS threads would spin on the cores that workers need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)

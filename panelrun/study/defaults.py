@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from panelrun.study.base import FileSource
 from panelrun.study.design import Difference
@@ -63,7 +64,8 @@ def _unset_options(part: Any, path: str) -> Iterator[tuple[str, Options]]:
         skipped = next((names for kind, names in _LEFT_OUT.items() if isinstance(part, kind)), ())
         locked = [name for name in fields if name not in skipped]
         if unset := set(locked) - part.model_fields_set:
-            options = part.model_dump(mode="json", by_alias=True, include=unset)
+            values = {fields[name].alias or name: getattr(part, name) for name in locked if name in unset}
+            options = to_jsonable_python(values)  # for `model_dump`, pydantic would first build each class's schema
             yield path, _with_interval_in_force(part, options) if isinstance(part, WithInterval) else options
         inner: dict[Any, Any] = {
             fields[name].alias or name: getattr(part, name) for name in locked if name not in unset
