@@ -67,7 +67,12 @@ class Bucket:
             self._objects = S3Store(
                 bucket,
                 prefix=prefix or None,
-                client_options={"allow_http": any(endpoint.startswith("http://") for endpoint in endpoints)},
+                client_options={
+                    "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
+                    # Only silence ends a download. The limit on a whole request cannot be switched off.
+                    "read_timeout": timedelta(seconds=30),
+                    "timeout": timedelta(days=1),
+                },
                 retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
             )
         except (BaseError, ValueError) as error:

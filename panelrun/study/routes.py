@@ -70,7 +70,8 @@ def resolve_endpoint(name: str, spec: StudySpec, document: Document) -> Endpoint
         raise document.fail(("endpoints", name, "preset"), f"no preset {dialect!r}; {suggest(dialect, PRESETS)}")
     base_url = written.base_url or preset.base_url
     # A vendor's key goes to another address only when the study says so in as many words.
-    vendor_key = preset.key_env if base_url == preset.base_url else None
+    is_vendors = base_url == preset.base_url or is_own_host(preset.auth or "", base_url or "")
+    vendor_key = preset.key_env if is_vendors else None
     names_key = "key_env" in written.model_fields_set
     endpoint = Endpoint(
         written,

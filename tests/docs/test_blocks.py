@@ -32,7 +32,9 @@ ELSEWHERE = {
     },
     "docs/real-model.md": dict.fromkeys(["transformers serve", "local/run", "tests/real_model"], REAL_MODEL_TEST),
 }
-BENCHMARKS = re.compile(r"((make (bench|peers)|\S*python -m benchmarks\.).*\n)+")  # test_references checks that they exist
+BENCHMARKS = re.compile(
+    r"((make (bench|peers)|\S*python -m benchmarks\.).*\n)+"
+)  # test_references checks that they exist
 
 
 def to_run(page):

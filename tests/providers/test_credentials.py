@@ -6,13 +6,13 @@ import json
 import os
 import sys
 import threading
-from types import SimpleNamespace
 from urllib.parse import parse_qs
 
 import httpx2
 import msgspec
 import pytest
 
+from panelrun.broker.jobs import Call
 from panelrun.errors import InputError
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import CANNOT_CONNECT, Header, Settings
@@ -253,7 +253,7 @@ def test_calls_go_on_while_a_token_is_renewed_and_none_leaves_with_an_expired_on
 
     async def send(client):
         outcome = Outcome(attempt="a.1", at=0, sent=False)
-        await client.send(SimpleNamespace(label=None), [b"{}"], outcome)
+        await client.send(Call(1, 1, 1, "c", "ask", 0, "m", None, None, 2, msgspec.Raw(b"{}")), [b"{}"], outcome)
         return outcome
 
     async def scenario(server):
@@ -274,3 +274,8 @@ def test_calls_go_on_while_a_token_is_renewed_and_none_leaves_with_an_expired_on
 
     with serving(lambda request: (200, reply_body("gemini", request.headers["authorization"]))) as server:
         asyncio.run(scenario(server))
+
+
+def test_azures_key_goes_to_its_own_hosts_with_nothing_said_and_to_no_other():
+    assert route_at(preset="azure", base_url=AZURE).key_env == "AZURE_OPENAI_API_KEY"
+    assert route_at(preset="azure", base_url=LAB["base_url"]).key_env is None

@@ -2,7 +2,9 @@
 
 import secrets
 import threading
+import time
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
@@ -222,3 +224,23 @@ def test_a_bill_counts_against_the_cap_of_a_run_in_a_bucket(lab, out):
     panelrun.bill(out, 1)
     assert not panelrun.run(study, out, max_usd=1).finished
     assert 1 < panelrun.run(study, out, max_usd=2).results.spend.billed_usd == panelrun.verify(out).billed_usd
+
+
+@pytest.mark.slow
+def test_a_download_may_take_any_time_while_bytes_keep_coming(monkeypatch):
+    class Trickle(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("content-length", "35")
+            self.send_header("last-modified", self.date_time_string())
+            self.end_headers()
+            for _ in range(35):
+                self.wfile.write(b"x")
+                time.sleep(1)
+
+    with HTTPServer(("127.0.0.1", 0), Trickle) as slow:
+        threading.Thread(target=slow.handle_request, daemon=True).start()
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+        point_at(monkeypatch, f"http://127.0.0.1:{slow.server_port}")
+        assert Bucket("s3://runs/slow").read("file") == b"x" * 35
