@@ -10,7 +10,6 @@ from panelrun.analysis.tables.sql import literal, quote, quote_all
 from panelrun.analysis.tables.stage_tables import StageTable
 from panelrun.readings import STATUSES, Reading
 from panelrun.study.model import Stage
-from panelrun.study.table import column_name
 
 MAX_FAILURES = 20
 MAX_SERVINGS = 20  # for each model
@@ -81,7 +80,7 @@ def summarise(table: StageTable, stage: Stage, reasoned_under_off: dict[str, int
 def _item_conditions(table: StageTable, stage: Stage) -> list[str]:
     """Item columns that sort the items into a few named kinds, as a factor would."""
     # An imported file also has columns that say how each call ended, and those are no conditions.
-    outcomes = {column_name(header) for _, header in stage.spec.import_.columns} if stage.spec.import_ else set()
+    outcomes = set(stage.replies.headers.values()) if stage.replies else set()
     found = []
     for column, name in table.columns.item_columns.items():
         cells = stage.bank.columns[column]

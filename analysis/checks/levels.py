@@ -13,8 +13,9 @@ from panelrun.analysis.tables.values import label_key
 from panelrun.errors import suggest
 from panelrun.readings import STATUSES
 from panelrun.study import estimate_schema as schema
-from panelrun.study.base import FileSource, KeyPath
+from panelrun.study.base import KeyPath
 from panelrun.study.estimate_base import Difference, Estimate, TableEstimate, depends_on
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model import Study
 
 _Named = tuple[KeyPath, Estimate, str, Any]  # the place, the estimate, a column of its table, and a level

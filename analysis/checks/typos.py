@@ -18,8 +18,9 @@ from panelrun.analysis.tables.selection import fetch
 from panelrun.analysis.tables.sql import Node, Query, walk
 from panelrun.errors import InputError
 from panelrun.readings import STATUSES
-from panelrun.study.base import FileSource, KeyPath
+from panelrun.study.base import KeyPath
 from panelrun.study.estimate_base import Estimate, TableEstimate
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model import Study
 from panelrun.study.sql_values import is_text
 from panelrun.study.table import Table

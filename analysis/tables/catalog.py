@@ -17,7 +17,8 @@ from panelrun.analysis.tables.sql import SqlError, explain, quote
 from panelrun.analysis.tables.stage_tables import StageTable, StageTables
 from panelrun.errors import InputError, suggest
 from panelrun.readings import Reading
-from panelrun.study.base import FileSource, KeyPath
+from panelrun.study.base import KeyPath
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model import Study
 
 T = TypeVar("T")

@@ -53,7 +53,7 @@ class FileColumn:
         first = f"{table.place(row)}: {cells[row][:80]!r} in column {self.name!r}"
         if other_row is None:
             return first
-        return f"{first} and {cells[other_row][:80]!r} in {table.unit} {table.positions[other_row]}"
+        return f"{first} and {cells[other_row][:80]!r} in {table.place(other_row, beside=row)}"
 
     def declare(self, option: str) -> str:
         return f"{'move the items to a file and ' * self.file.table.is_inline}write `{option}` beside `file:`"

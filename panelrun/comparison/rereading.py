@@ -17,6 +17,7 @@ from panelrun.readings import Reading
 from panelrun.runs.replay import StoredReplies
 from panelrun.runs.run import Run
 from panelrun.study.base import NamedFile
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model import Stage, Study
 from panelrun.study.model_schema import ModelSpec
 from panelrun.study.stage_schema import HOW_REPLIES_ARE_READ, ModelChoice, Override, SamplesBy, StageSpec
@@ -173,6 +174,8 @@ def _with_own_files(part: T) -> T:
     changed: Any = part
     if isinstance(part, NamedFile):
         changed = part.model_copy(update={"file": _OWN_FILES + part.file})
+    elif isinstance(part, FileSource):
+        changed = part.model_copy(update={"file": [_OWN_FILES + name for name in part.file]})
     elif isinstance(part, BaseModel):
         changed = part.model_copy(update={name: _with_own_files(getattr(part, name)) for name in part.model_fields_set})
     elif isinstance(part, list):

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from panelrun.errors import InputError
 from panelrun.readings import RESERVED_COLUMNS
-from panelrun.study.base import FileSource, KeyPath
+from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
 from panelrun.study.draw_assembly import add_draws
+from panelrun.study.file_schema import FileSource
 from panelrun.study.hooks import TRANSCRIPT, Hooks, protocol_step, python_parser
 from panelrun.study.imports import ImportedReplies
 from panelrun.study.parsers.declared import declared_parser
@@ -14,12 +15,12 @@ from panelrun.study.parsers.result import Parser
 from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.prompt import Turn, written_turns
 from panelrun.study.prompt_schema import AttachmentSpec, Items, Part
-from panelrun.study.readers.read import decode, inline_table, read_table
+from panelrun.study.readers.read import decode, inline_table, read_bank
 from panelrun.study.references import candidates, lineage
 from panelrun.study.schema import StudySpec
 from panelrun.study.stage import Stage
 from panelrun.study.stage_schema import StageSpec
-from panelrun.study.table import ID, Table, check_bank, column_name
+from panelrun.study.table import Table
 from panelrun.study.templates import Level, Template
 
 
@@ -88,8 +89,7 @@ def _levels(stage: StageSpec) -> dict[str, dict[str, Level]]:
 def _replies(stage: StageSpec, files: Mapping[str, bytes]) -> ImportedReplies | None:
     if stage.import_ is None:
         return None
-    table = read_table(stage.import_, files, key=column_name(stage.import_.columns.item_id))
-    return ImportedReplies(table, stage.import_)
+    return ImportedReplies(stage.import_, files)
 
 
 def _bank(items: Items | None, files: Mapping[str, bytes], banks: dict[FileSource, Table]) -> Table | None:
@@ -100,8 +100,7 @@ def _bank(items: Items | None, files: Mapping[str, bytes], banks: dict[FileSourc
     elif items in banks:
         return banks[items]
     else:
-        bank = banks[items] = read_table(items, files, key=ID)
-    check_bank(bank)
+        bank = banks[items] = read_bank(items, files)
     return bank
 
 

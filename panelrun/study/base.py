@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -105,10 +105,8 @@ class Hook(str):
         return core_schema.no_info_after_validator_function(cls._checked, core_schema.str_schema())
 
 
-class NamedFile(Spec):
-    """A file beside the study, of any kind. Its bytes are stored with the run and locked with the design."""
-
-    file: Text
+class FileSpec(Spec):
+    """A part that has a `file` beside the study, whose bytes are stored with the run and locked with the design."""
 
     @model_validator(mode="before")
     @classmethod
@@ -120,21 +118,10 @@ class NamedFile(Spec):
         return {"anyOf": [{"type": "string"}, handler(schema)]}
 
 
-class FileSource(NamedFile):
-    """A file (or a folder of text files) that holds a table, and how to read it."""
+class NamedFile(FileSpec):
+    """One file, of any kind."""
 
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    decimal: Annotated[str, Field(pattern=r"^[.,]$")] | None = None
-    header_row: Count | None = None
-    types: dict[Text, Literal["text", "number"]] = Field(default_factory=dict)
-    missing: list[str] | dict[Text, list[str]] | None = None  # the cells that mean no value: in the file, or by column
-    binary: Literal["attachment", "text"] = "attachment"  # what a Parquet column of images or PDFs is read as
-    force_numbers: Flag = False  # a column of numerals is one of numbers, even where 1.1 and 1.10 stand side by side
-
-    def __hash__(self) -> int:
-        return hash(self.file)  # pydantic's own cannot hash a list or a mapping
+    file: Text
 
 
 def shorthand(kind: type, expand: Callable[[Any], Any], accepts: Any) -> BeforeValidator:

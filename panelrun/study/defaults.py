@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from panelrun.study.base import FileSource
 from panelrun.study.design import Difference
 from panelrun.study.estimate_base import Bootstrap, WithInterval
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model import Study
 from panelrun.study.model_schema import ModelSpec
 from panelrun.study.schema import StudySpec
@@ -22,7 +22,7 @@ OPTIONS, ANALYSIS = "options", "analysis"
 _LEFT_OUT = {
     StudySpec: ("endpoints", "simulate"),
     ModelSpec: ("limits", "batch"),
-    FileSource: ("encoding", "sheet", "delimiter", "header_row", "binary"),
+    FileSource: ("encoding", "sheet", "delimiter", "header_row", "data_row", "check_header", "binary"),
 }
 
 

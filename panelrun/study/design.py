@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from panelrun.providers.headers import may_change_replies
 from panelrun.study.assembly import template_text
-from panelrun.study.base import FileSource, Hook, NamedFile
+from panelrun.study.base import Hook, NamedFile
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model import Stage, Study
 from panelrun.study.prompt_schema import TemplateFile
 from panelrun.study.sql_values import Declared
@@ -106,7 +107,7 @@ def _plain(value: Any, study: Study, in_request: bool = False) -> Any:
     if isinstance(value, TemplateFile):
         return template_text(value, study.files)
     if isinstance(value, FileSource):
-        return _by_content(value.file, _content_hash(study.read_table(value), study))
+        return _by_content(value.name, _content_hash(study.read_table(value), study))
     if isinstance(value, NamedFile):
         return _by_content(value.file, _sha256(study.files[value.file]))
     if isinstance(value, BaseModel):
@@ -136,8 +137,8 @@ def _stage(study: Study, stage: Stage) -> dict[str, Any]:
     design = _written(stage.spec, study, skip=("items", "import_"))
     if stage.replies and stage.spec.import_:
         design["import"] = {
-            "file": _by_content(stage.spec.import_.file, _content_hash(stage.replies.table, study)),
-            "columns": _written(stage.spec.import_.columns, study),
+            "file": _by_content(stage.spec.import_.name, _content_hash(stage.replies.table, study)),
+            "columns": _written(stage.spec.import_.roles, study),
         }
     elif stage.items is not None:
         design["items"] = _by_content(stage.items.name, _content_hash(stage.items, study))

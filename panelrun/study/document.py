@@ -17,6 +17,8 @@ _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + kind for kind in ("int", "float", "bool")}
 _KNOWN = _TYPED | {_TAG + kind for kind in ("null", "str", "timestamp", "value", "merge", "seq", "map")}
 
+_FILES = ("stages.*.items", "stages.*.import", "stages.*.examples.items", "tables.*")
+_TEXT_IN_FILES = ("sheet", "missing", "columns.#", "id", "extract.*.parse.choice.#", "extract.*.parse.choice.options")
 # At and below these places a scalar is text as written: `007`, `1.10` and `True` are not retyped.
 _TEXT_PLACES = [
     place.split(".")
@@ -26,10 +28,9 @@ _TEXT_PLACES = [
         "models.*.id",
         "models.*.tags",
         "stages.*.items.#",
-        "stages.*.items.sheet",
-        "stages.*.items.missing",
-        "stages.*.import.sheet",
-        "stages.*.import.missing",
+        *(f"{file}.{key}" for file in _FILES for key in _TEXT_IN_FILES),
+        "stages.*.import.model",
+        "stages.*.import.models",
         "stages.*.import.only",
         "stages.*.factors",
         "stages.*.models.#",
@@ -40,8 +41,6 @@ _TEXT_PLACES = [
         "stages.*.parse.choice.options",
         "stages.*.parse.labels.names",
         "stages.*.parse.*.*.choices",
-        "tables.*.sheet",
-        "tables.*.missing",
     )
 ]
 

@@ -3,8 +3,9 @@
 from typing import Any, TypeVar
 
 from panelrun.study import estimate_schema as schema
-from panelrun.study.base import FileSource, Spec
+from panelrun.study.base import Spec
 from panelrun.study.estimate_base import Difference, Estimate, Pooled, TableEstimate, WithInterval
+from panelrun.study.file_schema import FileSource
 from panelrun.study.parsers.reasoning import ReasoningMarks
 from panelrun.study.schema import StudySpec
 
@@ -47,8 +48,9 @@ def with_released_estimates(spec: StudySpec) -> StudySpec:
 
 
 def as_released_file(source: FileSource) -> FileSource:
-    """Outline numbers were numbers, `NA` among text was a label, and an image in Parquet was text."""
-    return source.model_copy(update={"force_numbers": True, "missing": source.missing or [], "binary": "text"})
+    """Outline numbers were numbers, `NA` among text was a label, an image in Parquet was text, any header stood."""
+    options = {"force_numbers": True, "missing": source.missing or [], "binary": "text", "check_header": False}
+    return source.model_copy(update=options)
 
 
 def released_defaults(estimate: Estimate) -> dict[str, Any]:

@@ -3,18 +3,18 @@
 import json
 import re
 import sys
-import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from panelrun.errors import InputError, suggest
+from panelrun.errors import InputError
 from panelrun.providers.logprobs import read_logprobs
 from panelrun.providers.wire import Reply, TokenLogprob
-from panelrun.study.stage_schema import ImportSource
-from panelrun.study.table import ID, Table, column_name, first_empty
+from panelrun.study.file_schema import ImportSource
+from panelrun.study.readers.replies import GIVEN, read_replies
+from panelrun.study.table import ID, Table, first_empty
 
 Finish = Literal["complete", "truncated", "refused", "failed"]
 
@@ -44,21 +44,13 @@ class ImportedReply(NamedTuple):
 class ImportedReplies:
     """A file of replies that were collected elsewhere, checked and read by row."""
 
-    def __init__(self, table: Table, source: ImportSource) -> None:
-        self.table = table = _only(table, source)
-        self._headers = {role: column_name(header) for role, header in source.columns if header}
-        self._cells: dict[str, Sequence[str]] = {}
-        for role, header in self._headers.items():
-            if header in table.columns:
-                self._cells[role] = table.columns[header]
-            elif role in ("item_id", "model", "text") or role in source.columns.model_fields_set:
-                raise InputError(
-                    f"{table.name} has no column {header!r}; name it with `columns: {{{role}: …}}`, "
-                    f"and {suggest(header, table.columns)}"
-                )
+    def __init__(self, source: ImportSource, files: Mapping[str, bytes]) -> None:
+        table, self.headers = read_replies(source, files)
+        self.table = table
+        self._cells = {role: table.columns[header] for role, header in self.headers.items() if header in table.columns}
         for role in ("item_id", "model"):
             if (row := first_empty(self._cells[role])) is not None:
-                raise InputError(f"{table.place(row)}: {self._headers[role]!r} is empty")
+                raise InputError(f"{table.place(row)}: {self.headers[role]!r} is empty")
             self._cells[role] = list(map(sys.intern, map(str.strip, self._cells[role])))  # `a ` is no second model
         self.occurrences = self._occurrences()
         self._samples = self._given_samples() if "sample" in self._cells else self.occurrences
@@ -68,6 +60,8 @@ class ImportedReplies:
             self._check_logprobs()
         self.models = tuple(sorted(set(self._cells["model"])))
         self.max_sample = max(self._samples)
+        if table.is_inspect_log:
+            self._refuse_mixed_logs(has_own_ids=bool(source.id))
 
     def reply(self, row: int) -> ImportedReply:
         cells = self._cells
@@ -76,16 +70,16 @@ class ImportedReplies:
 
     def as_items(self) -> Table:
         """One row for each reply: its item's `id`, and the columns that a stage's table does not show already."""
-        shown = {self._headers["item_id"] if self._headers["item_id"] == ID else "", self._headers["text"]}
-        shown.add(self._headers.get("logprobs", ""))
-        shown |= {role for role in ("item_id", "model", "sample") if self._headers[role] == role}
+        shown = {self.headers["item_id"] if self.headers["item_id"] == ID else "", self.headers["text"], GIVEN}
+        shown |= {role for role in ("item_id", "model", "sample") if self.headers[role] == role}
+        shown.add(self.headers.get("logprobs", ""))
         others = {
             "reply_id" if name == ID else name: cells for name, cells in self.table.columns.items() if name not in shown
         }
         return replace(self.table, columns={ID: self._cells["item_id"], **others})
 
     def _check_logprobs(self) -> None:
-        header, has_any = self._headers["logprobs"], False
+        header, has_any = self.headers["logprobs"], False
         for row, cell in enumerate(self._cells["logprobs"]):
             try:
                 has_any |= bool(_tokens(cell))
@@ -93,6 +87,19 @@ class ImportedReplies:
                 raise InputError(f"{self.table.place(row)}: {header!r} is not log-probabilities: {error}") from None
         if not has_any:
             raise InputError(f"{self.table.name}: no row has log-probabilities in {header!r}; name another column")
+
+    def _refuse_mixed_logs(self, *, has_own_ids: bool) -> None:
+        """Inspect numbers each task's samples anew, and the log of a retry holds the earlier log's samples again."""
+        table = self.table
+        if len(set(table.columns["task"])) > 1 and not has_own_ids:
+            raise InputError(f"{table.name} holds several tasks; tell their items apart with `id: [task, item_id]`")
+        seen: dict[tuple[str, str, int], int] = {}
+        for row, reply in enumerate(zip(self._cells["item_id"], self._cells["model"], self._samples, strict=True)):
+            if (first := seen.setdefault(reply, row)) != row:
+                raise InputError(
+                    f"{table.place(row)}: this item, model and epoch are also in {table.place(first, beside=row)}; "
+                    "import only one log for each task and model"
+                )
 
     def _occurrences(self) -> Sequence[int]:
         """For each row, which of that model's replies to that item it is, from 1."""
@@ -115,9 +122,9 @@ class ImportedReplies:
         ok = self._cells["ok"][row].strip().lower() if "ok" in self._cells else "true"
         word = self._cells["finish_reason"][row].strip().lower() if "finish_reason" in self._cells else ""
         if ok not in _IS_OK:
-            raise InputError(f"{self.table.place(row)}: {self._headers['ok']!r} is {ok!r}, not true or false")
+            raise InputError(f"{self.table.place(row)}: {self.headers['ok']!r} is {ok!r}, not true or false")
         finish = _FINISH_OF.get(word)
-        if not _IS_OK[ok]:
+        if not _IS_OK[ok] or ("given" in self._cells and not self._cells["given"][row]):
             return "failed" if finish is None or finish == "complete" else finish
         if finish is None:  # taking it for complete could make data of a cut-off reply
             raise InputError(
@@ -129,25 +136,3 @@ class ImportedReplies:
 
 def _tokens(cell: str) -> tuple[TokenLogprob, ...] | None:
     return read_logprobs(json.loads(cell)) if cell.strip() else None
-
-
-def _letters(value: str) -> str:
-    return unicodedata.normalize("NFKC", value).casefold().rstrip(".")
-
-
-def _only(table: Table, source: ImportSource) -> Table:
-    for header, wanted in sorted(source.only.items()):
-        cells = [cell.strip() for cell in table.column(header)]
-        present = dict.fromkeys(cells)
-        for value in wanted:
-            if value not in present:
-                raise InputError(f"`only`: no row has {header} {value!r}; {suggest(value, sorted(present)[:50])}")
-        spellings = {_letters(value): value for value in wanted}
-        for cell in present:
-            if cell not in wanted and (meant := spellings.get(_letters(cell))):
-                raise InputError(
-                    f"{table.place(cells.index(cell))}: `only` would drop this row, whose {header} is {cell!r} "
-                    f"and not {meant!r}; spell them alike"
-                )
-        table = table.take([row for row, cell in enumerate(cells) if cell in wanted])
-    return table

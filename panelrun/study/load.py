@@ -7,16 +7,17 @@ from pathlib import Path
 from panelrun.errors import InputError
 from panelrun.study import limits, preflight, references
 from panelrun.study.attachments import read_beside
-from panelrun.study.base import FileSource, Hook, NamedFile
+from panelrun.study.base import Hook
 from panelrun.study.document import Document
-from panelrun.study.files import files_in_folder, named_files, read_file, read_named
+from panelrun.study.file_schema import FileSource
+from panelrun.study.files import Named, files_in_folder, named_files, read_file, read_named, table_files
 from panelrun.study.format1 import with_released_files, with_released_readings
 from panelrun.study.hooks import check_hook
 from panelrun.study.model import Study
 from panelrun.study.routes import Frozen
 from panelrun.study.schema import validate
 
-_Fetch = Callable[[Hook | NamedFile], Mapping[str, bytes]]
+_Fetch = Callable[[Named, Mapping[str, bytes]], Mapping[str, bytes]]
 
 
 def load_study(path: Path, *, frozen: Frozen | None = None, simulated: bool = False, migrated: bool = False) -> Study:
@@ -28,7 +29,9 @@ def load_study(path: Path, *, frozen: Frozen | None = None, simulated: bool = Fa
         source = read_file(path, str(path), limits.STUDY_FILE_BYTES)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    study = _build(source, str(path), lambda named: read_named(named, path.parent), frozen or {}, simulated, migrated)
+    study = _build(
+        source, str(path), lambda named, known: read_named(named, path.parent, known), frozen or {}, simulated, migrated
+    )
     return _with_attachments(study, partial(read_beside, path.parent))
 
 
@@ -43,12 +46,15 @@ def open_study(
 ) -> Study:
     """A study from the `source` and `files` of one loaded earlier."""
 
-    def fetch(named: Hook | NamedFile) -> dict[str, bytes]:
-        if named.file in files:
-            return {named.file: files[named.file]}
-        if isinstance(named, FileSource) and (inside := files_in_folder(named.file, files)):
-            return {stored: files[stored] for stored in inside.values()}
-        raise InputError(f"there is no file {named.file} among those stored with the study")
+    def fetch(named: Named, _known: Mapping[str, bytes]) -> dict[str, bytes]:
+        if isinstance(named, FileSource):
+            inside = (
+                [each] if each in files else files_in_folder(each, files).values() for each in table_files(named, files)
+            )
+            return {stored: files[stored] for names in inside for stored in names}
+        if named.file not in files:
+            raise InputError(f"there is no file {named.file} among those stored with the study")
+        return {named.file: files[named.file]}
 
     def attachment(name: str) -> bytes:
         if name not in files:
@@ -77,8 +83,7 @@ def _build(source: bytes, name: str, fetch: _Fetch, frozen: Frozen, simulated: b
     files: dict[str, bytes] = {}
     for place, named in named_files(spec):
         with document.blame(place):
-            if named.file not in files:
-                files.update(fetch(named))
+            files.update(fetch(named, files))
             if isinstance(named, Hook):
                 check_hook(named, files[named.file])
     study = Study(source, document, spec, files, frozen, simulated, migrated)

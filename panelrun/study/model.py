@@ -8,10 +8,11 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.study.assembly import build_stages
 from panelrun.study.attachments import Attachments
-from panelrun.study.base import FileSource, Hook, KeyPath
+from panelrun.study.base import Hook, KeyPath
 from panelrun.study.document import Document
 from panelrun.study.estimate_base import Estimate
 from panelrun.study.estimate_schema import Mean, PairedDifference
+from panelrun.study.file_schema import FileSource
 from panelrun.study.files import named_files
 from panelrun.study.hooks import Hooks, as_parser, check_step, takes_logprobs
 from panelrun.study.readers.read import read_table

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from panelrun.errors import suggest
+from panelrun.errors import InputError, suggest
 from panelrun.providers.attachments import attachment_tokens, attachments_in
 from panelrun.providers.cost import worst_case
 from panelrun.providers.formats import wire_format
@@ -45,6 +45,7 @@ def problems(study: Study) -> Problems:
         yield from _shuffled_but_unseen(stage)
         yield from _requests(study, stage)
     yield from _single_braces(study)
+    yield from _doubtful_numbers(study)
 
 
 def most_trials(study: Study, stage: Stage) -> int:
@@ -182,6 +183,27 @@ def _shuffled_but_unseen(stage: Stage) -> Problems:
                 ("stages", stage.name, "shuffle"),
                 f"a prompt never shows item.{unseen[0]}, so it cannot be shuffled; print each option from its column",
             )
+
+
+def _doubtful_numbers(study: Study) -> Problems:
+    """Text in one file and a number in its subset, so a query that was tried on the one would fail on the other."""
+    spec = study.spec
+    parts = [
+        spec.checks,
+        spec.gates,
+        spec.estimates,
+        [table for table in spec.tables.values() if isinstance(table, str)],
+    ]
+    parts += [(stage.where, stage.scores) for stage in spec.stages.values()]
+    sql = " ".join(text for _, text in walk(parts) if isinstance(text, str)).lower()
+    for stage in () if study.migrated else study.stages.values():
+        items = stage.items
+        for column in items.columns if items and not items.is_inline else ():
+            if items and re.search(rf"(?<!\w)(item_)?{re.escape(column)}(?!\w)", sql):
+                try:
+                    items.refuse_doubtful_number(column)
+                except InputError as error:
+                    yield ("stages", stage.name, "import" if stage.replies else "items"), str(error)
 
 
 def _single_braces(study: Study) -> Problems:

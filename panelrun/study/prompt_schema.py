@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from panelrun.study import limits
-from panelrun.study.base import ONE_OR_MORE, Count, FileSource, Flag, Identifier, NamedFile, Spec, Text, Texts, by_shape
+from panelrun.study.base import ONE_OR_MORE, Count, Flag, Identifier, NamedFile, Spec, Text, Texts, by_shape
+from panelrun.study.file_schema import FileSource
 
 # Options that speak of others, such as "None of the above" and "Both A and C".
 _SPEAKS_OF_OTHERS = (

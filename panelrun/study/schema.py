@@ -10,8 +10,9 @@ from pydantic_core import ErrorDetails, core_schema
 from panelrun.errors import InputError, suggest
 from panelrun.study import limits
 from panelrun.study.analysis_schema import DecisionRule, Gate, WrittenEstimate
-from panelrun.study.base import SORTED, Count, FileSource, Hook, Identifier, KeyPath, NonNegative, Spec, Text
+from panelrun.study.base import SORTED, Count, Hook, Identifier, KeyPath, NonNegative, Spec, Text
 from panelrun.study.document import Document
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model_schema import EndpointSpec, ModelSpec, Seed, SettingsSpec
 from panelrun.study.simulation_schema import Simulation
 from panelrun.study.stage_schema import StageSpec
@@ -24,19 +25,24 @@ _IN_YAML_WORDS = {
     "dict_type": "must be a mapping of keys to values",
     "list_type": "must be a list, as in [a, b]",
     "tuple_type": "must be a list, as in [a, b]",
-    "string_type": "must be text; put it in quotes",
     "string_too_short": "must not be empty",
     "int_type": "must be a whole number, with no quotes",
     "float_type": "must be a number, with no quotes, units or commas",
     "bool_type": "must be true or false",
 }
-# For a value of the wrong kind, by its place; * is any one key.
+_SCALARS = {"string_type": "text", "int_type": "a whole number", "float_type": "a number", "bool_type": "true or false"}
+# For a value of the wrong kind, by its place; * is any one key, and # any entry of a list.
 _EXAMPLES = {
     "budget": "budget: {max_usd: 5}",
     "endpoints.*.headers.*": 'x-team: "7", or for a secret x-token: {env: LAB_TOKEN}',
     "models.*": "small: {endpoint: openai, id: gpt-6-luna}",
     "models.*.price": "price: {input: 1, output: 4}",
     "settings.reasoning": 'reasoning: "off"',
+    "stages.*.items": "items: {file: items.csv}",
+    "stages.*.items.#": "items: [{id: a, text: Hello}]` or, for several files, `items: {file: [a.csv, b.csv]}",
+    "stages.*.import": "import: {file: [a.jsonl, b.jsonl]}",
+    "stages.*.from": "from: ask` or, with a table that joins several stages, `from: pairs",
+    "tables.*": "NAME: SELECT …` or `NAME: {file: [a.csv, b.csv]}",
     "stages.*.models": "models: [small, large]",
     "stages.*.factors": "factors: {tone: [plain, warm]}",
     "stages.*.factors.*.*": "low: {value: 10}",
@@ -134,7 +140,9 @@ def explain(invalid: ValidationError, document: Document) -> InputError:
 def _example(place: KeyPath) -> str | None:
     for pattern, example in _EXAMPLES.items():
         keys = pattern.split(".")
-        if len(keys) == len(place) and all(key in ("*", at) for key, at in zip(keys, place, strict=True)):
+        if len(keys) == len(place) and all(
+            key in ("*", "#" if isinstance(at, int) else at) for key, at in zip(keys, place, strict=True)
+        ):
             return example
     return None
 
@@ -169,8 +177,24 @@ def _message(error: ErrorDetails) -> str:
         return "must not be empty"
     if error["input"] is None and kind.endswith("_type"):
         return 'has no value; give one (empty text is "") or remove the key'
+    if kind in _SCALARS and not isinstance(error["input"], str):
+        return _not_a_scalar(_SCALARS[kind], error["input"])
     message = _IN_YAML_WORDS.get(kind) or error["msg"].removeprefix("Value error, ")
     return re.sub(r"^(Input|String|List|Dictionary|Value) should", "must", message).replace(" after validation", "")
+
+
+def _not_a_scalar(wanted: str, written: Any) -> str:
+    """Quotes are the cause only where YAML took text for something else, as it does `7`, `{name}` and `[INST]`."""
+    if not isinstance(written, list | dict):
+        return f"must be {wanted}" + "; put it in quotes" * (wanted == "text")
+    shape = "a list" if isinstance(written, list) else "a mapping"
+    if wanted != "text":
+        return f"must be {wanted}, not {shape}"
+    if isinstance(written, dict) and written and all(value in (None, "") for value in written.values()):
+        return "must be text, not a mapping; put text that starts with { in quotes"
+    if isinstance(written, list) and len(written) == 1:
+        return "must be text, not a list; remove the brackets or, if they are part of the text, quote all of it"
+    return f"must be one piece of text, not {shape}"
 
 
 def _quoted(names: str) -> list[str]:

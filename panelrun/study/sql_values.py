@@ -58,6 +58,7 @@ class ColumnType(NamedTuple):
     sql: str
     decimal: str = "."
     missing: frozenset[str] = frozenset()  # beside the empty cell
+    doubt: CellError | None = None  # why a column of numerals was left as text
 
     def values(self, cells: Iterable[str]) -> Iterator[Any]:
         if self.sql == "VARCHAR":
@@ -107,10 +108,10 @@ def column_types(
         try:
             as_text = not values or (decimal and not marks[name] and not _are_truths(values) and not is_number)
             types[name] = _TEXT if as_text else _column_type(name, columns[name], values, marks[name], trusted)
-        except CellError:
+        except CellError as doubt:
             if is_number or not doubtful_as_text:
                 raise
-            types[name] = _TEXT
+            types[name] = _TEXT._replace(doubt=doubt)
         if is_number and not values:
             types[name] = ColumnType("DOUBLE")
     return {name: kind._replace(missing=missing[name]) for name, kind in types.items()}

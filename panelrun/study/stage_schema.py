@@ -9,7 +9,6 @@ from panelrun.study.base import (
     ONE_OR_MORE,
     SORTED,
     Count,
-    FileSource,
     Flag,
     Hook,
     Identifier,
@@ -20,6 +19,7 @@ from panelrun.study.base import (
     by_shape,
     shorthand,
 )
+from panelrun.study.file_schema import ImportSource
 from panelrun.study.model_schema import SettingsSpec
 from panelrun.study.parsers.reasoning import InlineReasoning
 from panelrun.study.parsers.schema import ParseSpec
@@ -30,23 +30,6 @@ Levels = Annotated[
     | Annotated[Annotated[dict[Text, dict[Identifier, str]], Field(min_length=1), SORTED], Tag("<values>")],
     by_shape({dict: "<values>"}, "<names>"),
 ]
-
-
-class ImportColumns(Spec):
-    """What the imported file calls each column."""
-
-    item_id: Text = "item_id"
-    model: Text = "model"
-    text: Text = "text"
-    sample: Text = "sample"
-    finish_reason: Text = "finish_reason"
-    ok: Text = "ok"
-    logprobs: Text | None = None  # as JSON, in any vendor's shape
-
-
-class ImportSource(FileSource):
-    columns: ImportColumns = Field(default_factory=ImportColumns)
-    only: dict[Text, Texts] = Field(default_factory=dict)  # keeps the rows with one of these values in each column
 
 
 class ModelChoice(Spec):

@@ -4,7 +4,7 @@ import hashlib
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -17,7 +17,9 @@ from panelrun.study.readers.embedded import Embedded
 from panelrun.study.sql_values import CellError, ColumnType, Declared, are_numbers, column_types, is_text
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+_WITH_THE_FILE = "make the file part of the id, as in `id: [source, example_id]`"
 ID = "id"
+FILE_STRIDE = 2**32  # in a table of several files, the positions of each start this much later
 
 
 class Row(dict[str, str]):
@@ -49,6 +51,11 @@ class Table:
     is_inline: bool = False  # written in the study file, where no option can stand beside it
     embedded: Embedded | None = None  # the images and PDFs that its cells stand for
     in_prompts: set[str] = field(default_factory=set)  # the columns that some template reads
+    parts: Sequence[tuple[str, str]] = ()  # the name and unit of each file, if there are several
+    lacking: Mapping[str, str] = field(default_factory=dict)  # for a column that not every file has, one without it
+    is_numbered: bool = False  # its ids are its rows' numbers
+    is_inspect_log: bool = False
+    whole: "Table | None" = field(default=None, repr=False)  # of a subset, which has the types of all the rows
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -59,9 +66,12 @@ class Table:
             row[name] = cells[index]
         return row
 
-    def place(self, index: int) -> str:
-        """Where a person finds this row, such as `items.csv, row 12`."""
-        return f"{self.name}, {self.unit} {self.positions[index]}"
+    def place(self, index: int, *, beside: int | None = None) -> str:
+        """Where a person finds this row, such as `items.csv, row 12`. `beside` a row of that file, only `row 12`."""
+        part, position = divmod(self.positions[index], FILE_STRIDE)
+        name, unit = self.parts[part] if self.parts else (self.name, self.unit)
+        is_known = beside is not None and self.positions[beside] // FILE_STRIDE == part
+        return f"{unit} {position}" if is_known else f"{name}, {unit} {position}"
 
     def column(self, header: str) -> Sequence[str]:
         name = column_name(header)
@@ -74,6 +84,15 @@ class Table:
             name: [cells[at] for at in indexes] for name, cells in self.columns.items()
         }
         return replace(self, columns=columns, positions=[self.positions[at] for at in indexes])
+
+    def refuse_doubtful_number(self, column: str) -> None:
+        """For a column that SQL reads. `2,125` is text in a bank, though other rows of it might be read as numbers."""
+        if doubt := self._types[column].doubt:
+            raise InputError(f"{self._place_of(doubt)}: {doubt}, or keep it as text with `types: {{{column}: text}}`")
+
+    def _place_of(self, doubt: CellError) -> str:
+        table = self.whole if self.whole and doubt.column in self.whole.columns else self
+        return table.place(table.columns[doubt.column].index(doubt.cell))
 
     def sql_types(self) -> dict[str, str]:
         return {name: kind.sql for name, kind in self._types.items()}
@@ -104,7 +123,8 @@ class Table:
         if over_numbers and (not labels or (len(over_numbers) > 1 and not self.for_prompts)) and len(first) > 1:
             raise InputError(
                 f"{self.place(0)}: {first[over_numbers[0]]!r} stands above the numbers of {over_numbers[0]!r}, as a "
-                "unit or a second header would; remove this row or, if it is data, move it down"
+                "unit or a second header would; remove this row or pass over it with `data_row:`. "
+                "If it is data, move it down"
             )
 
     def refuse_total_row(self) -> None:
@@ -120,6 +140,9 @@ class Table:
 
     @cached_property
     def _types(self) -> dict[str, ColumnType]:
+        if self.whole:
+            all_rows = {name: self.whole.columns.get(name, cells) for name, cells in self.columns.items()}
+            return replace(self.whole, columns=all_rows, declared=self.declared)._types
         try:
             # An item's `1,200` is first of all text for a prompt, so there it stays text rather than stop the study.
             return column_types(
@@ -131,7 +154,7 @@ class Table:
                 find_outlines=not self.is_inline,
             )
         except CellError as doubt:
-            raise InputError(f"{self.place(self.columns[doubt.column].index(doubt.cell))}: {doubt}") from None
+            raise InputError(f"{self._place_of(doubt)}: {doubt}") from None
 
     @cached_property
     def content_hash(self) -> str:
@@ -162,9 +185,10 @@ def check_bank(bank: Table) -> None:
         raise InputError(f"{bank.place(row)}: the id is empty")
     if repeat := _first_repeat(ids):
         first, second = repeat
+        in_one_file = bank.positions[first] // FILE_STRIDE == bank.positions[second] // FILE_STRIDE
         raise InputError(
-            f"{bank.place(second)}: the id {ids[second]!r} is also in {bank.unit} {bank.positions[first]}; "
-            "give each item its own"
+            f"{bank.place(second)}: the id {ids[second]!r} is also in {bank.place(first, beside=second)}; "
+            + ("give each item its own" if in_one_file else "if these are two items, " + _WITH_THE_FILE)
         )
 
 

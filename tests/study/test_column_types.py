@@ -3,8 +3,8 @@ import re
 import pytest
 
 from panelrun.errors import InputError
-from panelrun.study.base import FileSource
 from panelrun.study.design import design_hash, resolved_design
+from panelrun.study.file_schema import FileSource
 from panelrun.study.format1 import as_released_file
 from panelrun.study.readers.read import read_table
 from tests.analysis.studies import study

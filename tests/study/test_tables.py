@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from panelrun.errors import InputError
-from panelrun.study.base import FileSource
+from panelrun.study.file_schema import FileSource
 from panelrun.study.files import read_named
-from panelrun.study.readers.read import read_table
+from panelrun.study.readers.read import read_table, read_whole
 from tests.study.studies import refusal, study
 
 CLEAN = 'id,text,score\n007,"Café, {{ x }}",0.5\nb,NA,12\n'
@@ -20,7 +20,7 @@ RECORDS = [dict(zip(ROWS[0], row, strict=True)) for row in ROWS[1:]]
 
 
 def read(data, name="t.csv", key=None, **options):
-    return read_table(
+    return read_whole(
         FileSource(file=name, **options), {name: data.encode() if isinstance(data, str) else data}, key=key
     )
 
@@ -113,11 +113,11 @@ def test_a_folder_gives_a_row_for_each_file_and_passes_over_none(tmp_path):
     for name, text in {"007.txt": "\ufeffOne\r\n", "more/b.md": "Two", ".hidden": "x"}.items():
         (tmp_path / "items" / name).write_bytes(text.encode())
     source = FileSource(file="items")
-    table = read_table(source, read_named(source, tmp_path))
+    table = read_table(source, read_named(source, tmp_path, {}))
     assert [table.row(0), table.row(1)] == [{"id": "007", "text": "One\r\n"}, {"id": "more/b", "text": "Two"}]
     (tmp_path / "items/link").symlink_to("more")
     with pytest.raises(InputError, match="items/link is not an ordinary file"):
-        read_named(source, tmp_path)
+        read_named(source, tmp_path, {})
 
 
 def test_options_settle_what_a_file_leaves_open():
@@ -212,7 +212,7 @@ def test_a_doubtful_file_is_refused_with_the_cause(name, data, message):
         ("id,text\na,x\n,y\n", "items.csv, row 3: the id is empty"),
         ("a,x\nb,y\nid,text\nq,z\n", "items.csv, row 2: this row is above the header but may be data"),
         ("id,text,n\n(name),(words),(kg)\na,x,1\nb,y,2\n", "items.csv, row 2: '(kg)' stands above"),
-        ("name,text\na,x\n", "items.csv has no `id` column (its columns are name, text)"),
+        ("item_id,text\na,x\n", "items.csv has `item_id` but no `id`; write `id: item_id`"),
     ],
 )
 def test_every_item_needs_an_id_of_its_own(items, message):

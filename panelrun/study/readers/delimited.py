@@ -1,24 +1,32 @@
-"""CSV and TSV, and what they share with worksheets: finding the header and checking every row against it."""
+"""CSV and TSV, and what they share with worksheets: checking every row against the header."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 
 from panelrun.errors import InputError
 from panelrun.study import limits
-from panelrun.study.base import FileSource
+from panelrun.study.file_schema import FileSource
+from panelrun.study.readers.compressed import ending
+from panelrun.study.readers.headers import (
+    NAME_THE_HEADER,
+    NumberedRow,
+    column_names,
+    find_header,
+    refuse_data_as_header,
+    refuse_header_as_data,
+    width,
+)
 from panelrun.study.readers.packed import BLOCK_ROWS, Packer
 from panelrun.study.table import column_name
 
 _DELIMITERS = ",;\t|"
 _OPENING_CHARACTERS = 200_000
-NumberedRow = tuple[int, list[str]]  # numbered as a spreadsheet shows it
 SAMPLE_ROWS = 2 * limits.ROWS_ABOVE_HEADER + 20
-_NAME_THE_HEADER = "name the header's row with `header_row:` beside `file:`"
 
 
 def read_delimited(text: io.TextIOBase, source: FileSource, packer: Packer, key: str | None) -> None:
@@ -28,9 +36,9 @@ def read_delimited(text: io.TextIOBase, source: FileSource, packer: Packer, key:
     delimiter = source.delimiter
     if opening and (stated := re.fullmatch(r'"?sep=(.)"?\s*', opening[0])):  # Excel's own way to say it
         delimiter, opening[0] = delimiter or stated[1], "\n"
-    packer.delimiter = delimiter = delimiter or _find_delimiter(opening, source, key)
+    packer.delimiter = delimiter = delimiter or _find_delimiter(opening, source, packer.name, key)
     rows = _rows(chain(opening, text), delimiter, _is_spaced(opening, delimiter), packer)
-    read_grid(filled_rows(rows), packer, source.header_row, key)
+    read_grid(filled_rows(rows), packer, source, key)
 
 
 def _is_spaced(opening: list[str], delimiter: str) -> bool:
@@ -53,7 +61,7 @@ def _rows(lines: Iterable[str], delimiter: str, spaced: bool, packer: Packer) ->
         ) from None
 
 
-def _find_delimiter(opening: list[str], source: FileSource, key: str | None) -> str:
+def _find_delimiter(opening: list[str], source: FileSource, name: str, key: str | None) -> str:
     """The one that sets the key column apart, or else that splits the most rows into the same number of cells."""
     scores = {}
     for delimiter in _DELIMITERS:
@@ -64,13 +72,15 @@ def _find_delimiter(opening: list[str], source: FileSource, key: str | None) -> 
         has_key = any(
             len(cells) > 1 and key in [*map(column_name, cells)] for cells in rows[: limits.ROWS_ABOVE_HEADER]
         )
+        if source.column_names:
+            has_key = bool(rows) and len(rows[0]) == len(source.column_names) > 1
         scores[delimiter] = (has_key, max(widths.values(), default=0))
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    if "\t" in best and (source.file.lower().endswith(".tsv") or len(best) < len(_DELIMITERS)):
+    if "\t" in best and (ending(name) == ".tsv" or len(best) < len(_DELIMITERS)):
         return "\t"
     if len(best) > 1 and scores[best[0]][1]:
         raise InputError(
-            f"{source.file}: both {best[0]!r} and {best[1]!r} split its rows evenly; "
+            f"{name}: both {best[0]!r} and {best[1]!r} split its rows evenly; "
             "name the right one with `delimiter:` beside `file:`"
         )
     return best[0]
@@ -80,20 +90,21 @@ def filled_rows(rows: Iterable[list[str]]) -> Iterator[NumberedRow]:
     return ((number, cells) for number, cells in enumerate(rows, 1) if "".join(cells).strip())
 
 
-def read_grid(rows: Iterator[NumberedRow], packer: Packer, header_row: int | None, key: str | None) -> None:
+def read_grid(rows: Iterator[NumberedRow], packer: Packer, source: FileSource, key: str | None) -> None:
     """`key` is a column that the table is known to have, which marks the header beyond doubt."""
-    if header_row is not None:
-        rows = (row for row in rows if row[0] >= header_row)
-    sample = list(islice(rows, SAMPLE_ROWS))
-    if not sample or (header_row is not None and sample[0][0] != header_row):
-        raise packer.fail(header_row, "`header_row` is empty") if header_row else InputError(f"{packer.name} is empty")
-    at = 0 if header_row else _find_header(sample, key, packer)
-    number, header = sample[at]
-    names = _column_names(header, number, packer)
-    rows = chain(sample[at + 1 :], rows)
+    (number, header), rows = _header_and_data(rows, packer, source, key)
+    names = column_names(header, number, packer)
+    # Files that were pasted together repeat their header, perhaps in another case or order, or after a byte-order mark.
+    spellings = {each for cell in header for each in (cell, cell.lower(), cell.upper(), cell.title())}
+    openings = spellings | {f"\ufeff{each}" for each in spellings} if source.check_header else set()
     while block := list(islice(rows, BLOCK_ROWS)):
         positions, cells = zip(*block, strict=True)
-        if set(map(len, cells)) != {len(names)} or header in cells:
+        for position, row in block:
+            if row == header or (
+                row[0] in openings and len(row) > 1 and sorted(map(column_name, row)) == sorted(names)
+            ):
+                raise packer.fail(position, "the header is repeated here; remove this row")
+        if set(map(len, cells)) != {len(names)}:
             cells = tuple(_fitted(row, header, packer) for row in block)
         columns = {}
         for index, (name, column) in enumerate(zip(names, zip(*cells, strict=True), strict=True)):
@@ -102,66 +113,39 @@ def read_grid(rows: Iterator[NumberedRow], packer: Packer, header_row: int | Non
                     position = next(at for at, cell in zip(positions, column, strict=True) if cell.strip())
                     raise packer.fail(
                         position,
-                        f"column {index + 1} has a value but no name in row {number}; name it, or {_NAME_THE_HEADER}",
+                        f"column {index + 1} has a value but no name in row {number}; name it, or {NAME_THE_HEADER}",
                     )
                 columns[name or "unnamed"] = column  # R and pandas write their row labels first, with no name
         packer.add(columns, positions)
 
 
-def _width(cells: Sequence[str]) -> int:
-    return max(index for index, cell in enumerate(cells, 1) if cell.strip())
-
-
-def _filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _find_header(sample: list[NumberedRow], key: str | None, packer: Packer) -> int:
-    candidates = sample[: limits.ROWS_ABOVE_HEADER + 1]
-    for at, (_, cells) in enumerate(candidates):
-        if key and key in map(column_name, cells):
-            # A sheet that was sorted along with its header has data right above it.
-            number, above = sample[at - 1]
-            if at and number + 1 == sample[at][0] and _filled(above) >= _filled(cells) > 1 and above[0][:1] != "#":
-                raise packer.fail(
-                    number, f"this row is above the header but may be data; move it below, or {_NAME_THE_HEADER}"
-                )
-            return at
-    widths = Counter(_width(cells) for _, cells in sample if _filled(cells) > 1)
-    if not widths:
-        return 0
-    usual = max(widths, key=lambda width: (widths[width], width))
-    at = next((at for at, (_, cells) in enumerate(candidates) if _filled(cells) > 1 and _width(cells) >= usual), 0)
-    if at == 0:
-        return 0
-    # What is passed over must be plainly no part of the table: titles, comments, or notes set off by an empty row.
+def _header_and_data(
+    rows: Iterator[NumberedRow], packer: Packer, source: FileSource, key: str | None
+) -> tuple[NumberedRow, Iterator[NumberedRow]]:
+    header_row, given = source.header_row, source.column_names
+    start = header_row or (given and source.data_row) or 1
+    rows = dropwhile(lambda row: row[0] < start, rows)
+    sample = list(islice(rows, SAMPLE_ROWS))
+    if not sample or (header_row is not None and sample[0][0] != header_row):
+        raise packer.fail(header_row, "`header_row` is empty") if header_row else InputError(f"{packer.name} is empty")
+    at = 0 if header_row or given else find_header(sample, key, packer)
     number, header = sample[at]
-    is_set_off = number > sample[at - 1][0] + 1
-    are_titles = all(_filled(cells) == 1 or cells[0].startswith("#") for _, cells in sample[:at])
-    is_numeric = any(re.fullmatch(r"[-+]?[0-9.,]+", cell.strip()) for cell in header)
-    if is_numeric or not (is_set_off or are_titles):
-        raise packer.fail(
-            number,
-            f"this row has more cells than row {sample[0][0]}, so either might be the header; "
-            f"put quotes around a cell that holds the delimiter, or {_NAME_THE_HEADER}",
-        )
-    return at
-
-
-def _column_names(header: list[str], number: int, packer: Packer) -> list[str]:
-    names = [column_name(cell) for cell in header]
-    for name, count in Counter([names[0] or "unnamed", *names[1:]]).items():
-        if name and count > 1:
-            raise packer.fail(number, f"{count} columns are named {name!r} (letter case aside); rename one")
-    return names
+    below = sample if given and not header_row else sample[at + 1 :]
+    if given and not width(header) <= len(given) <= len(header):
+        raise packer.fail(number, f"this row has {len(header)} cells, and `columns` names {len(given)}")
+    rows = dropwhile(lambda row: row[0] < (source.data_row or 1), chain(below, rows))
+    first = list(islice(rows, SAMPLE_ROWS))
+    if source.check_header and first and (given or first[0][1] != header):  # an exact repeat has its own message
+        refuse_header_as_data(header if given and header_row else given or header, first, packer)
+        if not (header_row or given):
+            refuse_data_as_header(sample[at], first, key, packer)
+    return (number, given or header), chain(first, rows)
 
 
 def _fitted(row: NumberedRow, header: list[str], packer: Packer) -> list[str]:
     """Empty cells past the last column are nothing; any other misfit may be a broken row."""
     number, cells = row
-    if cells == header:
-        raise packer.fail(number, "the header is repeated here; remove this row")
-    if len(cells) < _width(header) or _width(cells) > len(header):
+    if len(cells) < width(header) or width(cells) > len(header):
         raise packer.fail(
             number,
             f"{len(cells)} cells where the header has {len(header)}; put quotes around a cell that holds "

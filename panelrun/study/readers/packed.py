@@ -49,6 +49,14 @@ def _found_in(source: bytes, start: int, stop: int, cells: list[bytes]) -> _Bloc
 _EMPTY_BLOCK = _copied([b""] * BLOCK_ROWS)
 
 
+def check_size(name: str, rows: int, width: int) -> None:
+    if rows > limits.TABLE_ROWS or width > limits.TABLE_COLUMNS or rows * width > limits.TABLE_CELLS:
+        raise InputError(
+            f"{name}: a table may have {limits.TABLE_ROWS:,} rows, {limits.TABLE_COLUMNS:,} columns "
+            f"and {limits.TABLE_CELLS:,} cells at most"
+        )
+
+
 class PackedColumn(Sequence[str]):
     def __init__(self, blocks: list[_Block], length: int) -> None:
         self._blocks = blocks
@@ -94,12 +102,7 @@ class Packer:
         for name in columns:
             self._blocks.setdefault(name, [_EMPTY_BLOCK] * (len(self.positions) // BLOCK_ROWS))
         self.positions.extend(positions)
-        rows, width = len(self.positions), len(self._blocks)
-        if rows > limits.TABLE_ROWS or width > limits.TABLE_COLUMNS or rows * width > limits.TABLE_CELLS:
-            raise InputError(
-                f"{self.name}: a table may have {limits.TABLE_ROWS:,} rows, {limits.TABLE_COLUMNS:,} columns "
-                f"and {limits.TABLE_CELLS:,} cells at most"
-            )
+        check_size(self.name, len(self.positions), len(self._blocks))
         start, self._read_to = max(0, self._read_to - _READ_AHEAD), self.stream.tell()
         for name, blocks in self._blocks.items():
             cells = columns.get(name) or [""] * len(positions)

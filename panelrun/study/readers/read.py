@@ -1,18 +1,22 @@
-"""From a named file's bytes to a table, by the file's ending."""
+"""From the bytes of a table's files to the table. Each file's ending picks its format."""
 
 import codecs
 import io
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import PurePosixPath
 
-from panelrun.errors import InputError, suggest
-from panelrun.study.base import FileSource
-from panelrun.study.files import files_in_folder
+from panelrun.errors import InputError
+from panelrun.study.file_schema import FileSource
+from panelrun.study.files import files_in_folder, table_files
+from panelrun.study.readers.columns import declare, extracted
+from panelrun.study.readers.compressed import Room, ending, unpacked
 from panelrun.study.readers.delimited import read_delimited
+from panelrun.study.readers.embedded import Embedded
 from panelrun.study.readers.packed import Packer
 from panelrun.study.readers.records import read_json, read_json_lines, read_records
-from panelrun.study.sql_values import ALWAYS_TEXT, Declared
-from panelrun.study.table import Table, column_name
+from panelrun.study.readers.rows import drawn, identified, joined
+from panelrun.study.table import ID, Table, check_bank, column_name
 
 _KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "delimited"),
@@ -20,40 +24,60 @@ _KINDS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".ods"), "workbook"),
     ".json": "json",
     ".parquet": "parquet",
+    ".eval": "inspect",
 }
-_OPTIONS = {"delimiter": ("delimited",), "sheet": ("workbook",), "header_row": ("delimited", "workbook")}
-_UNITS = {"json_lines": "line", "json": "record", "folder": "file"}
+_GRIDS = ("delimited", "workbook")
+_OPTIONS = {"delimiter": ("delimited",), "sheet": ("workbook",), "header_row": _GRIDS, "data_row": _GRIDS}
+_UNITS = {"json_lines": "line", "openai-batch": "line", "json": "record", "inspect": "sample", "folder": "file"}
 
 
-def read_table(source: FileSource, files: Mapping[str, bytes], *, key: str | None = None) -> Table:
-    """`key` is the column that names each row's item, in a table of items or of replies."""
-    kind = _KINDS.get(PurePosixPath(source.file).suffix.lower()) if source.file in files else "folder"
-    if kind is None:
-        raise InputError(f"{source.file}: a table is a folder of text files, or a file ending in {', '.join(_KINDS)}")
-    for option, kinds in _OPTIONS.items():
-        if getattr(source, option) is not None and kind not in kinds:
-            raise InputError(f"`{option}` does not apply to {source.file}; remove it")
-    data = files.get(source.file, b"")
-    packer = Packer(source.file, _UNITS.get(kind, "row"), data)
-    if kind == "folder":
-        read_records(enumerate(_folder_records(source, files), 1), packer)
-    elif kind == "workbook":
-        from panelrun.study.readers.workbook import read_workbook
+def read_table(source: FileSource, files: Mapping[str, bytes]) -> Table:
+    """A file under `tables`."""
+    return drawn(read_whole(source, files), source.subset)
 
-        read_workbook(data, source, packer, key)
-    elif kind == "parquet":
-        from panelrun.study.readers.parquet import read_parquet
 
-        read_parquet(data, packer, find_attachments=source.binary == "attachment")
-    else:
-        _read_text(kind, data, source, packer, key)
-    return _table(packer, source, for_prompts=key is not None)
+def read_bank(source: FileSource, files: Mapping[str, bytes]) -> Table:
+    """Items, each with an id of its own."""
+    bank = read_whole(source, files, key=ID, numbered=True)
+    check_bank(bank)
+    return drawn(bank, source.subset)
+
+
+def read_whole(
+    source: FileSource, files: Mapping[str, bytes], *, key: str | None = None, numbered: bool = False
+) -> Table:
+    """`key` is the usual column for each row's item. Rows that lack it are `numbered`, or left with no id."""
+    names = table_files(source, files)
+    kinds = [_kind(name, source, files) for name in names]
+    for option, fitting in _OPTIONS.items():
+        if getattr(source, option) is not None and not set(kinds) & set(fitting):
+            raise InputError(f"`{option}` does not apply to {source.name}; remove it")
+    if source.column_names and not set(kinds) & set(_GRIDS):
+        raise InputError(f"a list of `columns` is for a CSV file or a sheet with no header, not for {source.name}")
+    marker = column_name(source.id[-1]) if source.id else key
+    room, embedded = Room(source.name), Embedded()
+    parts = [
+        _read_file(name, kind, source, files, marker, room, embedded) for name, kind in zip(names, kinds, strict=True)
+    ]
+    table = joined(parts, source, is_several=names != source.file[:1])
+    table = replace(table, for_prompts=key is not None, is_inspect_log="inspect" in kinds)
+    table = declare(extracted(table, source), source)
+    # Each file may have its own row of units or of totals, which is judged by the file's own columns.
+    for part in parts:
+        own = replace(part, for_prompts=table.for_prompts, declared=table.declared) if len(parts) > 1 else table
+        if part.unit == "row":
+            own.refuse_units_row()
+        own.refuse_total_row()
+    return identified(table, source, number=source.number_rows or (numbered and key not in table.columns))
 
 
 def inline_table(items: Iterable[Mapping[str, str]]) -> Table:
     packer = Packer("the list of items", "entry")
     read_records(enumerate((tuple(item.items()) for item in items), 1), packer)
-    return _table(packer, None, for_prompts=True)
+    bank = Table(packer.name, packer.columns(), packer.positions, packer.unit, for_prompts=True, is_inline=True)
+    bank.refuse_total_row()
+    check_bank(bank)
+    return bank
 
 
 def decode(data: bytes, name: str, encoding: str = "utf-8") -> str:
@@ -75,6 +99,65 @@ def _codec(encoding: str) -> str:
     return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
 
 
+def _kind(name: str, source: FileSource, files: Mapping[str, bytes]) -> str:
+    kind = (source.format or _KINDS.get(ending(name))) if name in files else "folder"
+    if kind is None:
+        raise InputError(
+            f"{name}: a table is a folder of text files, or a file ending in {', '.join(_KINDS)}, "
+            "perhaps with .gz or .zst after that"
+        )
+    return kind
+
+
+def _read_file(
+    name: str,
+    kind: str,
+    source: FileSource,
+    files: Mapping[str, bytes],
+    key: str | None,
+    room: Room,
+    embedded: Embedded,
+) -> Table:
+    data = b"" if kind == "folder" else unpacked(name, files[name], room)
+    packer = Packer(name, _UNITS.get(kind, "row"), data)
+    packer.embedded = embedded
+    if kind == "folder":
+        read_records(enumerate(_folder_records(name, source, files), 1), packer)
+    elif kind == "workbook":
+        from panelrun.study.readers.workbook import read_workbook
+
+        read_workbook(data, source, packer, key)
+    elif kind == "parquet":
+        from panelrun.study.readers.parquet import read_parquet
+
+        read_parquet(data, packer, find_attachments=source.binary == "attachment")
+    elif kind in ("openai-batch", "inspect"):
+        from panelrun.study.readers.logs import batch_records, inspect_records
+
+        read_records(inspect_records(data, packer, room) if kind == "inspect" else batch_records(data, packer), packer)
+    else:
+        _read_text(kind, data, source, packer, key)
+    if not packer.positions:
+        raise InputError(f"{name} has no rows of data")
+    semicolons = packer.delimiter == ";"
+    return Table(
+        name,
+        packer.columns(),
+        packer.positions,
+        packer.unit,
+        decimal=source.decimal,
+        semicolons=semicolons,
+        embedded=embedded,
+    )
+
+
+def _folder_records(
+    folder: str, source: FileSource, files: Mapping[str, bytes]
+) -> Iterable[tuple[tuple[str, str], ...]]:
+    for inside, name in files_in_folder(folder, files).items():
+        yield ("id", str(PurePosixPath(inside).with_suffix(""))), ("text", decode(files[name], name, source.encoding))
+
+
 def _read_text(kind: str, data: bytes, source: FileSource, packer: Packer, key: str | None) -> None:
     text = io.TextIOWrapper(packer.stream, _codec(source.encoding), newline="")
     try:
@@ -85,50 +168,5 @@ def _read_text(kind: str, data: bytes, source: FileSource, packer: Packer, key: 
         else:
             read_json_lines(text, packer)
     except UnicodeError:
-        decode(data, source.file, source.encoding)  # fails too, and knows the line
-        raise InputError(f"{source.file} is not {source.encoding} text") from None
-
-
-def _folder_records(source: FileSource, files: Mapping[str, bytes]) -> Iterable[tuple[tuple[str, str], ...]]:
-    for inside, name in files_in_folder(source.file, files).items():
-        yield ("id", str(PurePosixPath(inside).with_suffix(""))), ("text", decode(files[name], name, source.encoding))
-
-
-def _declared(source: FileSource, columns: Collection[str]) -> Declared:
-    def column(header: str, option: str) -> str:
-        if (name := column_name(header)) not in columns:
-            raise InputError(f"`{option}`: {source.file} has no column {header!r}; {suggest(name, columns)}")
-        if name in ALWAYS_TEXT and (option == "missing" or source.types[header] != "text"):
-            raise InputError(f"`{option}`: {header!r} is always text as written; remove it here, or rename the column")
-        return name
-
-    missing = source.missing
-    if isinstance(missing, list):
-        missing = {name: missing for name in columns if name not in ALWAYS_TEXT}
-    return Declared(
-        {column(header, "types"): kind for header, kind in source.types.items()},
-        {column(header, "missing"): frozenset(map(str.strip, cells)) for header, cells in (missing or {}).items()},
-        source.force_numbers,
-    )
-
-
-def _table(packer: Packer, source: FileSource | None, *, for_prompts: bool) -> Table:
-    if not packer.positions:
-        raise InputError(f"{packer.name} has no rows of data")
-    columns = packer.columns()
-    table = Table(
-        packer.name,
-        columns,
-        packer.positions,
-        packer.unit,
-        decimal=source.decimal if source else None,
-        semicolons=packer.delimiter == ";",
-        for_prompts=for_prompts,
-        declared=_declared(source, columns) if source else Declared(),
-        embedded=packer.embedded,
-        is_inline=source is None,
-    )
-    if packer.unit == "row":
-        table.refuse_units_row()
-    table.refuse_total_row()
-    return table
+        decode(data, packer.name, source.encoding)  # fails too, and knows the line
+        raise InputError(f"{packer.name} is not {source.encoding} text") from None

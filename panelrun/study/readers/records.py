@@ -76,7 +76,7 @@ def read_records(records: Iterable[tuple[int, Any]], packer: Packer) -> None:
             try:
                 for name, values in zip(_column_names(keys), zip(*rows, strict=True), strict=True):
                     cells = columns.get(name) or columns.setdefault(name, [""] * len(block))
-                    cells[done : done + len(rows)] = [v if isinstance(v, str) else _cell(v) for v in values]
+                    cells[done : done + len(rows)] = [v if isinstance(v, str) else cell_text(v) for v in values]
             except ValueError as error:
                 raise packer.fail(block[done][0], str(error)) from None
             if len(columns) > limits.TABLE_COLUMNS:
@@ -94,7 +94,7 @@ def _column_names(keys: tuple[str, ...]) -> list[str]:
     return names
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     return "" if value is None else _json_text(value, 1)
 
 

@@ -11,7 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from panelrun.errors import InputError, suggest
 from panelrun.study import limits
-from panelrun.study.base import FileSource
+from panelrun.study.file_schema import FileSource
 from panelrun.study.readers.delimited import filled_rows, read_grid
 from panelrun.study.readers.packed import Packer
 
@@ -22,19 +22,19 @@ def read_workbook(data: bytes, source: FileSource, packer: Packer, key: str | No
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits.FILE_BYTES:
-                raise InputError(f"{source.file} unpacks to more than {limits.FILE_BYTES:,} bytes")
-            _refuse_far_cells(archive, source.file)
+                raise InputError(f"{packer.name} unpacks to more than {limits.FILE_BYTES:,} bytes")
+            _refuse_far_cells(archive, packer.name)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheet = workbook.get_sheet_by_name(_sheet_name(workbook, source), load_merged_cells=True)
+        sheet = workbook.get_sheet_by_name(_sheet_name(workbook, source, packer.name), load_merged_cells=True)
         rows = sheet.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{source.file} cannot be read as a workbook ({error}); save it again, or as CSV") from None
+        raise InputError(f"{packer.name} cannot be read as a workbook ({error}); save it again, or as CSV") from None
     # A cell merged downwards belongs to each of its rows, but is stored only in the first.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row) and any(value != "" for value in row):
                 row[left] = rows[top][left]
-    read_grid(filled_rows([_as_text(value) for value in row] for row in rows), packer, source.header_row, key)
+    read_grid(filled_rows([_as_text(value) for value in row] for row in rows), packer, source, key)
 
 
 def _refuse_far_cells(archive: zipfile.ZipFile, name: str) -> None:
@@ -54,11 +54,11 @@ def _refuse_far_cells(archive: zipfile.ZipFile, name: str) -> None:
             )
 
 
-def _sheet_name(workbook: CalamineWorkbook, source: FileSource) -> str:
+def _sheet_name(workbook: CalamineWorkbook, source: FileSource, file: str) -> str:
     if source.sheet is not None:
         if source.sheet not in workbook.sheet_names:
             hint = suggest(source.sheet, workbook.sheet_names)
-            raise InputError(f"{source.file} has no sheet {source.sheet!r}; {hint}")
+            raise InputError(f"{file} has no sheet {source.sheet!r}; {hint}")
         return source.sheet
     visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     if len(visible) == 1:
@@ -67,9 +67,9 @@ def _sheet_name(workbook: CalamineWorkbook, source: FileSource) -> str:
     # A sheet with one column, beside one with a table, holds notes.
     filled = [name for name in visible if widths[name] > 1] or [name for name in visible if widths[name]]
     if len(filled) > 1:
-        raise InputError(f"{source.file} has the sheets {', '.join(filled)}; name one with `sheet:` beside `file:`")
+        raise InputError(f"{file} has the sheets {', '.join(filled)}; name one with `sheet:` beside `file:`")
     if not filled:
-        raise InputError(f"{source.file} is empty")
+        raise InputError(f"{file} is empty")
     return filled[0]
 
 
