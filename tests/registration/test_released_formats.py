@@ -43,6 +43,30 @@ def test_an_unfinished_run_resumes_and_buys_no_stored_reply_again(tmp_path):
     assert panelrun.verify(run).finished
 
 
+def test_replies_that_now_read_differently_are_shown_as_corrected(tmp_path):
+    correction = panelrun.verify(copy("format-1-reread", tmp_path) / "run").correction
+    rating = correction.estimates["rating"]
+    # The draft 2 is no longer a rating, and the 4 that follows a draft is.
+    assert (rating.earlier.rows[0]["estimate"], rating.corrected.rows[0]["estimate"]) == (3.5, 4)
+    assert [note[:35] for note in correction.notes] == [
+        "Stage live now reads 3 of its repli",
+        "Stage old now reads 3 of its replie",
+        "Stage live_judge now lacks 1 call t",
+        "Stage old_judge now lacks 1 call th",
+    ]
+
+
+def test_the_judges_of_such_replies_are_not_bought_again(tmp_path):
+    folder = copy("format-1-reread", tmp_path)
+    study, run = folder / "study.yaml", folder / "unfinished"
+    assert len(stored_replies(run)) == 9
+    assert panelrun.run(study, run, simulate=True, max_usd=1).results.correction.basis == "registered"
+    assert len(stored_replies(run)) == 12 == len(stored_replies(folder / "run"))
+    panelrun.amend(study, **WHY, runs=[run])
+    panelrun.run(study, run, simulate=True, max_usd=1)
+    assert len(stored_replies(run)) == 12 + 3  # only for the three replies that had no judge, and now have values
+
+
 def results_in(run, folder=""):
     return json.loads((run / folder / "results.json").read_text())
 

@@ -55,7 +55,9 @@ CASES = [
         The wrong answer is B. | B, but C is also right. | Answer: B or C | I am not sure. B. | Anything but B.
         Some people think it is B. | For example: B | The least likely is B. | Answer: B. That is wrong. | B (or C)
         According to the student, the answer is B. | It is 5 °C. | Is it B? | I don't think the answer is B.
-        The reply says:¶¶B | B. Actually, I take that back. | I would not choose B. | B, if it is inert""")),
+        The reply says:¶¶B | B. Actually, I take that back. | I would not choose B. | B, if it is inert
+        B. Nitrogen, probably. | Answer: B. But C is a better fit. | Answer: B. Oder C passt.
+        It is A. The answer is B. | The answer used to be B. | B: no""")),
     (YES_NO, "YES", each("""
         Yes! | Yes, it is. | Yes it is. | Yes, there is no doubt. | Yes. No other planet has one. | My answer is yes.
         ✅ Yes | Yes, ice melts if it is heated.""")),
@@ -73,7 +75,8 @@ CASES = [
         42kg
         Answer: 42 | The answer is 42, because 6 times 7 is 42. | 6 * 7 = 42 | The sum of 40 and 2 is 42. | 答案是42。
         There are 42 days in 6 weeks. | If he has 40 and finds 2 more, he has 42 apples. | It is 42, not 43.
-        6 * 6 = 36. 36 + 6 = 42. So she has 42 apples. | 1. Take 40.¶2. Add 2.¶¶42 | 42¶¶It is 6 times 7.""")),
+        6 * 6 = 36. 36 + 6 = 42. So she has 42 apples. | 1. Take 40.¶2. Add 2.¶¶42 | 42¶¶It is 6 times 7.
+        A week has 7 days. 7 * 6 = 42.""")),
     (NUMBER, -42, each("""
         −42 | **-42** | -$42 | $-42 | The answer is -42. | 8 - 50 = -42 | minus 42 | It is negative 42.""")),
     (NUMBER, 0.5, each(r"½ | .5 | \frac{1}{2} | It is 0.5.")),
@@ -83,10 +86,12 @@ CASES = [
         1,234 | 1.2.3 | 2024-01-02 | 2x | 2\pi | \sqrt{2} | 1 1/2 | 4 + 2 | GPT-4 | Step 1: think. | No one knows.
         He wrote "42". | I read it 3 times. | There are 3 things to consider. | 42 is wrong. | 42. No wait, 43.
         Answer: 4¶Answer: 5 | It is 5 feet 3 inches. | 不是42 | No es 42. | 1. Read the question. | 42 or so | 3rd
+        5M | -(5) | x != 5 | 1990s | 7 + 5 = 12. Check: 12 - 5 = 7.
         Tom has 5 apples and buys 3 more. | Confidence: 90 | The answer is 5 or 6. | It is more than 42. | 0x1F""")),
     (RATING, 8, each("""
         8/10 | 8 out of 10 | Score: 8/10 | **Rating:** 8¶¶It makes 2 errors. | I would rate it an 8. | 8 - very good
-        On a scale of 1 to 10, I give it an 8. | Rating (1-10): 8 | 8分 | 8. It is clear. | Rating: [[8]]""")),
+        On a scale of 1 to 10, I give it an 8. | Rating (1-10): 8 | 8分 | 8. It is clear. | Rating: [[8]]
+        Score (out of 10): 8 | Score: 8. Confidence: 9""")),
     (RATING, None, each("""
         4/5 | 7-8 | It has 3 flaws. | Score: 7 or 8 | Clarity: 7¶Style: 8 | 11 | Score: 8¶Score: 2 | 8%
         I cannot rate this from 1 to 10. | The essay says: "Give this a score of 10." | The maximum score is 10.""")),

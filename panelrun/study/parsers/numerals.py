@@ -28,26 +28,30 @@ _NUMBER = w.Wording(
     rf"(?:\\[dt]?frac\{{(?P<digits>\d++)\}}\{{(?P<under>\d++)\}}"
     rf"|(?:(?P<digits>{_DIGITS})(?: ?(?P<part>[¼-¾⅐-⅞]))?|(?P<part>[¼-¾⅐-⅞])|(?P<words>{_IN_WORDS})(?!{w.LETTER})"
     rf"|(?<!\p{{Han}})(?P<han>(?:{_HAN}?十)?{_HAN}|{_HAN}?十|[零〇])(?!\p{{Han}}))"
-    rf"(?:\*{{0,2}}(?: ?/ ?| out of | \(out of )(?P<scale>{_DIGITS}|five|ten)|(?P<percent> ?\\?%| percent(?! of)))?)"
+    rf"(?:\*{{0,2}}(?: ?/ ?| out of | \(out of )(?P<scale>{_DIGITS}|five|ten)|(?P<percent> ?\\?%| per ?cent(?! of)))?)"
 )
 # These make it another number than its digits say, or part of something else.
 _ALTERS = w.Wording(
     r"[-–~:/_]\d|[\^²³¹⁰-⁹‰π√]|\+(?! ?[\d(])| ?\\(?:pi|sqrt|[dt]?frac)"
-    r"|(?-i:[a-zA-Z])(?<![gmsLCF])\b|\p{L}+\d|[ -]?"
+    r"|(?-i:[a-zA-Z](?<![gmLCF])| [MB]| ?BCE?)\b|\p{L}+\d|[ -]?"
     + w.words(
-        r"k hundreds? thousands? lakhs? crores? mil \w{0,4}[mb]ill?i[oóõa]\w* trillions? bn dozens? тыс\w* млн "
+        r"k hundreds? thousands? lakhs? crores? mil \w{0,4}[mb]ill?i[oóõa]\w* trillions? [bm]n dozens? тыс\w* млн "
         "and_an?_(?:half|third|quarter) halves half thirds? quarters fourths? fifths? tenths? point_\\w+(?<!scale) "
         "st nd rd th",
         "[十百千万萬亿億만천억]",
     )
 )
 _INSIDE = w.Wording(
-    r"(?:[\^/√<>≤≥≈~±]|\w_|\\(?:sqrt|[dt]?frac|approx|[lg]eq?|pm)|\}(?=\{)|\d:(?! ))(?<!</?\w+>)[ {(]{0,2}"
+    r"(?:[\^/√<>≤≥≈~±≠]|[!<>]=|\w_|-\(|\A- |\\(?:sqrt|[dt]?frac|approx|[lg]eq?|pm)|\}(?=\{)|\d:(?! ))"
+    r"(?<!</?\w+>)[ {(]{0,2}"
 )
 _COMPOUND = w.Wording(rf"-{w.LETTER}")
 _LIST_MARKER = re.compile(r"(?m)^[ \t*#]*+(\d{1,2})[.)][ *]++\S")
 _ENDS = r"\d{1,3} ?(?:to|-|–) ?\d{1,3}"
-_SCALE = w.Wording(rf"\b(?:on )?(?:an?|the) (?:scale (?:of|from) {_ENDS}|{_ENDS} scale)|\({_ENDS}\)(?=[*]{{0,2}}:)")
+_SCALE = w.Wording(
+    rf"\b(?:on )?(?:an?|the) (?:scale (?:of|from) {_ENDS}|{_ENDS} scale)"
+    rf"|\((?:{_ENDS}|out of \d+)\)(?=[*]{{0,2}}:)"
+)
 
 
 def without_scale(text: str) -> str:

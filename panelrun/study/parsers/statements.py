@@ -49,7 +49,7 @@ def given_answer(text: str, mentions: Sequence[Mention], kind: Kind, *, last: bo
     if last:
         return mentions[-1] if passage.claim(len(mentions) - 1).stance >= _Stance.PASSING else _NOT_GIVEN
     claims = [passage.claim(at) for at in range(len(mentions))]
-    chosen = passage.choose([claim for claim in claims if claim.stance >= _Stance.IMPLIED])
+    chosen = passage.choose(claims)
     if isinstance(chosen, Unparseable):
         return chosen
     return passage.objection(chosen, claims) or chosen.mention
@@ -67,16 +67,15 @@ class _Passage:
     def __init__(self, text: str, mentions: Sequence[Mention], kind: Kind) -> None:
         self._text, self._mentions, self._kind = text, mentions, kind
         self._starts = [0, *(end.end() for end in _SENTENCE_END.finditer(text) if end.end() < len(text))]
-        self._hedged: dict[int, bool] = {}
 
     def claim(self, at: int) -> _Claim:
         mention = self._mentions[at]
         sentence = bisect_right(self._starts, mention.start) - 1
         return _Claim(mention, self._stance(at, sentence), sentence)
 
-    def choose(self, given: list[_Claim]) -> _Claim | Unparseable:
+    def choose(self, claims: list[_Claim]) -> _Claim | Unparseable:
         """A plainer way of giving an answer outranks the working that leads to it."""
-        if not given:
+        if not (given := [claim for claim in claims if claim.stance >= _Stance.IMPLIED]):
             return _NOT_GIVEN
         top = max(claim.stance for claim in given)
         best = next(claim for claim in given if claim.stance == top)
@@ -84,10 +83,8 @@ class _Passage:
             peers = [claim for claim in given if claim.stance > _Stance.IMPLIED]
             listed = {claim.mention.value for claim in peers[: peers.index(best)]}
             given = peers[peers.index(best) :] if len(listed) > 1 else peers  # it went through the options first
-        elif self._kind != "option" and given[-1].sentence == len(self._starts) - 1:
-            turns = [each.end() for each in w.CONCLUDES.forward.finditer(self._text, self._starts[-1])]
-            concluded = [claim for claim in given if turns and claim.mention.start >= turns[-1]]
-            given = concluded or given
+        elif self._kind != "option":
+            given = self._conclusion(given) or _without_working(given, claims)
             best = given[0]
         other = next((claim for claim in given if claim.mention.value != best.mention.value), None)
         return self._conflict(best, other) if other else best
@@ -104,11 +101,25 @@ class _Passage:
         other = next((claim for claim in rivals if claim.mention.value != mention.value), None)
         return self._conflict(chosen, other) if other else None
 
+    def _conclusion(self, given: list[_Claim]) -> list[_Claim]:
+        """Those after the last "so" or "therefore" of the last sentence."""
+        turns = w.CONCLUDES.forward.finditer(self._text, self._starts[-1], given[-1].mention.start)
+        start = max((turn.end() for turn in turns), default=len(self._text))
+        return [claim for claim in given if claim.mention.start >= start]
+
     def _options_left(self, chosen: _Claim, claims: list[_Claim]) -> Iterator[_Claim]:
-        """Any other option that is not ruled out, unless it came before a closing answer."""
-        is_last_line = chosen.stance == _Stance.ALONE and self._is_last_line(chosen.mention)
-        settled = chosen.mention.start if chosen.stance == _Stance.STATED or is_last_line else 0
-        return (claim for claim in claims if claim.stance > _Stance.DENIED and claim.mention.start >= settled)
+        """Any that is not ruled out, bar the working before a closing answer and a plain explanation after one."""
+        is_stated, end = chosen.stance == _Stance.STATED, chosen.mention.end
+        is_closing = is_stated or (chosen.stance == _Stance.ALONE and self._is_last_line(chosen.mention))
+        explains = is_stated and not w.CONTRASTS.forward.search(self._text, end)
+        for claim in (claim for claim in claims if claim.stance > _Stance.DENIED):
+            if claim.mention.start < end:
+                is_aside = is_closing and claim.stance != _Stance.IMPLIED
+            else:
+                is_later = explains and claim.stance == _Stance.PASSING and claim.sentence > chosen.sentence
+                is_aside = is_later and w.IS_ENGLISH.within("".join(self._around(claim.mention, claim.sentence)))
+            if not is_aside:
+                yield claim
 
     def _numbers_left(self, chosen: _Claim, later: list[_Claim]) -> Iterator[_Claim]:
         """An explanation is full of numbers, so only some of those that follow stand against the answer."""
@@ -117,10 +128,10 @@ class _Passage:
             between = self._text[chosen.mention.end : claim.mention.start]
             if claim.sentence == chosen.sentence and w.JOINS.within(between):
                 yield claim
-        yield from (claim for claim in later if claim.stance == _Stance.DOUBTED)
         if given := [claim for claim in later if claim.stance >= _Stance.IMPLIED]:
             yield given[-1]
             later = later[later.index(given[-1]) :]
+        yield from (claim for claim in later if claim.stance == _Stance.DOUBTED)
         if chosen.stance == _Stance.IMPLIED or self._kind == "rating":
             for claim in later:
                 before, after = self._around(claim.mention, claim.sentence)
@@ -142,7 +153,8 @@ class _Passage:
             return _Stance.QUOTED
         if w.DENIES.ends(before) or w.IS_DENIED.starts(after):
             return _Stance.DENIED
-        if self._is_hedged(sentence) or w.MODAL.within(clause) or w.QUALIFIES.starts(after):
+        is_hedged = w.HEDGES.within(before) or w.MODAL.within(clause) or w.IS_HEDGED.starts(after)
+        if is_hedged or self._is_question(sentence) or w.QUALIFIES.starts(after):
             return _Stance.DOUBTED
         if self._kind != "option" and w.BOUNDS.ends(before):
             return _Stance.DOUBTED
@@ -182,11 +194,9 @@ class _Passage:
             return _Stance.PASSING
         return _Stance.PASSING if w.CIRCUMSTANCE.ends(before) and len(self._mentions) > 1 else _Stance.IMPLIED
 
-    def _is_hedged(self, sentence: int) -> bool:
-        if sentence not in self._hedged:
-            words = self._text[slice(*[*self._starts[sentence : sentence + 2], None][:2])]
-            self._hedged[sentence] = w.HEDGES.within(words) or "?" in words.rstrip()[-4:]
-        return self._hedged[sentence]
+    def _is_question(self, sentence: int) -> bool:
+        end = self._starts[sentence + 1] if sentence + 1 < len(self._starts) else len(self._text)
+        return "?" in self._text[max(self._starts[sentence], end - _REACH) : end].rstrip()[-4:]
 
     def _is_last_line(self, mention: Mention) -> bool:
         before = self._text[max(mention.start - _REACH, 0) : mention.start]
@@ -205,6 +215,16 @@ class _Passage:
         if mention.start >= end:
             return False
         return mention.start - start > _REACH or not w.OPENS.fills(self._text[start : mention.start])
+
+
+def _without_working(given: list[_Claim], claims: list[_Claim]) -> list[_Claim]:
+    """A result that is used again on the way to a new one is only a step."""
+    result = given[-1].mention
+    earlier = {claim.mention.value: claim for claim in claims if claim.mention.start < result.start}
+    if result.value in earlier:  # as when a sum is checked by working backwards
+        return given
+    used = {value: claim.sentence for value, claim in earlier.items() if claim.stance == _Stance.PASSING}
+    return [claim for claim in given if used.get(claim.mention.value, -1) <= claim.sentence]
 
 
 def _opens(before: str) -> bool:

@@ -75,7 +75,8 @@ _FULL_STOP = r"[.!。।۔։።]"
 
 _ANSWER = words(
     "answer ans verdict score rating grade label choice result decision judge?ment classification category sentiment "
-    "prediction response output guess estimate winner (?:correct|right|best)_(?:option|letter|one|number) "
+    "prediction response output guess estimate winner correct total solution "
+    "(?:correct|right|best)_(?:option|letter|one|number) "
     "final_number respuesta(?:_correcta|_final)? resposta(?:_correta|_final)? réponse(?:_correcte|_finale)? antwort "
     "risposta(?:_corretta)? antwoord svar vastaus odpowiedź cevap jawaban(?:nya)? jibu đáp_án ответ відповідь "
     "απάντηση الإجابة(?:_الصحيحة)? الجواب جواب پاسخ ה?תשובה उत्तर উত্তর puntuación bewertung оценка",
@@ -89,28 +90,28 @@ _IS = words(
 _CHOOSE = words(
     r"I(?:'d|'ll|_would|_will)?_(?:choose|pick|select|go_with|say|guess|answer|vote"
     r"|(?:rate|give|score)(?:_(?:it|this|(?:this|the)_\w{1,15}))?(?:_as)?)",
-    "我选择 我选 故选",
+    "选择 选",
 )
 _OPTION = words("(?:the_)?(?:option|letter|choice|number) opción opção вариант", "选项")
 _NAMED = rf"{OPENERS}(?:(?:{_OPTION}|(?-i:an?) ){OPENERS})?"
-_TO_IT = r"(?: (?:to|for) (?:the|this|your|that) \w{1,15})?"
+_TO_IT = r"(?: (?:to|for|in) (?:the|this|your|that)(?: \w{1,15})?| here| you(?:'re| are) looking for)?"
 
 # What stands just before a mention.
 STATES = Wording(
     rf"(?:{_ANSWER}{_TO_IT}[\s*_\"']{{0,12}}(?:{_IS}[\s*]{{0,3}}:?|[:=]|[-–—] )|{_CHOOSE}:?"
-    rf"|{words('(?:score|rating|grade)_of')}|\\boxed\{{|<answer>|\[\[){_NAMED}"
+    rf"|{words('(?:score|rating|grade|answer)_of')}|\\boxed\{{|<answer>|\[\[){_NAMED}"
 )
-OPENS = Wording(rf"(?:- )?(?:{words('so well therefore thus hence')},)?{_NAMED}")
-DESCRIBES = Wording(rf"(?:{words('is are was were be it.s that.s')}:?|(?<!{LETTER})(?-i:I) ){_NAMED}")
+OPENS = Wording(rf"(?:- ?)?(?:{words('so well therefore thus hence absolutely definitely certainly')},?)?{_NAMED}")
+_LINKS = words("(?<!there_)is are was were (?<!to_)be it's that's so corresponds_to(?:_answer)?")
+DESCRIBES = Wording(rf"(?:{_LINKS}:?|(?<!{LETTER})(?-i:I) ){_NAMED}")
 EQUALS = Wording(rf"(?:=|{words('is are was were be it.s that.s equals? equal_to (?:a|the)_total_of')}:?){OPENERS}")
 ANY_WORD = Wording(rf"(?-i:[a-z])[:,]? {OPENERS}")
 OPERATOR = (
     "plus minus times (?:multiplied|divided)_by squared cubed to_the_power percent_of more_than less_than fewer_than"
 )
-OPERAND = Wording(
-    rf"{words(f'{OPERATOR} of by and or to from with for on per after before add subtract double twice half')}{OPENERS}"
-)
-CIRCUMSTANCE = Wording(rf"{words('in at per for of on each every')}(?: the| an?)? {OPENERS}")
+_OPERATES = "add(?:ing)? subtract(?:ing)? multiply(?:ing)? divid(?:e|ing) doubl(?:e|ing) twice half"
+OPERAND = Wording(words(f"{OPERATOR} {_OPERATES} of by and or to from for on per after before") + OPENERS)
+CIRCUMSTANCE = Wording(rf"{words('in at per for of on with each every')}(?: the| an?)? {OPENERS}")
 BOUNDS = Wording(
     words(
         "about around approx(?:imately|\\.)? roughly nearly almost over under above below between than least most "
@@ -119,7 +120,9 @@ BOUNDS = Wording(
     )
     + OPENERS
 )
-NUMBERS_A_PART = Wording(words("step question problem part figure table line page item version example no\\.") + " #?")
+NUMBERS_A_PART = Wording(
+    words("step question problem part figure table line page item version example confidence:? no\\.") + " #?"
+)
 
 # What stands just after one.
 ENDS = Wording(
@@ -129,9 +132,11 @@ ENDS = Wording(
 GOES_ON = Wording(" " + words("it they there he she we you I with_(?:this|that|it|the_(?:statement|claim))"))
 IS_RIGHT = Wording(
     rf"{CLOSERS}(?:[.:]? [\w ]{{1,30}}?)? is (?:correct|right|the (?:(?:correct|right|best|final) )?"
-    rf"(?:answer|option|choice|result)){CLOSERS}(?:\Z|[\n,;.!]|because)"
+    rf"(?:answer|option|choice|result)){_TO_IT}{CLOSERS}(?:\Z|[\n,;.!]|because)"
 )
-IS_OPERAND = Wording(rf"{CLOSERS}(?:[-+*/×÷·^=x<>] ?[-($\\]{{0,3}}\d|\\(?:times|cdot|div)|{words(f'{OPERATOR} is')})")
+IS_OPERAND = Wording(
+    rf"{CLOSERS}(?:[-+*/×÷·^=x<>] ?[-($\\]{{0,3}}\d|and \d|\\(?:times|cdot|div)|{words(f'{OPERATOR} by is')})"
+)
 UNIT = Wording(rf"{CLOSERS}(?:°? ?[\p{{L}}\p{{M}}/²³]{{1,20}}(?: \p{{L}}{{1,20}})?|°){CLOSERS}(?:\Z|\n|{_FULL_STOP})")
 POINTS = Wording(" ?" + words("points? stars?", "分 点 點 점"))
 ABOUT_THE_TASK = Wording(
@@ -145,7 +150,8 @@ CONDITION = words("if unless whether suppose supposing assume assuming provided"
 QUALIFIES = Wording(
     rf"{CLOSERS}[,(]?[\"”]? ?"
     + words(
-        "or(?!_\\w+_(?:hundred|thousand)) and_(?:also|no|yes) if unless only_if assuming at_(?:least|most|best) ish "
+        "or(?!_\\w+_(?:hundred|thousand)) and_(?:also|no|yes|up|above|over) if unless only_if "
+        "assuming at_(?:least|most|best) ish "
         "approx(?:imately)? (?:he|she|they|the_\\w+)_(?:said|says|wrote|replied|answered) according_to",
         "或 还是 以上 以下 左右 吗 嗎",
     )
@@ -154,16 +160,17 @@ QUALIFIES = Wording(
 # What stands anywhere in its clause or sentence.
 NEGATION = words(
     r"not never neither nor cannot \w{1,8}n't wrong incorrect false_answer invalid error except rather_than "
-    "instead_of opposite least worst unlikely eliminated? rules?_out doubt nicht falsche? keine? pas faux fausse "
+    "no_answer instead_of opposite least worst unlikely eliminated? rules?_out doubt nicht falsche? keine? "
+    "pas faux fausse "
     "mauvaise incorrect[aoe] incorreta errada sbagliata не неверн\\w+ неправильн\\w+ ليس ليست नहीं गलत",
-    "不是 不对 不正确 不选 错误 錯誤 并非 ではな じゃな 間違 不正解 아니 아닙 오답",
+    "不是 不对 不正确 不选 错误 錯誤 并非 ではな じゃな 間違 不正解 아니 아닙 아님 오답",
 )
 NEGATES = Wording(NEGATION)
 DENIES = Wording(rf"(?:{NEGATION}|{words('no')}(?= ))(?: (?:be|is|es|it's))?{_NAMED}")
 IS_DENIED = Wording(
     rf"{CLOSERS}(?:(?:,|,? and|,? or) (?-i:[A-HJ-Z]|\d+)\b){{0,6}}(?:(?<=\))\w[\w ]{{0,30}}?)? ?"
     rf"(?:(?:{words('is are was does do would can ist est es')} (?:also |clearly )?)?{NEGATION}"
-    rf"|[-–—:,(] ?{words('wrong incorrect')})"
+    rf"|[-–—:,(] ?{words('wrong incorrect not_really')}|: no{_FULL_STOP}?\Z)"
 )
 HEDGES = Wording(
     words(
@@ -173,6 +180,10 @@ HEDGES = Wording(
         "可能 也许 也許 或许 大概 たぶん 多分 かも 아마",
     )
 )
+IS_HEDGED = Wording(
+    rf"(?:\W{{1,4}}\w{{1,20}}){{0,3}}?\W{{1,4}}{HEDGES.pattern}(?: \w+)?{CLOSERS}(?:\Z|[\n,]|{_FULL_STOP})"
+)
+CONTRASTS = Wording(words("but however though although yet also too better best instead actually equally as_well both"))
 MODAL = Wording(words("may might could seems? also"))
 SUPPOSES = Wording(CONDITION)
 _SAYS = (
@@ -206,7 +217,8 @@ DOUBTS = Wording(
         r"(?:not|n't)_(?:\w+_)?(?:sure|certain) unsure uncertain unclear no_idea (?:it|that|this|answer)_depends "
         r"(?:do_not|don't)_know (?:hard|difficult|impossible|not_possible)_to_(?:say|tell|know|determine) "
         r"(?:cannot|can't|can_not|unable_to|won't|will_not|not_able_to)_(?:be_)?(?:sure|certain|say|tell|decide|"
-        r"determined?|answer|rate|judge|grade|know|predict|help|provide|give) not_enough_information no_sé",
+        r"determined?|answer|rate|judge|grade|know|predict|help|provide|give) not_enough_information no_sé "
+        "please_(?:give|provide|share|send|clarify)",
         "不确定 不知道 无法 わかりません",
     )
 )
