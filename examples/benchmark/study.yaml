@@ -26,11 +26,11 @@ stages:
     parse: {choice: [A, B, C, D]}
     scores:
       correct: {sql: choice = answer, unusable: false}       # `choice` names an option as items.csv does
-      chose_first: shown_choice = 'A'                        # 0.25 for a model with no position bias
+      extra_first: (shown_choice = 'A')::INT - (shown_answer = 'A')::INT   # 0 on average, with no position bias
 estimates:
   accuracy: {method: mean, table: ask, value: correct, by: model}
   gaps: {method: paired_difference, table: ask, value: correct, group: model, correct: holm}
-  position_bias: {method: mean, table: ask, value: chose_first, by: model}
+  position_bias: {method: mean, table: ask, value: extra_first, by: model}
 
 simulate:  # made-up rates, which say nothing about the real models
   stages:
@@ -42,6 +42,5 @@ simulate:  # made-up rates, which say nothing about the real models
           effects:
             - {by: item_id, sd: 0.08}
             - {when: {model: claude}, add: 0.1}
-            - {when: {model: gemini}, add: -0.1}
-            - {when: {model: gemini, shown_answer: A}, add: 0.3}
-  truth: {accuracy: {gpt: 0.7, claude: 0.8, gemini: 0.675}}
+            - {when: {model: gemini}, add: -0.2}
+            - {when: {model: gemini, shown_answer: A}, add: 0.4}   # so it picks A too often

@@ -7,7 +7,6 @@ import pytest
 
 import panelrun
 from panelrun.study.load import load_study
-from panelrun.viewer.site import sent_messages
 from tests.lab import REPO
 from tests.study.studies import simulated
 
@@ -33,7 +32,9 @@ def test_each_row_says_what_its_request_showed_and_what_was_chosen(run, tmp_path
     calls = panelrun.show(run[0], limit=1000)
     assert len(calls) == len(rows) == 480
     for call in calls:
-        row, (_, *said) = rows[call.call_id], (message.content for message in sent_messages(call.request))
+        row, body = rows[call.call_id], json.loads(call.request)
+        turns = [each for each in body.get("messages") or body["contents"] if each["role"] != "system"]
+        said = [each.get("content") or each["parts"][0]["text"] for each in turns]
         shown = [dict(line.split(". ", 1) for line in text.splitlines()[1:]) for text in said[::2]]
         assert list(shown[-1].values()) == [row[label.lower()] for label in row["shown_order"].split(",")]
         assert shown[-1][row["text"]] == row[row["choice"].lower()]
@@ -49,6 +50,6 @@ def test_the_intervals_cover_the_planted_accuracy_and_find_the_planted_bias(run)
     accuracy, bias = (
         {row["model"]: row for row in run[1].estimates[name].rows} for name in ("accuracy", "position_bias")
     )
-    for model, rate in {"gpt": 0.7, "claude": 0.8, "gemini": 0.675}.items():
+    for model, rate in {"gpt": 0.7, "claude": 0.8, "gemini": 0.6}.items():
         assert accuracy[model]["low"] < rate < accuracy[model]["high"] and accuracy[model]["clusters"] == 40
-    assert [model for model, row in bias.items() if not row["low"] < 0.25 < row["high"]] == ["gemini"]
+    assert [model for model, row in bias.items() if not row["low"] < 0 < row["high"]] == ["gemini"]
