@@ -104,7 +104,7 @@ def _forecast(
     sums, worst_call, worst_trial = _Sums(), 0, 0
     for prompt in prompts:
         settings, most_output = calls.settings(stage, prompt.trial)
-        body_bytes = len(calls.encode(model, prompt.messages, settings)) + prompt.unseen_bytes
+        body_bytes = len(calls.encode(stage, prompt.trial, prompt.messages, settings)) + prompt.unseen_bytes
         body_bytes += attachment_tokens(route, attachments_in(prompt.messages)).most
         reserves = [worst_case(live, body_bytes + turn * 4 * most_output, settings) for turn in range(turns)]
         worst_call, worst_trial = max(worst_call, reserves[0]), max(worst_trial, sum(reserves))

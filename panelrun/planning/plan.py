@@ -114,7 +114,7 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
     for each in trials.values():
         refuse_empty_cells(study, each.stage, each.samples_by_crossing)
         refuse_unfit_attachments(study, each.stage, each.samples_by_crossing)
-        refuse_failing_prompts(each.stage, each.samples_by_crossing)
+        refuse_failing_prompts(study, each)
     made = make_plan(study, trials, path)
     made.defaults, made.unused_parts = defaults, [*unsound, *made.unused_parts]
     return CheckedStudy(study, trials, made, resolved)

@@ -11,7 +11,8 @@ from panelrun.counts import plural
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
-from panelrun.study.model import Stage, Study
+from panelrun.study.model import Stage, Study, routes_of
+from panelrun.study.prompt import prefill_of
 from panelrun.study.templates import Template, Use
 from panelrun.trials.answers import imported_parent
 from panelrun.trials.calls import CallMaker
@@ -98,22 +99,28 @@ def _origin(stage: StageTrials, crossing: int) -> Origin:
     )
 
 
-def refuse_failing_prompts(stage: Stage, planned: NDArray[Any]) -> None:
-    """`planned` counts trials by item, condition and model. Of prompts that must fare alike, one is rendered."""
-    if stage.source or stage.replies or all(template.is_plain for template in stage.templates.values()):
+def refuse_failing_prompts(study: Study, trials: StageTrials) -> None:
+    """Of a first stage's prompts that must fare alike, one is rendered. A model may also reject a prefill's text."""
+    stage, planned = trials.stage, trials.samples_by_crossing
+    is_safe = not stage.has_prefill and all(template.is_plain for template in stage.templates.values())
+    if stage.source or stage.replies or is_safe:
         return
+    calls = CallMaker("", routes_of(study))
     cases: dict[Hashable, tuple[str, int, list[Template], NDArray[np.bool_]]] = {}
     for condition, index in np.argwhere(planned.any(axis=0)).tolist():
         model = stage.models[index]
         templates = [stage.templates[place] for place in stage.template_places(model, condition)]
         levels = (_level_kind(stage, condition, each, use) for each in templates for use in each.uses)
-        kind = *templates, *levels, stage.example_count(model, condition)
+        kind = *templates, *levels, stage.example_count(model, condition), stage.has_prefill and model
         *_, asked = cases.setdefault(kind, (model, condition, templates, np.zeros(len(planned), bool)))
         asked |= planned[:, condition, index] > 0
     for model, condition, templates, asked in cases.values():
         rows = np.flatnonzero(asked).tolist()
         for row in sorted({*_unlike_rows(stage, templates, rows), *_first_uses(stage, rows, model, condition)}):
-            stage.render(model, condition, stage.shown(stage.bank.row(row), model, condition))
+            trial = Trial(0, Origin(row, row, row), condition, model, 1, 0)
+            messages = calls.messages(trials, trial, stage.bank.row(row))
+            if prefill_of(messages):
+                calls.encode(trials, trial, messages, stage.settings(model, condition))
 
 
 def refuse_unfit_examples(study: Study, stage: Stage, planned: NDArray[Any]) -> None:
@@ -150,8 +157,8 @@ def _first_uses(stage: Stage, rows: list[int], model: str, condition: int) -> li
 
 
 def _blankness(text: str) -> str:
-    """All that matters of a value which is only printed: a message may not come out empty."""
-    return "x" if text.strip() else text
+    """All that matters of a value which is only printed: a message may not be empty, nor a prefill end in a space."""
+    return "x" + " " * text[-1].isspace() if text.strip() else text
 
 
 def _level_kind(stage: Stage, condition: int, template: Template, use: Use) -> str | None:

@@ -68,7 +68,10 @@ def _examples(stage: Stage, table: Table | None, seed: int) -> Examples | None:
         raise InputError("no prompt shows them; add `each_example` to `messages`, or a loop over `examples`")
     read = (_item_columns(stage) & stage.bank.columns.keys()) - {"id", *(shuffle.answers if shuffle else ())}
     shuffled = shuffle if shuffle and _shuffles(shuffle.spec, table) else None
-    return Examples(spec, table, stage.bank, seed, shuffled, read & _example_columns(stage) or read)
+    # What both prompts show identifies a question, unless that is only something that many share, such as a subject.
+    shared = read & _example_columns(stage) & table.columns.keys()
+    distinct = set(zip(*(table.columns[column] for column in shared), strict=True))
+    return Examples(spec, table, stage.bank, seed, shuffled, shared if 2 * len(distinct) > len(table) else read)
 
 
 def _line(stage: Stage) -> list[Stage]:
@@ -152,6 +155,8 @@ def _labels(stage: Stage, spec: ShuffleSpec, fields: Sequence[str]) -> Sequence[
 
 def _check_against_ancestors(stage: Stage, shuffle: Shuffle) -> None:
     for earlier in _line(stage)[:-1] if shuffle.spec.options else ():
+        if earlier.replies and any(_overlap(choices, shuffle.labels) for choices in earlier.choices.values()):
+            raise InputError(f"the imported replies of {earlier.name!r} name options in the file's order; remove this")
         if not _item_columns(earlier).isdisjoint(shuffle.columns):
             raise InputError(
                 f"stage {earlier.name!r} shows these options in the file's order, and its reply's labels would mean "

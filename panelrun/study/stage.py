@@ -223,8 +223,13 @@ class Stage:
         """A prefill opens a JSON object or a block of code, so their parsers read it before the reply."""
         parse = self.spec.parse
         is_structured = self.replies is None and parse is not None and bool(parse.json_ or parse.code)
+        return is_structured and self.has_prefill
+
+    @cached_property
+    def has_prefill(self) -> bool:
+        """For any of its trials."""
         prompts = (self.spec.prompt, *(override.prompt for override in self.spec.overrides))
-        return is_structured and any(each and each.has_prefill for each in prompts)
+        return any(each and each.has_prefill for each in prompts)
 
     def render(
         self,
@@ -241,7 +246,7 @@ class Stage:
         try:
             return (self._prompts.get(key) or self._bind(key, model, condition, inherited))(item, parent or _NOTHING)
         except Exception as error:  # a template can raise whatever Python can
-            raise self._cannot_render(item, error) from None
+            raise self.cannot_render(item, error) from None
 
     def answer(self, reply: Reply, model: str) -> Reply | None:
         """With any reasoning in its text set apart. None if the text does not show where the answer starts."""
@@ -286,7 +291,7 @@ class Stage:
         levels = {factor: self.levels[factor][level] for factor, level in chosen.items()}
         return self._prompts.setdefault(key, bind(self.turns(model, condition), self.templates, levels, self.attach))
 
-    def _cannot_render(self, item: Mapping[str, str], error: Exception) -> NoPromptError:
+    def cannot_render(self, item: Mapping[str, str], error: Exception) -> NoPromptError:
         ids = self.bank.columns["id"]
         place = f" ({self.bank.place(ids.index(item['id']))})" if item.get("id") in ids else ""
         cause = f"there is no value {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__

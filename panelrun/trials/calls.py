@@ -19,7 +19,7 @@ from panelrun.providers.cost import (
     worst_case,
 )
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Attachment, Message, Reply, Route, Settings
+from panelrun.providers.wire import Attachment, Message, Reply, Route, Settings, UnsupportedSettingError
 from panelrun.readings import Reading
 from panelrun.storage.attempts import NO_REQUEST
 from panelrun.storage.pieces import Piece, part_size
@@ -60,8 +60,11 @@ class CallMaker:
         # With one seed for all, samples would be copies.
         return msgspec.structs.replace(known[0], seed=seed + trial.sample - 1), known[1]
 
-    def encode(self, model: str, messages: Sequence[Message], settings: Settings) -> bytes:
-        return self._wires[model].encode(messages, settings)
+    def encode(self, stage: StageTrials, trial: Trial, messages: Sequence[Message], settings: Settings) -> bytes:
+        try:
+            return self._wires[trial.model].encode(messages, settings)
+        except UnsupportedSettingError as error:  # of this very text, such as a prefill that ends in a space
+            raise stage.stage.cannot_render(stage.item(trial.origin.item_row), error) from None
 
     def continuation(self, stage: StageTrials, trial: Trial, reply: Reply) -> Reply:
         """A trial's first reply with only what the model added to any prefill, whichever server sent it."""
@@ -96,7 +99,7 @@ class CallMaker:
         route, item = self._routes[model], stage.items.row(origin.item_row)
         settings, most_output = self.settings(stage, trial)
         messages = continued(self.messages(stage, trial, item), later_messages)
-        body = self.encode(model, messages, settings)
+        body = self.encode(stage, trial, messages, settings)
         parts, size, attached = None, len(body), _NO_TOKENS
         attachments = attachments_in(messages) if stage.stage.attached else []
         if size >= LONG or attachments:

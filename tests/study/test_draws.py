@@ -116,6 +116,13 @@ def test_neither_the_item_nor_a_copy_is_its_example():
     assert all(f"Ask {row}" not in questions(own, row) and len(set(questions(own, row))) == 11 for row in range(12))
 
 
+def test_a_subject_that_both_prompts_show_makes_no_copy():
+    loop = "{% for e in examples %}{{ e.subject }} {{ e.q }}|{% endfor %}{{ item.subject }} {{ item.question }}"
+    dev = "id,subject,q\nx,s0,Ask 0\ny,s0,One\nz,s0,Two\n"
+    loaded = made({"dev.csv": dev}, examples={"items": "dev.csv", "count": 2, "draw": "first"}, prompt={"user": loop})
+    assert sent(loaded) == ["s0 One|s0 Two|s0 Ask 0"]
+
+
 def test_examples_in_one_message_can_have_other_columns_and_a_factor_for_their_count():
     loop = "{% for item in examples %}{{ item.Q }}={{ item.gold }} {% endfor %}{{ item.question }}"
     loaded = made(

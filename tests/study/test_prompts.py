@@ -1,9 +1,11 @@
 import pytest
 
 from panelrun.errors import InputError
-from panelrun.providers.wire import Message
+from panelrun.planning.plan import check_study
+from panelrun.providers.wire import Message, Reply
 from panelrun.study.model import routes_of
 from panelrun.trials.calls import CallMaker
+from panelrun.trials.collection import Collection
 from panelrun.trials.trials import number_trials
 from tests.study.studies import changed, refusal, simulated, study
 
@@ -92,6 +94,24 @@ def test_only_json_and_code_are_read_with_their_prefill(prefill, parse, field):
     for reading in simulated(study(with_messages(messages, PARSE, f"parse: {parse}"))):
         assert field in reading.fields
         assert not reading.text.lstrip().startswith(("{", "`", "The"))
+
+
+def test_a_prefill_that_a_model_rejects_stops_a_plan_but_not_a_run():
+    claude = ("preset: vllm", "api: anthropic", "id: s,", "id: claude-haiku-4-5,")
+    source = with_messages(f'{ASKED}, {{role: assistant, content: "{{{{ item.text }}}}"}}', *claude)
+    items = "id,text\n" + "".join(f'i{n},"Start{" " * (n == 4321)}"\n' for n in range(5000))
+    with pytest.raises(InputError, match=r"for item 'i4321' .* ends in white space"):
+        check_study(study(source, {"items.csv": items}))
+
+    later = (
+        f'  more: {{from: ask, prompt: {{messages: [{ASKED}, {{role: assistant, content: "{{{{ parent.text }}}}"}}]}}}}'
+    )
+    loaded = study(changed(*VLLM, *claude, PARSE, "models: [small]") + later)
+    collection = Collection(loaded, check_study(loaded).trials, CallMaker("run", routes_of(loaded)))
+    collection.count(collection.take("small"), Reply("complete", "Well, "), 0, None)
+    assert collection.take("small", ["more"]) is None
+    (failed,) = collection.fail_those_without_prompt()
+    assert failed.reading.reason == "no_prompt" and "white space" in failed.reading.detail
 
 
 def test_a_dialogue_goes_on_from_turns_and_a_prefill():
