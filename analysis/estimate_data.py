@@ -109,7 +109,7 @@ class EstimateData:
         if found.shows_missing and planned:
             return planned - replies.count(valued, labels)
         real, stages = self._excluded(Replies.of(self._catalog)), self._catalog.study.stages
-        parents = [parent for stage in found.stages if (parent := stages[stage].parent)]
+        parents = [parent for stage in found.stages for parent in stages[stage].inputs]
         self.hides_missing = real.has(found.treatment.missing, found.stages) or real.has(UNUSABLE, parents)
         named = (*found.spec.by, *getattr(found.spec, "strata", ()), *found.spec.compared_columns)
         groups = [column for column in labels if column in named]

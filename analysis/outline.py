@@ -40,6 +40,7 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
         chosen = f"the first {stage.first}" if stage.first else "those"
         whom = f"{chosen} of {whom} that pass {' and '.join(stage.admitted_by)}"
     rows = f"each usable reply of stage {stage.parent}" if stage.parent else plural(len(stage.bank), "item")
+    rows = f"each row of table {stage.table}, made from usable replies," if stage.table else rows
     factors = " × ".join(f"{len(levels)} levels of {factor}" for factor, levels in stage.spec.factors.items())
     samples = stage.spec.samples
     counts = [samples] if isinstance(samples, int) else sorted(set(samples.counts.values()))

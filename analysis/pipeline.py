@@ -82,11 +82,15 @@ class Analysis:
         tables_dir: Path | None = None,
         simulated: bool = False,
         summaries: bool = True,
+        is_subset: bool = False,
     ) -> Findings:
-        """Without `summaries`, which only a report needs, it finds just the gates, estimates and decisions."""
+        """Without `summaries`, which only a report needs, it finds just the gates, estimates and decisions.
+
+        If the readings are a subset, a stage from a table keeps only the rows that they give.
+        """
         spec = self.study.spec
         reasoning = ReasoningUnderOff(self.study.stages)
-        design = self._load(reasoning.watch(readings) if summaries else readings, simulated)
+        design = self._load(reasoning.watch(readings) if summaries else readings, simulated, is_subset)
         gates = self.gates(design)
         estimates = Estimates(self.catalog, design, gates, self.refuse, partial=partial, as_written=self._as_written)
         found = estimates.findings()
@@ -131,9 +135,9 @@ class Analysis:
                 failed[name] = self.refuse(error)
         return {".".join(name): self.refuse(error) for name, error in self.catalog.failed_scores.items()} | failed
 
-    def _load(self, readings: Iterable[Reading], simulated: bool) -> StudyDesign:
+    def _load(self, readings: Iterable[Reading], simulated: bool, is_subset: bool) -> StudyDesign:
         design = None if self._as_written else self._design or StudyDesign.foreseen(self.catalog)
-        self.catalog.load(readings, self.study.stages, simulated=simulated)
+        self.catalog.load(readings, self.study.stages, simulated=simulated, is_subset=is_subset)
         if design is None:
             return StudyDesign.as_written(self.catalog)
         self._design = design.with_replies(self.catalog)

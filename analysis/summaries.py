@@ -55,7 +55,7 @@ class ReasoningUnderOff:
 
 
 def summarise(table: StageTable, stage: Stage, reasoned_under_off: dict[str, int]) -> StageSummary:
-    conditions = [*table.columns.factors, *_item_conditions(table, stage)]
+    conditions = [*table.columns.factors, *_item_conditions(table, stage), *table.authors]
     if "parent_model" in table.columns.design:
         conditions.append("parent_model")
     cells = _cells(table, ["model", *conditions])

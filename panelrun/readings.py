@@ -9,6 +9,7 @@ from panelrun.providers.wire import Message
 Status = Literal["ok", "unparseable", "truncated", "refused", "empty", "failed", "unavailable", "not_sent"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 NON_ANSWERS: tuple[Status, ...] = ("unparseable", "truncated", "refused", "empty")  # the model replied, unusably
+ROW_ID = "row_id"  # the column that names a row which a table gave to a stage
 NEVER_ANSWERED: tuple[Status, ...] = ("failed", "unavailable", "not_sent")
 
 
@@ -20,7 +21,7 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
 
     stage: str
     trial: int  # unique within the stage
-    row: int  # the item's position in the bank; in a `from:` stage, the parent's `trial`
+    row: int  # the item's position in the bank; in a `from:` stage, the parent's `trial` or the table's row
     condition: int  # position in `Stage.conditions`
     model: str
     sample: int  # from 1
@@ -44,10 +45,13 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
     imported: bool = False
     reasoned: bool = False  # a reply held reasoning that its usage did not count
     answered: bool = True  # False when the model never replied, so that the call may be sent again
+    cells: dict[str, Any] | None = None  # in a stage from a table, its row
 
 
 _SHOWN_AS = {
-    **dict.fromkeys(("stage", "trial", "row", "condition", "fields", "transcript", "reasoned", "answered"), ()),
+    **dict.fromkeys(
+        ("stage", "trial", "row", "condition", "fields", "transcript", "reasoned", "answered", "cells"), ()
+    ),
     "cost": ("cost_usd",),
     "call_id": ("call_id", "trial"),
 }

@@ -18,6 +18,7 @@ from panelrun.scheduler.loop import Scheduler
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.reporter import FailedCalls, Reporter
 from panelrun.scheduler.services import Services
+from panelrun.scheduler.tables import TableIntake
 from panelrun.storage.run import StoredRun, timestamp, write_document
 from panelrun.storage.seal import SEAL_FILE, Seal, check_sealed_bytes, sealing, segment_sizes
 from panelrun.storage.store import Lock
@@ -141,8 +142,9 @@ class RunScheduler(Scheduler):
         super().__init__(run, records.ledger, feeds, services, opened.lock)
         self._records, self._floors, self._reporter = records, floors, reporter
         self._admissions = Admissions(records.collection)
+        self._tables = TableIntake(run, records)
         stages = records.collection.study.stages.values()
-        self._releases_calls = any(stage.parent or stage.admitted_by or stage.spec.protocol for stage in stages)
+        self._releases_calls = any(stage.inputs or stage.admitted_by or stage.spec.protocol for stage in stages)
         if any(route.batch for design in run.manifest.designs for route in design.routes.values()):
             from panelrun.scheduler.batches.manager import BatchManager
 
@@ -168,7 +170,10 @@ class RunScheduler(Scheduler):
         )
 
     def _holds(self) -> list[str]:
-        return self._floors.paused
+        return [*self._floors.paused, *self._tables.obstacles]
+
+    def _verdict(self) -> list[str] | None:
+        return None if self._tables.has_work else super()._verdict()
 
     def _advance(self) -> None:
         collection, journal = self._records.collection, self._records.journal
@@ -183,7 +188,8 @@ class RunScheduler(Scheduler):
             # Under an earlier design, the stage that has just opened may have been collected already.
             with StoredReplies(self._run, keep_failures=False) as stored:
                 stored.rosters.clear()
-                for replayed in stored.replay(collection, journal.readings):
+                for replayed in stored.replay(collection, journal.readings, with_tables=False):
                     journal.add(replayed)
+        self._tables.work()
         if self._releases_calls:
             journal.flush()  # which reply counts is stored before any call that rests on it goes out

@@ -19,7 +19,8 @@ from panelrun.scheduler.brakes import Brakes
 from panelrun.scheduler.feed import Feed
 from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.storage.run import StoredRun
-from panelrun.trials.collection import Collection, StageState
+from panelrun.trials.collection import Collection
+from panelrun.trials.stage_state import StageState
 from panelrun.trials.trials import Trial
 
 SHOW_EVERY_S = 0.25
@@ -159,8 +160,8 @@ def _to_come(collection: Collection, stage: StageState) -> float:
     trials, candidates = stage.trials, len(stage.trials.possible_models)
     admitted = min(trials.stage.first or candidates, candidates) if stage.roster is None else len(stage.roster)
     calls = trials.most_calls * admitted / candidates
-    if stage.roster is None:
-        return calls
+    if not stage.is_under_way:
+        return max(calls - stage.planned.total(), 0)
     if trials.parent is None:
         return 0
     parent = collection.stages[trials.parent.name]

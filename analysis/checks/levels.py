@@ -142,7 +142,7 @@ def _stage_levels(catalog: Catalog, name: str, column: str) -> set[str] | None:
         return {*stage.source.models, *models}
     if tags and column in map(str.lower, columns.design):
         return tags
-    return None if stage.field_types is None or column in columns.taken else set()
+    return None if stage.field_types is None or stage.root.table or column in columns.taken else set()
 
 
 def parsed_options(study: Study) -> dict[tuple[str, str], Sequence[str]]:

@@ -147,7 +147,7 @@ def _suspects(study: Study, estimates: Iterable[Estimate]) -> Iterator[_Suspect]
     """Text columns that are mostly numbers, and that an estimate or some SQL names."""
     sources = study.spec.tables.values()
     files = [study.read_table(source) for source in sources if isinstance(source, FileSource)]
-    files += [stage.bank for stage in study.stages.values() if not stage.source]
+    files += [stage.bank for stage in study.stages.values() if not stage.inputs]
     queries = [source for source in sources if isinstance(source, str)]
     queries += [score.sql for stage in study.spec.stages.values() for score in stage.scores.values()]
     named = " ".join([*queries, *(column for spec in estimates for column in columns_needed(spec) or ())]).lower()

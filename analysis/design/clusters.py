@@ -109,7 +109,11 @@ class Columns:
     @cached_property
     def _one_reply(self) -> Replies:
         one = self._only(one_of(ITEM, self._few_items(self.rows)))
-        for name in self.stages:  # parents first, so that each is looked for under the one that is left
+        study = self.complete.base.study
+        # A table may need several replies to give one row.
+        sources = (source for name in self.stages for source in study.stages[name].sources)
+        whole = {each.name for source in sources for each in study.upstream(source)}
+        for name in (name for name in self.stages if name not in whole):  # each under the parent that is left
             first = min(one.count(Selection(self.rows.path, name), ["trial"]), default=(0,))
             one = one.without(f"trial <> {first[0]}", [name])
         return one
@@ -118,7 +122,8 @@ class Columns:
     def models(self) -> list[str]:
         """The columns that tell several models apart."""
         if self.is_as_named:
-            return [self.names[name] for name in MODELS if name in self.names and len(self.count([name])) > 1]
+            named = [*(self.names[name] for name in MODELS if name in self.names), *self._authors]
+            return [name for name in named if len(self.count([name])) > 1]
         study, redrawn = self.complete.base.study, self.complete.answering("true", 1)
         known = {model for stage in self.stages for model in study.stages[stage].models}
         types = self.complete.base.database.columns(self.rows.table)
@@ -129,6 +134,11 @@ class Columns:
             and all(level in known for (level,) in levels)
             and (column.lower() in MODELS or levels == redrawn.count(self.rows, [column]))
         ]
+
+    @property
+    def _authors(self) -> list[str]:
+        table = self.complete.base.stages.get(self.rows.table)
+        return table.authors if table else []
 
     def mixes_models(self, cell: Sequence[str]) -> bool:
         """Whether two models each give values to one cell."""

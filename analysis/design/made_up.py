@@ -2,14 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from math import prod
+from typing import NamedTuple
 
 from panelrun.analysis.tables.catalog import Catalog
+from panelrun.analysis.tables.crossings import crossing_shape
 from panelrun.analysis.tables.database import Bulk, private
 from panelrun.analysis.tables.sorted_readings import READING_TYPES
 from panelrun.analysis.tables.sql import literal, quote
 from panelrun.analysis.tables.stage_tables import IMPORTED_MODEL, StageTable
+from panelrun.errors import InputError
+from panelrun.readings import ROW_ID
 from panelrun.study.base import walk
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.probabilities import MARGIN, OUTSIDE, WITHHELD, Probabilities
@@ -23,13 +27,28 @@ _ROW_BYTES = 100
 _NO_READINGS = "SELECT " + ", ".join(f"NULL::{kind} AS {quote(name)}" for name, kind in READING_TYPES.items())
 
 
-def load_made_up(catalog: Catalog, items: Sequence[str] | None) -> None:
-    """Each planned trial of these items, or of all, gets a usable reply. Its crossing is trial // samples_in_line."""
+class AnswerStyle(NamedTuple):
+    """One way to make answers up."""
+
+    seed: int = 0
+    alike: bool = False  # every call gives the same one
+    lines: int = 0  # free text is this many lines, each of which names its reply; with none, it is a number
+
+
+_PLAIN = AnswerStyle()
+
+
+def load_made_up(
+    catalog: Catalog, items: Sequence[str] | None, stages: Iterable[Stage] | None = None, style: AnswerStyle = _PLAIN
+) -> None:
+    """Each planned trial of these items, or of all, gets a usable reply."""
     catalog.clear()
     tables, wanted = catalog.stage_tables, set(items or ())
-    for name, stage in catalog.study.stages.items():
+    for stage in catalog.study.stages.values() if stages is None else stages:
         bank, parents = tables.columns(stage)[0], quote(private(stage.parent or ""))
-        if stage.parent is None:
+        if stage.table:
+            origins, tables.cell_types[stage.name] = rows_of_table(catalog, stage)
+        elif stage.parent is None:
             ids = stage.bank.columns["id"]
             rows = [row for row, item in enumerate(ids) if item in wanted] if items else None
             listed = f"(SELECT unnest({rows}::BIGINT[]) AS row)" if items else f"range({len(ids)}) AS t(row)"
@@ -40,8 +59,30 @@ def load_made_up(catalog: Catalog, items: Sequence[str] | None) -> None:
         sql = planned_rows(catalog, stage, origins, parents, models, stage.field_types or {})
         count = _trials(catalog.study, stage) * (len(items) / len(stage.bank) if items else 1)
         bulk = Bulk.of(int(count * (bank.row_bytes + _ROW_BYTES)), int(count) or 1)
-        answered = with_made_up_answers(catalog, stage, sql, stage.field_types or {})
-        catalog.stages[name] = tables.store(stage, answered, stage.field_types or {}, bulk)
+        answered = with_made_up_answers(catalog, stage, sql, stage.field_types or {}, style)
+        catalog.stages[stage.name] = tables.store(stage, answered, stage.field_types or {}, bulk)
+
+
+def rows_of_table(
+    catalog: Catalog, stage: Stage, replies: Mapping[str, str] | None = None
+) -> tuple[str, dict[str, str]]:
+    """As origins for `planned_rows`, with their cells' types. None if the table fails on replies that are not real."""
+    try:
+        rows = catalog.stage_rows(stage, replies)
+    except InputError:
+        return f"SELECT 0 AS row, 0 AS item_row, '' AS {ROW_ID}, NULL::JSON AS cells WHERE false", {ROW_ID: "VARCHAR"}
+    return rows.origins, rows.types
+
+
+def crossing_of(catalog: Catalog, stage: Stage) -> str:
+    """SQL for the crossing of a made-up trial."""
+    study = catalog.study
+    crossing = f"trial // {samples_in_line(study, stage)}"
+    if stage.root.table is None:
+        return crossing
+    bank, width = catalog.stage_tables.columns(stage)[0], prod(crossing_shape(study, stage)[1:])
+    item_row = f"(SELECT position FROM {quote(bank.name)} WHERE {bank.typed['id']} = item_id)"
+    return f"{item_row} * {width} + {crossing} % {width}"
 
 
 def draw(salt: str | int, of: str = "trial") -> str:
@@ -62,8 +103,10 @@ def planned_rows(
     field_types: dict[str, str],
     *,
     like: StageTable | None = None,
+    ordered: bool = True,
 ) -> str:
-    """SQL for a row that was not sent, for each trial of `origins`: the `row` and `item_row` of items or parents.
+    """SQL for a row that was not sent, for each trial of `origins`: the `row` and `item_row` of items or parents,
+    or of a table's rows with their `cells`.
 
     With `like`, the rows can stand beside that table's.
     """
@@ -78,6 +121,7 @@ def planned_rows(
         cells = (
             f"SELECT (({crossing}) * {above} + row % {above}) * {own} + sample - 1 + {first} AS position, row, "
             f"condition, [{', '.join(map(literal, stage.models))}][model_at + 1] AS model, sample "
+            f"{', cells' * bool(stage.table)} "
             f"FROM ({origins}) {_with_samples(catalog, stage)}, range({len(stage.conditions)}) AS c(condition), "
             f"(SELECT unnest({[stage.models.index(model) for model in models]}::BIGINT[]) AS model_at), "
             f"range(1, {own + 1}) AS s(sample)"
@@ -87,7 +131,7 @@ def planned_rows(
     sql = catalog.stage_tables.select(stage, readings, parents, field_types, simulated=simulated)
     where = database.syntax.expression(stage.spec.where or "true")
     catalog.attempt(("stages", stage.name, "where"), lambda: where.tables, lambda _: None)
-    return f"FROM ({sql}) AS {quote(stage.name)} WHERE {where.sql} ORDER BY trial"
+    return f"FROM ({sql}) AS {quote(stage.name)} WHERE {where.sql}{' ORDER BY trial' * ordered}"
 
 
 def _with_samples(catalog: Catalog, stage: Stage) -> str:
@@ -101,7 +145,9 @@ def _with_samples(catalog: Catalog, stage: Stage) -> str:
     return f"JOIN {quote(name)} USING (item_row)"
 
 
-def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types: dict[str, str]) -> str:
+def with_made_up_answers(
+    catalog: Catalog, stage: Stage, rows: str, field_types: dict[str, str], style: AnswerStyle = _PLAIN
+) -> str:
     """The same rows, each usable, with answers that vary over what the parser allows."""
     bank, columns = catalog.stage_tables.columns(stage)
     columns.add_fields(field_types)
@@ -109,6 +155,8 @@ def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types:
     specs: dict[str, FieldSpec] = {**parse.types, **(parse.json_ or {})} if parse else {}
     specs |= {parse.number.field: parse.number} if parse and parse.number else {}
     item_types = catalog.database.columns(bank.name)
+    line = f"'<{stage.name} reply ' || trial || '>'"
+    prose = f"repeat({line} || '. One, two; three.\n\n', {style.lines - 1}) || {line}" if style.lines else None
     answers = {}
     for field, kind in field_types.items():
         spec = specs.get(field, FieldSpec())
@@ -118,6 +166,8 @@ def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types:
             values = list(map(literal, choices[field]))
         elif kind == "BOOLEAN":
             values = ["true", "false"]
+        elif kind == "VARCHAR" and prose:
+            values = [prose]
         else:
             values = [f"{lowest + (highest - lowest) * step / 10:g}" for step in range(11)]
             # An open answer is often set against an item's column, and must sometimes match it.
@@ -128,12 +178,13 @@ def with_made_up_answers(catalog: Catalog, stage: Stage, rows: str, field_types:
             ]
             values += keys * (len(values) // len(keys) or 1) if keys else []
         listed = ", ".join(f"TRY_CAST({value} AS {kind})" for value in values)
-        answers[columns.fields[field]] = f"[{listed}][({draw(field)} % {len(values)})::INT + 1]"
+        pick = "0" if style.alike else draw(field + " " * style.seed)
+        answers[columns.fields[field]] = f"[{listed}][({pick} % {len(values)})::INT + 1]"
     if stage.probabilities:
         made_up = _made_up_probabilities(stage.probabilities)
         answers |= {columns.fields[field]: sql for field, sql in made_up.items() if field in field_types}
-    tokens = "(hash(trial) % 50)::BIGINT + 1"
-    answers["text"] = f"({next(iter(answers.values()), tokens)})::VARCHAR"
+    tokens = "1::BIGINT" if style.alike else f"(hash(trial + {style.seed}) % 50)::BIGINT + 1"
+    answers["text"] = prose or f"({next(iter(answers.values()), tokens)})::VARCHAR"
     answers |= {"status": "'ok'", "reason": "NULL::VARCHAR", "detail": "NULL::VARCHAR", "call_id": "trial::VARCHAR"}
     answers |= {f"{kind}_tokens": tokens for kind in ("input", "output", "reasoning")}
     answers["cost_usd"] = f"({tokens}) / 1e6"
@@ -168,7 +219,7 @@ def items_to_try(study: Study, cells: Collection[str] = ()) -> list[str] | None:
     Each of `cells` that a bank has is in one of those items.
     """
     trials = sum(_trials(study, stage) for stage in study.stages.values())
-    roots = [stage for stage in study.stages.values() if stage.parent is None]
+    roots = [stage for stage in study.stages.values() if not stage.inputs]
     every = {item for stage in roots for item in stage.bank.columns["id"]}
     count = max(FEWEST_ITEMS_TRIED, len(every) * TRIALS_TRIED // max(trials, 1))
     if count >= len(every):

@@ -59,7 +59,7 @@ def treatment_of(
 
     lossy, thinned = values(plain.failing(_SOME, _LOST)), values(plain.without(_SOME))
     leaks, is_mendable = _changed(lossy, thinned), True
-    depths = {stage: len(complete.base.study.lineage(complete.base.study.stages[stage])) for stage in stages}
+    depths = {stage: len(complete.base.study.upstream(complete.base.study.stages[stage])) for stage in stages}
     for depth in set(depths.values()):
         # With no usable reply at all, any value that is left is a non-answer's, unless a file brought it.
         level = [stage for stage in stages if depths[stage] == depth]

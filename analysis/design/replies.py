@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from panelrun.analysis.design.made_up import draw, planned_rows, with_made_up_answers
+from panelrun.analysis.design.made_up import draw, planned_rows, rows_of_table, with_made_up_answers
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.database import private
 from panelrun.analysis.tables.files import CELL, SPELLING, FileColumn
 from panelrun.analysis.tables.selection import Selection
 from panelrun.analysis.tables.sql import literal, one_of, quote, quote_all
 from panelrun.errors import InputError
-from panelrun.readings import NEVER_ANSWERED, NON_ANSWERS, Status
+from panelrun.readings import NEVER_ANSWERED, NON_ANSWERS, ROW_ID, Status
+from panelrun.study.model import Stage
 
 Rows = Counter[tuple[Any, ...]]  # each distinct row, and how often it occurs
 UNUSABLE, UNANSWERED = "status <> 'ok'", one_of("status", NEVER_ANSWERED)
@@ -28,6 +29,7 @@ class Replies:
     rows: Mapping[str, str]  # SQL for each stage
     scoring_non_answers: bool = True  # false ignores each score's `unusable`
     files: Mapping[str, str] | None = None  # as `Catalog.variant` takes them
+    read_by_tables: Mapping[str, str] | None = None  # the replies that gave stages their rows, if not the base's
 
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
@@ -35,12 +37,34 @@ class Replies:
 
     @property
     def catalog(self) -> Catalog:
+        return self.base.variant(self._arising(), scoring_non_answers=self.scoring_non_answers, files=self.files)
+
+    def _arising(self) -> dict[str, str]:
+        """A trial arises only from a usable parent, or from a row that has lost none of its replies."""
         rows = dict(self.rows)
-        for name in rows:  # parents first; a trial arises only from a usable parent
-            if (parent := self.base.study.stages[name].parent) and rows[parent] != self.base.stages[parent].rows:
-                usable = f"SELECT trial FROM ({rows[parent]}) WHERE status = 'ok'"
-                rows[name] = f"FROM ({rows[name]}) WHERE parent_trial IN ({usable})"
-        return self.base.variant(rows, scoring_non_answers=self.scoring_non_answers, files=self.files)
+        for name in rows:  # inputs first
+            stage = self.base.study.stages[name]
+            if stage.parent and rows[stage.parent] != self.base.stages[stage.parent].rows:
+                rows[name] = f"FROM ({rows[name]}) WHERE parent_trial IN ({_usable(rows[stage.parent])})"
+            elif stage.table and (intact := self._intact_rows(stage, rows)):
+                rows[name] = f"FROM ({rows[name]}) WHERE {intact}"
+        return rows
+
+    def _intact_rows(self, stage: Stage, rows: Mapping[str, str]) -> str | None:
+        """A condition, if its table has lost replies. A changed answer leaves a row be, as it does a child."""
+        read = {name: (self.read_by_tables or {}).get(name, self.base.stages[name].rows) for name in stage.inputs}
+        lost = (
+            f"{_usable(sql)} EXCEPT {_usable(rows[name])} LIMIT 1" for name, sql in read.items() if sql != rows[name]
+        )
+        if not any(map(self.base.database.remembered_rows, lost)):
+            return None
+        left = {
+            name: f"FROM ({sql}) WHERE trial IN ({_usable(rows[name])}) ORDER BY trial" for name, sql in read.items()
+        }
+        try:
+            return f"{ROW_ID} IN ({self.base.stage_rows(stage, left, only_ids=True).ids})"
+        except InputError:
+            return "false"
 
     def count(self, selection: Selection, columns: Sequence[str]) -> Rows:
         """No rows if the tables fail on these replies, as a Python table may on none."""
@@ -146,25 +170,34 @@ class Replies:
     def complete(cls, catalog: Catalog) -> Self:
         """The design with no gap: all replies are usable, and the later trials that they would have led to exist."""
         replies, database = cls.of(catalog), catalog.database
-        rows, gaps = dict(replies.rows), set[str]()
+        rows, gaps, read = dict(replies.rows), set[str](), dict[str, str]()
         stored = {name: table.stored for name, table in catalog.stages.items()}
         for name, table in catalog.stages.items():
             stage, unborn = catalog.study.stages[name], private(f"trials of {name} that never arose")
-            if stage.parent in gaps:
-                if unborn not in catalog.scratch:
-                    parents = stored[stage.parent]
+            if follows_gaps := not gaps.isdisjoint(stage.inputs):
+                parents = stored.get(stage.parent or "", "")
+                if stage.table:
+                    filled = cls(catalog, {each: rows[each] for each in stage.inputs}).answering(UNUSABLE, 0, gaps)
+                    read |= {each: f"FROM ({sql}) ORDER BY trial" for each, sql in filled.rows.items()}
+                    whole = rows_of_table(catalog, stage, read)[0]
+                    origins = f"FROM ({whole}) WHERE {ROW_ID} NOT IN (SELECT {ROW_ID} FROM {table.stored})"
+                    # A row that did without a lost reply gives way to the one that has it.
+                    kept = f"{ROW_ID} IN (SELECT {ROW_ID} FROM ({whole}))"
+                else:
                     origins = f"SELECT trial AS row, {quote(private('item_row'))} AS item_row FROM {parents}"
+                    origins += f" WHERE {UNUSABLE}"
+                    kept = f"parent_trial IN (SELECT trial FROM {parents})" if stage.root.table else "true"
+                if unborn not in catalog.scratch:
                     asked = {model for (model,) in database.rows(f"SELECT DISTINCT model FROM {table.stored}")}
                     models = [model for model in stage.models if model in asked] or stage.models[: stage.first]
-                    origins += f" WHERE {UNUSABLE}"
                     sql = planned_rows(catalog, stage, origins, parents, models, table.field_types, like=table)
                     database.store(unborn, sql, table.bulk)
                     catalog.scratch[unborn] = 0
-                stored[name] = f"(FROM {table.stored} UNION ALL FROM {quote(unborn)})"
+                stored[name] = f"(FROM {table.stored} WHERE {kept} UNION ALL FROM {quote(unborn)})"
                 rows[name] = f"SELECT {', '.join(quote_all(table.visible))} FROM {stored[name]}"
-            if stage.parent in gaps or replies.has(UNUSABLE, [name]):
+            if follows_gaps or replies.has(UNUSABLE, [name]):
                 gaps.add(name)
-        return cls(catalog, rows).answering(UNUSABLE, 0, gaps)
+        return cls(catalog, rows, read_by_tables=read).answering(UNUSABLE, 0, gaps)
 
     def _donors(self, name: str, *, fewest: int) -> tuple[str, int]:
         """A table of the stage's distinct answers, so that a rare one is borrowed as often as a common one. If there
@@ -192,6 +225,10 @@ class Replies:
 
     def _with(self, altered: Mapping[str, str]) -> Self:
         return replace(self, rows={**self.rows, **altered})
+
+
+def _usable(rows: str) -> str:
+    return f"SELECT trial FROM ({rows}) WHERE status = 'ok'"
 
 
 def _changed(rows: str, condition: str, cells: Mapping[str, str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from panelrun.analysis.design.clusters import ITEM, Columns
 from panelrun.analysis.design.non_answers import Treatment, has_a_row_for_each_reply, treatment_of
 from panelrun.analysis.design.replies import Replies, project
+from panelrun.analysis.design.row_survey import spans_items, survey
 from panelrun.analysis.estimators.columns import is_level
 from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.estimators.mixed.formula import parse_formula
@@ -88,6 +89,7 @@ def resolve(complete: Replies, name: str, spec: TableEstimate, *, is_subtracted:
         found.unmodelled_models = _pooled_models(columns, found.labels)
     if found.stages:
         _find_treatment(found, columns)
+        _follow_tables(found, columns)
     if found.stages and isinstance(spec, Average) and not isinstance(spec, schema.Proportion):
         found.spec = found.spec.knowing(may_be_share=all(0 <= number <= 1 for number in columns.numbers))
     if found.problem is None and (times := columns.repeats_replies(found.labels)) > 1:
@@ -138,6 +140,23 @@ def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool, is_whole
             f"several rows of {spec.table} come from one item, and no column says which, so they cannot be clustered "
             f"and the interval would be too narrow; keep item_id in {spec.table}. {_WAY_OUT}"
         )
+
+
+def _follow_tables(found: Resolved, columns: Columns) -> None:
+    """What it means for the estimate that some of its stages take their rows from tables."""
+    spec, catalog = found.spec, columns.complete.base
+    for stage in (each for name in found.stages if (each := catalog.study.stages[name]).table):
+        if survey(catalog.study, stage).rows_by_item is None:
+            found.shows_missing = False  # nobody knows which rows a lost reply would have led to
+        of_items = [set(catalog.stages[name].columns.item_columns.values()) for name in stage.inputs]
+        groups = [quote(name) for name in spec.clusters if all(name in each for each in of_items)]
+        is_asked = spec.independent or isinstance(spec, OWN_CODE) or found.problem
+        if not is_asked and all(spans_items(columns.complete, stage, [each]) for each in (ITEM, *groups)):
+            found.problem = (
+                f"a row of {stage.table} draws on the replies to other items than its own, so clustering on item_id "
+                f"would give too narrow an interval; make each row from one item, or name an item column that holds "
+                f"those together, as in `cluster: quad`. {_WAY_OUT}"
+            )
 
 
 def _has_every_cell(spec: TableEstimate, columns: Columns, item: str) -> bool:

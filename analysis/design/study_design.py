@@ -159,11 +159,12 @@ def _default_floors(complete: Replies, stage: str) -> dict[str, Gate]:
     groups, parent = {f"{stage}_usable": "model"}, study.stages[stage].parent
     if parent and len(study.stages[parent].models) > 1:
         groups[f"{stage}_usable_by_parent"] = "parent_model"
+    groups |= {f"{stage}_usable_by_{column}": column for column in complete.base.stages[stage].authors}
     floor = {"stage": stage, "min_ok_share": DEFAULT_FLOOR, "where": where}
     return {name: Gate.model_validate(floor | {"by": by}) for name, by in groups.items()}
 
 
 def _stages_with_gaps(study: Study, found: Resolved) -> list[str]:
     """Those whose non-answers it takes as missing. A parent's non-answer leads to no trial that could be scored."""
-    parents = {study.stages[name].parent for name in found.stages}
+    parents = {parent for name in found.stages for parent in study.stages[name].inputs}
     return [name for name in found.stages if found.treatment.kind == "missing" or name in parents]

@@ -36,9 +36,9 @@ def stages_needed(study: "Study", stage: "Stage") -> set[str]:
 
 
 def awaited_stages(catalog: "Catalog") -> dict[str, list[str]]:
-    """For each stage, its parent and the stages that its admitting gates read."""
+    """For each stage, its inputs and the stages that its admitting gates read."""
     stages = catalog.study.stages.items()
-    return {name: sorted({*stages_read(catalog, stage), *filter(None, [stage.parent])}) for name, stage in stages}
+    return {name: sorted({*stages_read(catalog, stage), *stage.inputs}) for name, stage in stages}
 
 
 def check_admission(catalog: "Catalog") -> None:
@@ -87,6 +87,8 @@ def stages_read(catalog: "Catalog", stage: "Stage") -> set[str]:
             follow("gates", name, lambda: gate_sources(database, study.spec.gates[name]))
         elif isinstance(sql := study.spec.tables.get(name), str):
             follow("tables", name, lambda: database.syntax.query(sql).tables)
+        elif isinstance(sql, PythonTable) and (reads := sql.reads):
+            follow("tables", name, lambda: reads)
         elif isinstance(sql, PythonTable):  # it may read anything, so it gets all that is sure to be there
             found.update(_unconditional_stages(study))
 
@@ -101,4 +103,4 @@ def stages_read(catalog: "Catalog", stage: "Stage") -> set[str]:
 
 def _unconditional_stages(study: "Study") -> list[str]:
     """The stages that wait for no admission, by their own gates or an ancestor's."""
-    return [name for name, other in study.stages.items() if not any(each.admitted_by for each in study.lineage(other))]
+    return [name for name, other in study.stages.items() if not any(each.admitted_by for each in study.upstream(other))]

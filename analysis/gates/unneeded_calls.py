@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panelrun.analysis.design.groups import Dependence, Key
-from panelrun.analysis.design.made_up import items_to_try, load_made_up, samples_in_line
+from panelrun.analysis.design.made_up import crossing_of, items_to_try, load_made_up
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.design.resolve import selection_of
 from panelrun.analysis.design.study_design import StudyDesign
@@ -25,7 +25,7 @@ from panelrun.analysis.tables.selection import Selection
 from panelrun.errors import InputError
 from panelrun.study.estimate_base import depends_on
 from panelrun.study.model import Study
-from panelrun.study.references import lineage
+from panelrun.study.sources import lineage
 
 Planned = Mapping[str, NDArray[np.int64]]  # by stage, the trials of each crossing, shaped (origins, conditions, models)
 Mask = NDArray[np.bool_]  # by flat crossing
@@ -74,9 +74,13 @@ class UnneededCalls:
         self._want_for_gates(wanted, standing.keys())
         for stage in self._admitting:
             wanted[stage][:] = True
-        for stage, parent in self._children_first():
+        for stage, own in reversed(self._study.stages.items()):
             is_sent = (wanted[stage] | ~spoilt[stage]) & (self._planned[stage].reshape(-1) > 0)
-            wanted[parent] |= is_sent.reshape(self._planned[stage].shape).any(axis=(1, 2))
+            if own.parent:
+                wanted[own.parent] |= is_sent.reshape(self._planned[stage].shape).any(axis=(1, 2))
+            for source in own.sources if is_sent.any() else ():
+                for each in self._study.upstream(source):  # a table waits for every call of these
+                    wanted[each.name][:] = True
         return {stage: spoilt[stage] & ~wanted[stage] for stage in spoilt}
 
     def _standing(self, failed: Crossings) -> Fed:
@@ -138,7 +142,7 @@ class UnneededCalls:
         key = stage, np.packbits(crossings).tobytes()
         if key not in self._fed:
             bits = (crossings.view(np.uint8) + ord("0")).tobytes().decode()
-            crossing = f"(trial // {samples_in_line(self._study, self._study.stages[stage])})::INT"
+            crossing = f"({crossing_of(self._catalog, self._study.stages[stage])})::INT"
             without = self._complete.without(f"get_bit('{bits}'::BIT, {crossing}) = 1", [stage])
             self._fed[key] = {
                 name: dependence.changed_by(without) if stage in self._stages(name) else set()
@@ -152,6 +156,3 @@ class UnneededCalls:
 
     def _nothing(self) -> Crossings:
         return {stage: np.zeros(planned.size, bool) for stage, planned in self._planned.items()}
-
-    def _children_first(self) -> Iterator[tuple[str, str]]:
-        return ((name, stage.parent) for name, stage in reversed(self._study.stages.items()) if stage.parent)

@@ -2,8 +2,10 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,12 +16,14 @@ from panelrun.analysis.tables.database import Bulk, Database, TooSlowError, priv
 from panelrun.analysis.tables.files import FileColumn, LoadedFile, load_file, store_python_table
 from panelrun.analysis.tables.scores import ScoreColumn, score_column, with_scores
 from panelrun.analysis.tables.sql import SqlError, explain, quote
+from panelrun.analysis.tables.stage_rows import RowsError, StageRows, numbered_rows
 from panelrun.analysis.tables.stage_tables import StageTable, StageTables
 from panelrun.errors import InputError, suggest
-from panelrun.readings import Reading
+from panelrun.readings import ROW_ID, Reading
 from panelrun.study.base import KeyPath
 from panelrun.study.file_schema import FileSource
-from panelrun.study.model import Study
+from panelrun.study.model import Stage, Study
+from panelrun.study.sources import names_read
 
 T = TypeVar("T")
 _MISSING_COLUMN = re.compile(r'(?:Referenced column|column named|Column) "(.+?)"(?: not found| does not exist|$|\n)')
@@ -68,6 +72,7 @@ class Catalog:
         self._altered_files: Mapping[str, str] = {}
         self._files: dict[str, LoadedFile] = {}
         self._scoring_non_answers = True
+        self._unreadable: frozenset[str] = frozenset()
 
     def __enter__(self) -> "Catalog":
         return self
@@ -75,14 +80,23 @@ class Catalog:
     def __exit__(self, *_: object) -> None:
         self.database.close()
 
-    def load(self, readings: Iterable[Reading], stages: Iterable[str], *, simulated: bool = False) -> None:
-        """Replaces the readings. Tables that come from files alone are kept."""
+    def load(
+        self, readings: Iterable[Reading], stages: Iterable[str], *, simulated: bool = False, is_subset: bool = False
+    ) -> None:
+        """Replaces the readings. Tables that come from files alone are kept. `is_subset` is as for `analyse`."""
         self.clear()
-        self.stages = self.stage_tables.load(readings, stages, simulated=simulated)
+        for table in self.stage_tables.load(readings, stages, self._cell_types, simulated=simulated):
+            self.stages[table.name] = table
+            if is_subset and (root := self.study.stages[table.name].root).table:
+                arising = "false"
+                with suppress(InputError):
+                    arising = f"{ROW_ID} IN ({self.stage_rows(root, only_ids=True).ids})"
+                self.database.store(private(table.name), f"FROM {table.stored} WHERE {arising}", table.bulk)
 
     def clear(self) -> None:
         self._forget(set(self.study.stages))
         self._too_slow.clear()
+        self.stage_tables.cell_types.clear()
         self.stages, self.scores, self.failed_scores, self.scratch = {}, {}, {}, {}
 
     def variant(
@@ -96,17 +110,59 @@ class Catalog:
             return self
         key = (*rows.items(), scoring_non_answers, None if files is None else tuple(files.items()))
         if key not in self._variants:
-            for name in rows:
-                self.need(name)
-            variant = copy.copy(self)
-            variant.database, variant._variants, variant._building = self.database.branch(), {}, []
-            variant._altered, variant._scoring_non_answers = rows, scoring_non_answers
-            gates = self.study.spec.gates
-            variant._built = {name: built for name, built in self._built.items() if name in gates or not built.stages}
+            variant = self._branch(rows)
+            variant._scoring_non_answers = scoring_non_answers
             if files is not None:
                 variant._altered_files, variant._built, variant.scores, variant.failed_scores = files, {}, {}, {}
             self._variants[key] = variant
         return self._variants[key]
+
+    def stage_rows(
+        self, stage: Stage, replies: Mapping[str, str] | None = None, *, only_ids: bool = False
+    ) -> StageRows:
+        """What its table gives a stage, over these replies or this SQL for each stage's. Raises InputError."""
+        every = {name: replies[name] if replies else self.stages[name].rows for name in stage.inputs}
+        usable = {name: f"FROM ({rows}) WHERE status = 'ok'" for name, rows in every.items()}
+        name = private(f"rows of {stage.name} {sha256(repr((usable, only_ids)).encode()).hexdigest()[:16]}")
+        if name not in self.scratch:
+            table, bank = stage.table or "", self.stage_tables.columns(stage)[0]
+            with self._reading_for(table, usable) as variant:
+
+                def store(inputs: BuiltTable) -> None:
+                    sql = numbered_rows(variant.database, table, bank, only_ids=only_ids)
+                    self.database.store(name, sql, inputs.bulk, branch=variant.database)
+
+                variant.attempt(("stages", stage.name, "from"), lambda: [table], store)
+            self.scratch[name] = 0
+        return StageRows(self.database, name)
+
+    @contextmanager
+    def _reading_for(self, table: str, rows: Mapping[str, str]) -> Iterator["Catalog"]:
+        """A variant for computing one table once, in which only the stages and gates that it reads exist."""
+        spec, read = self.study.spec, names_read(self.study.spec, table)
+        for gate in spec.gates.keys() & read:
+            self.need(gate)  # on all replies, or a floor would find none unusable
+        variant, guessed = self._branch(rows), {name: len(self.stages[name].guessed) for name in rows}
+        variant._unreadable = frozenset([*spec.stages, *spec.gates]).difference(read)
+        try:
+            yield variant
+        finally:
+            variant.database.close()
+            if outdated := {name for name in rows if len(self.stages[name].guessed) > guessed[name]}:
+                self._forget(outdated)
+
+    def _branch(self, rows: Mapping[str, str]) -> "Catalog":
+        for name in rows:
+            self.need(name)
+        variant, gates = copy.copy(self), self.study.spec.gates
+        variant.database, variant._variants, variant._building, variant._altered = self.database.branch(), {}, [], rows
+        variant._built = {name: built for name, built in self._built.items() if name in gates or not built.stages}
+        return variant
+
+    def _cell_types(self, stage: Stage) -> dict[str, str]:
+        with suppress(InputError):  # whoever needs the table itself will say why
+            return self.stage_rows(stage).types
+        return {ROW_ID: "VARCHAR"}
 
     def file_columns(self) -> list[FileColumn]:
         """Those of every item bank, import and file table."""
@@ -122,6 +178,8 @@ class Catalog:
 
     def need(self, written: str) -> BuiltTable:
         name = self.resolve(written)
+        if name in self._unreadable:
+            raise RowsError(f"it reads {name!r}, which its stage does not wait for; list all that it reads in `reads`")
         if name in self._building:
             raise SqlError(
                 f"it depends on itself: {' -> '.join([*self._building[self._building.index(name) :], name])}"
@@ -148,7 +206,7 @@ class Catalog:
                 self._too_slow[path] = AnalysisError(self.study, path, str(error))
             except (SqlError, duckdb.Error) as error:
                 if not self._guess_field(inputs, error):
-                    raise self._failed_score(inputs, error) or self.failure(path, explain(error), inputs) from None
+                    raise self._failed_score(inputs, error) or self.failure(path, explain(error), inputs) from error
         raise self._too_slow[path]
 
     def failure(self, path: KeyPath, message: str, inputs: BuiltTable) -> AnalysisError:

@@ -48,13 +48,16 @@ def _check(catalog: "Catalog", name: str, sql: str) -> None:
 
 
 def kept_crossings(study: "Study", stage: "Stage") -> "NDArray[Any]":
-    """True where the stage's `where` holds."""
+    """True where the stage's `where` holds, or may once a table has given the rows that it reads."""
     import numpy as np
 
     kept = np.zeros(crossing_shape(study, stage), dtype=bool)
     with _catalog(study) as catalog:
         database, where = catalog.database, stage.spec.where or "true"
         condition = database.syntax.expression
+        read = catalog.attempt(("stages", stage.name, "where"), list, lambda _: condition(where).columns)
+        if stage.table and not read <= set(map(str.lower, catalog.stage_tables.columns(stage)[1].design)):
+            return ~kept
         found = catalog.attempt(
             ("stages", stage.name, "where"),
             lambda: condition(where).tables,

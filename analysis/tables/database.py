@@ -182,15 +182,23 @@ class Database:
             self._remembered[sql] = self.rows(sql)
         return self._remembered[sql]
 
-    def store(self, name: str, sql: str, bulk: Bulk | None = None, lookups: Mapping[str, str] = {}) -> None:
-        """Runs a query once and keeps its rows, in their order, under `name`.
+    def store(
+        self,
+        name: str,
+        sql: str,
+        bulk: Bulk | None = None,
+        lookups: Mapping[str, str] = {},
+        *,
+        branch: "Database | None" = None,
+    ) -> None:
+        """Runs a query once, here or in a branch, and keeps its rows, in their order, under `name`.
 
         The query gives a row's number for each column of `lookups`, whose function gives its text when it is read.
         """
-        if bulk is None:
+        if bulk is None and branch is None:
             self._create("TABLE", name, sql)
             return
-        file = self._write_parquet(sql, bulk)
+        file = (branch or self)._write_parquet(sql, bulk)
         rows = f"FROM read_parquet({literal(str(file))}, hive_partitioning = false)"
         if cells := [f"{function}({quote(column)}) AS {quote(column)}" for column, function in lookups.items()]:
             rows = f"SELECT * REPLACE ({', '.join(cells)}) {rows}"

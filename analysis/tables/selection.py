@@ -25,7 +25,7 @@ class Selection(NamedTuple):
     def stages(self, catalog: Catalog) -> list[str]:
         """Those that it draws on, with their ancestors. Raises InputError if a table cannot be computed."""
         study, read = catalog.study, catalog.attempt(self.path, lambda: self.sources(catalog), lambda built: built)
-        drawn_on = {each.name for name in read.stages for each in study.lineage(study.stages[name])}
+        drawn_on = {each.name for name in read.stages for each in study.upstream(study.stages[name])}
         return [name for name in study.stages if name in drawn_on]
 
     def narrowed(self, catalog: Catalog, conditions: Sequence[str]) -> "Selection":

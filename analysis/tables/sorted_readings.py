@@ -30,6 +30,7 @@ class SortedReadings:
         self._database = database
         self._declared_types = field_types
         self._seen_types: defaultdict[str, set[str]] = defaultdict(set)
+        self._seen_in_cells: defaultdict[str, set[str]] = defaultdict(set)
         self._held: list[bytes] = []
         self._runs: list[Path] = []
         self._spill_at = HELD_BYTES
@@ -46,6 +47,9 @@ class SortedReadings:
         if self._declared_types is None and reading.fields:
             for name, value in reading.fields.items():
                 self._seen_types[str(name)].add(sql_type(value))
+        if reading.cells:
+            for name, value in reading.cells.items():
+                self._seen_in_cells[name].add(sql_type(value))
         if self.bytes >= self._spill_at:
             self._spill()
 
@@ -54,6 +58,11 @@ class SortedReadings:
         if self._declared_types is not None:
             return self._declared_types
         return {name: common_type(types) for name, types in sorted(self._seen_types.items())}
+
+    @property
+    def cell_types(self) -> dict[str, str]:
+        """Of the rows of a stage from a table."""
+        return {name: common_type(types) for name, types in self._seen_in_cells.items()}
 
     def finish(self, bulk: Bulk | None) -> AbstractContextManager[str]:
         """The SQL that reads them, sorted."""

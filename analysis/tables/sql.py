@@ -9,6 +9,8 @@ from typing import Any
 import duckdb
 import msgspec
 
+from panelrun.study.sources import tables_in
+
 Node = dict[str, Any]  # part of DuckDB's syntax tree
 
 # Each gives another answer next time, so `verify` could never agree with the run.
@@ -84,14 +86,14 @@ class Syntax:
 
     def _query(self, sql: str) -> Query:
         tree = self._tree(sql)
-        return Query(f"\n{_before_semicolon(sql)}\n", _tables(tree), tree)
+        return Query(f"\n{_before_semicolon(sql)}\n", tables_in(tree), tree)
 
     def _expression(self, sql: str) -> Expression:
         # Parsed bare as well as in brackets, so that it cannot close a bracket of ours.
         self._tree(f"SELECT 1 WHERE\n{sql}")
         text = f"(\n{_before_semicolon(sql)}\n)"
         tree = self._tree(f"SELECT {text}")["select_list"][0]
-        return Expression(text, _tables(tree), tree, columns_in(tree))
+        return Expression(text, tables_in(tree), tree, columns_in(tree))
 
     def write(self, expression: Node, *, unqualified: bool = False) -> str:
         """A part of a tree as SQL again; if `unqualified`, with no table's name before a column's."""
@@ -158,23 +160,3 @@ def conjuncts(tree: Node) -> list[Node]:
     if tree["type"] != "CONJUNCTION_AND":
         return [tree]
     return [part for child in tree["children"] for part in conjuncts(child)]
-
-
-def _tables(tree: Node) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_table_names(tree, frozenset())))
-
-
-def _table_names(tree: Any, local: frozenset[str]) -> Iterator[str]:
-    """The tables that a query reads, apart from those that its own WITH clauses define."""
-    if isinstance(tree, list):
-        for branch in tree:
-            yield from _table_names(branch, local)
-    elif isinstance(tree, dict):
-        for clause in tree.get("cte_map", {}).get("map", []):
-            yield from _table_names(clause["value"], local)
-            local |= {clause["key"].lower()}
-        if tree.get("type") == "RECURSIVE_CTE_NODE":
-            local |= {tree["cte_name"].lower()}
-        if tree.get("type") == "BASE_TABLE" and (name := ".".join(tree["qualified_name"]["path"])).lower() not in local:
-            yield name
-        yield from _table_names([branch for key, branch in tree.items() if key != "cte_map"], local)

@@ -1,17 +1,18 @@
 """Readings become one table for each stage, with a row for every planned trial, in the order of the trials."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from panelrun.analysis.tables.database import Bulk, Database, private
 from panelrun.analysis.tables.draws import join_draws
 from panelrun.analysis.tables.files import SPELLING, LoadedFile, load_file
 from panelrun.analysis.tables.scores import ScoreColumn, with_scores
 from panelrun.analysis.tables.sorted_readings import SortedReadings
-from panelrun.analysis.tables.sql import literal, quote, quote_all
+from panelrun.analysis.tables.sql import literal, one_of, quote, quote_all
 from panelrun.analysis.tables.values import unpack
 from panelrun.money import NANO_PER_USD
-from panelrun.readings import LEADING_COLUMNS, RESERVED_COLUMNS, TRAILING_COLUMNS, Reading
+from panelrun.readings import LEADING_COLUMNS, RESERVED_COLUMNS, ROW_ID, TRAILING_COLUMNS, Reading
 from panelrun.study.hooks import TRANSCRIPT
 from panelrun.study.model import Stage, Study
 
@@ -35,6 +36,7 @@ class StageColumns:
     factors: list[str] = field(default_factory=list)
     item_columns: dict[str, str] = field(default_factory=dict)  # the bank's name: the column's
     fields: dict[str, str] = field(default_factory=dict)  # the parser's name: the column's
+    cells: dict[str, str] = field(default_factory=dict)  # its name in the table that gives the rows: the column's
     taken: set[str] = field(default_factory=set)
 
     def claim(self, name: str, prefix: str) -> str:
@@ -47,10 +49,11 @@ class StageColumns:
         self.fields |= {name: self.claim(name, "parsed_") for name in names if name not in self.fields}
 
 
-def stage_columns(study: Study, stage: Stage, items: LoadedFile) -> StageColumns:
+def stage_columns(study: Study, stage: Stage, items: LoadedFile, cells: Iterable[str]) -> StageColumns:
     stages = study.lineage(stage)
     depth = len(stages) - 1
     columns = StageColumns(taken={*RESERVED_COLUMNS, *([TRANSCRIPT] if stage.step else [])})
+    columns.taken.update([ROW_ID] if stage.root.table else [])
     columns.taken.update(map(str.lower, stage.spec.scores))  # so a Python parser's field gets a prefix
     columns.drawn = {columns.claim(name, ""): f"place.drawn{at}" for at, name in enumerate(stage.drawn_columns)}
     columns.design = {"item_id": f"item.{items.typed['id']}", "model": f"place.model{depth}"}
@@ -77,6 +80,11 @@ def stage_columns(study: Study, stage: Stage, items: LoadedFile) -> StageColumns
         columns.design["parent_model"] = f"place.model{depth - 1}"
         for tag, by_model in tags.items():
             columns.design[columns.claim(f"parent_{tag}", "model_")] = _tag_sql(f"place.model{depth - 1}", by_model)
+    # A row is fixed before its calls are made, so to this stage all of it is design.
+    for at, cell in enumerate(cells):
+        if cell != "item_id":
+            columns.cells[cell] = cell if cell == ROW_ID else columns.claim(cell, "row_")
+            columns.design[columns.cells[cell]] = f"place.cell{at}"
     return columns
 
 
@@ -103,7 +111,8 @@ class StageTable:
     visible: list[str]
     bulk: Bulk | None
     field_types: dict[str, str]
-    fields_unknown: bool  # a Python parser has parsed nothing
+    fields_unknown: bool  # a Python parser has parsed nothing, or a Python table has given no row
+    earlier_models: list[str]  # of the stages that it follows
     guessed: list[str] = field(default_factory=list)
 
     @property
@@ -128,6 +137,20 @@ class StageTable:
     def answers(self) -> list[str]:
         """The columns that hold what a reply said."""
         return ["text", *self.columns.fields.values(), *(name for name in self.outcomes if name == TRANSCRIPT)]
+
+    @property
+    def authors(self) -> list[str]:
+        """The columns from its table that say whose replies a row holds."""
+        types, is_model = self.database.columns(private(self.name)), partial(one_of, texts=self.earlier_models)
+        return [
+            column
+            for column in self.columns.cells.values()
+            if types[column] == "VARCHAR"
+            and self.database.remembered_rows(
+                f"SELECT bool_and({is_model(quote(column))}) AND min({quote(column)}) < max({quote(column)}) "
+                f"FROM {self.stored}"
+            )[0][0]
+        ]
 
     def spellings(self, column: str) -> str:
         """SQL for each trial, and the text of this item column as its file has it."""
@@ -165,6 +188,7 @@ class StageTables:
         self._study = study
         self._database = database
         self._banks: dict[str, LoadedFile] = {}
+        self.cell_types: dict[str, dict[str, str]] = {}  # of the rows of each stage from a table, once they are known
 
     def bank(self, name: str) -> LoadedFile:
         """The items of a stage that has its own, loaded once."""
@@ -176,18 +200,28 @@ class StageTables:
         return self._banks[name]
 
     def columns(self, stage: Stage) -> tuple[LoadedFile, StageColumns]:
-        root = self._study.lineage(stage)[0]
-        bank = self.bank(root.name)
-        return bank, stage_columns(self._study, stage, bank)
+        bank = self.bank(stage.root.name)
+        return bank, stage_columns(self._study, stage, bank, self.cell_types.get(stage.root.name, ()))
 
-    def load(self, readings: Iterable[Reading], names: Iterable[str], *, simulated: bool) -> dict[str, StageTable]:
-        wanted = {each.name for name in names for each in self._study.lineage(self._study.stages[name])}
+    def load(
+        self,
+        readings: Iterable[Reading],
+        names: Iterable[str],
+        types_of_table: Callable[[Stage], dict[str, str]],
+        *,
+        simulated: bool,
+    ) -> Iterator[StageTable]:
+        """Each is given before the next is made. `types_of_table` is for a stage from a table that has no reading."""
+        wanted = {each.name for name in names for each in self._study.upstream(self._study.stages[name])}
         stages = [stage for stage in self._study.stages.values() if stage.name in wanted]
         by_stage = {stage.name: SortedReadings(self._database, stage.field_types) for stage in stages}
         for reading in readings:
             if sorted_readings := by_stage.get(reading.stage):
                 sorted_readings.add(reading)
-        return {stage.name: self._store(stage, by_stage[stage.name], simulated) for stage in stages}
+        for stage in stages:
+            if stage.table:
+                self.cell_types[stage.name] = by_stage[stage.name].cell_types or types_of_table(stage)
+            yield self._store(stage, by_stage[stage.name], simulated)
 
     def _store(self, stage: Stage, sorted_readings: SortedReadings, simulated: bool) -> StageTable:
         count, field_types = sorted_readings.count, sorted_readings.field_types
@@ -207,8 +241,9 @@ class StageTables:
             sql = f"SELECT * REPLACE ({', '.join(numbers)}) FROM ({sql})"
         self._database.store(private(stage.name), sql, bulk, lookups)
         visible = [name for name in self._database.columns(private(stage.name)) if not name.startswith(private(""))]
-        fields_unknown = stage.field_types is None and not field_types
-        return StageTable(self._database, stage.name, columns, visible, bulk, field_types, fields_unknown)
+        fields_unknown = (stage.field_types is None and not field_types) or list(columns.cells) == [ROW_ID]
+        earlier = sorted({model for each in self._study.upstream(stage)[:-1] for model in each.models})
+        return StageTable(self._database, stage.name, columns, visible, bulk, field_types, fields_unknown, earlier)
 
     def select(
         self,
@@ -223,7 +258,7 @@ class StageTables:
         """SQL for the stage's rows, from SQL for its readings and for its parent's stored rows."""
         bank, columns = self.columns(stage)
         columns.add_fields(field_types)
-        split, fields = unpack("reading.fields", field_types)
+        split, fields = unpack("reading.fields", field_types, "unpacked")
         known = _FROM_READING | columns.design
         visible = {name: known[name] for name in LEADING_COLUMNS}
         visible |= {columns.fields[name]: sql for name, sql in fields.items()} | columns.design | columns.drawn
@@ -243,7 +278,10 @@ class StageTables:
         source = f"{readings} AS reading"
         if stage.parent is not None:
             source += f" LEFT JOIN {parents} AS parent ON parent.trial = reading.row"
-        place = f"SELECT reading.*, {split}, {_select(places)} FROM {source}{joins}"
+        if stage.table:
+            ids = f"SELECT position AS item_row, {bank.typed['id']} AS id FROM {quote(bank.name)}"
+            source += f" LEFT JOIN ({ids}) AS own ON own.id = (reading.cells ->> 'item_id')"
+        place = f"SELECT {', '.join(['reading.*', split, *self._cells(stage), _select(places)])} FROM {source}{joins}"
         # A join holds all its items in memory, even for no reading at all.
         items = f"(FROM {quote(bank.name)} LIMIT 0)" if is_empty else quote(bank.name)
         return (
@@ -251,12 +289,22 @@ class StageTables:
             f"LEFT JOIN {items} AS item ON item.position = place.item_row"
         )
 
+    def _cells(self, stage: Stage) -> list[str]:
+        """SQL for the row that a table gave the stage, or gave the first stage in its line."""
+        types = self.cell_types.get(stage.root.name, {})
+        if stage.source:
+            above = self.columns(stage.source)[1].cells
+            return [f"parent.{quote(above[name])} AS cell{at}" for at, name in enumerate(types) if name in above]
+        # A row that is made from borrowed answers may not fit the types of the real ones.
+        split, cells = unpack("reading.cells", types, "unpacked_cells", "TRY_CAST")
+        return [split, *(f"{sql} AS cell{at}" for at, sql in enumerate(cells.values()))] if types else []
+
     def _places(self, stage: Stage) -> dict[str, str]:
         """Where a trial lies in the design: its item, and its condition and model in each stage that led to it."""
         depth = len(self._study.lineage(stage)) - 1
         own = {f"condition{depth}": "reading.condition", f"model{depth}": "reading.model"}
         if not depth:
-            return {"item_row": "reading.row", **own}
+            return {"item_row": "own.item_row" if stage.table else "reading.row", **own}
         inherited = ["item_row", *(f"{what}{level}" for level in range(depth) for what in ("condition", "model"))]
         return {
             **{name: f"parent.{quote(private(name))}" for name in inherited},

@@ -57,20 +57,20 @@ def common_type(types: Iterable[str]) -> str:
     return "DOUBLE" if known == {"BIGINT", "DOUBLE"} else "VARCHAR"
 
 
-def unpack(column: str, types: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """SQL that splits a column of JSON objects into a list named `unpacked`, and SQL for each key's typed value."""
+def unpack(column: str, types: Mapping[str, str], into: str, cast: str = "CAST") -> tuple[str, dict[str, str]]:
+    """SQL that splits a column of JSON objects into a list named `into`, and SQL for each key's typed value."""
     pointers = (literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in types)
     split = f"json_extract_string({column}, [{', '.join(pointers)}])" if types else "NULL"
-    return f"{split} AS unpacked", {
-        key: _typed(f"unpacked[{position}]", name) for position, (key, name) in enumerate(types.items(), 1)
+    return f"{split} AS {into}", {
+        key: _typed(f"{into}[{position}]", name, cast) for position, (key, name) in enumerate(types.items(), 1)
     }
 
 
-def _typed(text: str, type_name: str) -> str:
+def _typed(text: str, type_name: str, cast: str) -> str:
     if type_name == UNKNOWN:
         return "NULL"
     nested = type_name.endswith(("]", ")"))
-    return f"CAST({text}{'::JSON' if nested else ''} AS {storable(type_name)})"
+    return f"{cast}({text}{'::JSON' if nested else ''} AS {storable(type_name)})"
 
 
 def storable(type_name: str) -> str:

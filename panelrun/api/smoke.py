@@ -34,7 +34,7 @@ from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.sender import Sender, get_ready, require_room
 from panelrun.scheduler.services import Services
 from panelrun.simulator.process import simulator_for
-from panelrun.smoke.picks import Gap
+from panelrun.smoke.picks import MOST_FOR_A_TABLE, Gap, items_for_tables
 from panelrun.smoke.replay import SmokeReplay
 from panelrun.smoke.trials import SmokeTrial, send_smoke
 from panelrun.storage.run import write_document
@@ -91,7 +91,8 @@ def smoke(
         if on_start:
             on_start(call_plan(log, *_at_most(checked, calls)))
         with storage_errors(store, before_sending=False), Sender(log, services, lock, retry=True) as sender:
-            trials, gaps = send_smoke(SmokeReplay(loaded, checked.trials, routes, log), sender, calls)
+            trials, gaps = send_smoke(replay := SmokeReplay(loaded, checked.trials, routes, log), sender, calls)
+    obstacles = [state.obstacle for state in replay.collection.stages.values()]
     return SmokeReport(
         location=store.location,
         name=manifest.name,
@@ -100,7 +101,7 @@ def smoke(
         gaps=gaps,
         spend=log.spend,
         plan=make_plan(loaded, checked.trials, path),
-        stopped=sender.stopped or next((trial.held_up for trial in trials if trial.held_up), None),
+        stopped=next(filter(None, [sender.stopped, *(trial.held_up for trial in trials), *obstacles]), None),
     )
 
 
@@ -116,7 +117,9 @@ def _at_most(checked: CheckedStudy, each: int) -> tuple[int, int]:
     calls = worst = 0
     for forecast in checked.plan.forecasts:
         stage = checked.trials[forecast.stage]
-        trials = min(forecast.calls, each * len(stage.conditions_by_settings(forecast.model)))
+        of_one_item = MOST_FOR_A_TABLE if stage.has_origins else min(MOST_FOR_A_TABLE, stage.width // len(stage.models))
+        for_tables = of_one_item * len(items_for_tables(checked.study, stage.name, each))
+        trials = min(forecast.calls, each * len(stage.conditions_by_settings(forecast.model)) + for_tables)
         calls += trials * (stage.stage.spec.max_turns if stage.stage.spec.protocol else 1)
         worst += trials * to_nano(forecast.worst_trial_usd)
     return calls, worst

@@ -26,7 +26,7 @@ PROMPT_CHARACTERS = 600
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Nothing in it is overwritten.", show_default=False)],
     example: Annotated[
-        str | None, typer.Option(help="first (the default), benchmark, framing, rerun, preambles or agreement.")
+        str | None, typer.Option(help="first (the default), benchmark, arena, framing, rerun, preambles or agreement.")
     ] = None,
     from_run: Annotated[str | None, typer.Option(metavar="RUN", help="Take the study that this run froze.")] = None,
     trust: Trust = False,

@@ -11,6 +11,7 @@ from panelrun.comparison.rereading import Lineage, Rereading
 from panelrun.comparison.results import ComparedEstimate, ComparedRow, Figure, Panel
 from panelrun.study.estimate_base import Difference, Estimate, TableEstimate, depends_on
 from panelrun.study.model import Study
+from panelrun.study.sources import upstream
 
 Found = tuple[ComparedRow, Figure]  # a row with neither side filled in, and one run's figure for it
 _MODEL_COLUMNS = ("model", "parent_model")
@@ -36,7 +37,7 @@ class Figures:
                 if row[column] is not None:
                     yield self._found(name, row, label_key(row[column]), [row[column]])
         else:
-            roots = [stage for stage in stages if self._rereading.study.stages[stage].parent is None]
+            roots = [stage for stage in stages if not self._rereading.study.stages[stage].inputs]
             for model in sorted({model for stage in roots for model in self._rereading.counts[stage]}):
                 yield from (self._found(name, row, model, [model]) for row in self._alone(model).estimates[name].rows)
 
@@ -54,7 +55,7 @@ class Figures:
 
     def _fails_only_for_others(self, whole: EstimateFinding, models: list[str]) -> bool:
         """Whether each gate that failed did so for models with no reply in this part, such as one that is gone."""
-        later = [stage for stage in self._shared if self._rereading.study.stages[stage].parent]
+        later = [stage for stage in self._shared if self._rereading.study.stages[stage].inputs]
         present = {*models, *(model for stage in later for model in self._shared[stage])}
         absent = self._rereading.study.spec.models.keys() - present
 
@@ -81,11 +82,18 @@ class Figures:
 
     def _analyse_alone(self, model: str) -> Findings:
         """A later stage's models, such as judges, are the shared ones here too."""
-        roots = {(stage, model) for stage in self._shared}
-        return self._analyse(lambda lineage: lineage[0] in roots and self._is_shared(lineage[1:]))
+        stages = self._rereading.study.stages
+
+        def wanted(lineage: Lineage) -> bool:
+            first, author = lineage[0]
+            if stages[first].table:  # which keeps only the rows that this model's replies give
+                return self._is_shared(lineage)
+            return first in self._shared and author == model and self._is_shared(lineage[1:])
+
+        return self._analyse(wanted)
 
     def _analyse(self, wanted: Callable[[Lineage], bool]) -> Findings:
-        return self._analysis.analyse(self._rereading.readings(wanted), summaries=False)
+        return self._analysis.analyse(self._rereading.readings(wanted), summaries=False, is_subset=True)
 
 
 def with_pooled_estimates(study: Study) -> Study:
@@ -117,10 +125,7 @@ def stages_read(analysis: Analysis, name: str) -> tuple[set[str], set[str]]:
     ]
     sources = [spec.gates[gate].source for each in estimates for gate in each.gates]
     read, judged = ({stage for table in names for stage in catalog.need(table).stages} for names in (tables, sources))
-    for stage in list(read):
-        while parent := analysis.study.stages[stage].parent:
-            read.add(stage := parent)
-    return read, judged
+    return {each for stage in read for each in upstream(spec, stage)}, judged
 
 
 def _pooled_name(name: str) -> str:

@@ -80,8 +80,8 @@ def _panels(first: Study, old: Rereading, new: Rereading) -> tuple[dict[str, Pan
         before, after = (dict(sorted(side.counts[name].items())) for side in (old, new))
         pooled = [model for model in before if before[model].answered and model in after and after[model].answered]
         why = old.obstacles.get(name) or new.obstacles.get(name)
-        if stage.parent and stage.parent not in panels:
-            why = f"it is fed by stage {stage.parent}, which is not compared"
+        if lacking := [each for each in stage.inputs if each not in panels]:
+            why = f"it is fed by stage {lacking[0]}, which is not compared"
         if why or not pooled:
             not_compared[f"stages.{name}"] = why or "no model answered it in both runs"
         else:

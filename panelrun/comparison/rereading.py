@@ -4,6 +4,7 @@ What was asked and how it is read come from the first study. Who was asked, how 
 the run's own. A call's id hashes its request, so a stored reply is found only if it answers the first study's prompt.
 """
 
+import os
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -51,10 +52,11 @@ class Rereading:
                 trials[name] = StageTrials(self.study, stage, trials[stage.parent] if stage.parent else None)
             collection = run.new_collection(self.study, trials)
             collection.observers.append(self._keep)
-            for _ in stored.replay(collection, tuple):
+            for _ in stored.replay(collection, lambda: self.readings(lambda _: True)):
                 pass
         for reading in collection.unsent():
             self._keep(collection.stages[reading.stage].trial(reading.trial), reading)
+        self.obstacles |= {name: state.obstacle for name, state in collection.stages.items() if state.obstacle}
         if any(state.unfinished for state in collection.stages.values()):
             self._find_unasked(run, collection)
 
@@ -69,7 +71,7 @@ class Rereading:
         for name, stage in first.stages.items():
             if why := _obstacle(stage, self.own.stages.get(name)):
                 self.obstacles[name] = why
-            elif stage.parent is None or stage.parent in rosters:
+            elif all(each in rosters for each in stage.inputs):
                 own, admitted = self.own.stages[name], stored.rosters.get(name)
                 if models := admitted.models if admitted else () if own.admitted_by else own.models[: own.first]:
                     rosters[name] = models
@@ -80,7 +82,7 @@ class Rereading:
         for model in reversed(trial.origin.models):
             stage = stage.source or stage
             lineage.insert(0, (stage.name, model))
-        self._places[tuple(lineage)].extend((self._file.tell(), self._file.write(_encode(reading))))
+        self._places[tuple(lineage)].extend((self._file.seek(0, os.SEEK_END), self._file.write(_encode(reading))))
         counts = self.counts[reading.stage][reading.model]
         counts.planned += 1
         counts.answered += bool(reading.text and not reading.text.isspace())
@@ -98,7 +100,8 @@ class Rereading:
             held = {c.id for number in own.open_trials(name) if (c := own.call_for(name, number))} if own else set()
             calls = (collection.call_for(name, number) for number in collection.open_trials(name))
             if unasked := sorted(call.trial for call in calls if call and call.id not in held):
-                item, model = state.trials.item_id(unasked[0]), state.trial(unasked[0]).model
+                trial = state.trial(unasked[0])
+                item, model = state.trials.item_id(trial.origin.item_row), trial.model
                 self.obstacles[name] = (
                     f"{run.location} never sent {len(unasked):,} of the requests that the first study makes "
                     f"here, such as item {item!r} to {model}"
@@ -109,7 +112,7 @@ def _obstacle(first: Stage, own: Stage | None) -> str | None:
     """Why the run's stage cannot stand for the first study's, as far as the two designs show."""
     if own is None:
         return "the second run has no such stage"
-    if own.parent != first.parent:
+    if own.inputs != first.inputs or bool(own.table) != bool(first.table):
         return "it is not fed by the same stage in both runs"
     if first.replies or own.replies:
         if first.step or own.step:
@@ -146,6 +149,7 @@ def _stage(study: Study, first: Stage, own: Stage) -> StageSpec:
     overrides += [_by_model(study, each).model_copy(update={"prompt": None}) for each in own.spec.overrides]
     return first.spec.model_copy(
         update={"samples": own.spec.samples, "settings": own.spec.settings, "overrides": overrides}
+        | ({"max_rows": own.spec.max_rows} if own.spec.max_rows else {})
     )
 
 

@@ -12,6 +12,7 @@ from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
 from panelrun.providers.wire import Message, Route, Usage
 from panelrun.scheduler.pilot import pilot_size
 from panelrun.smoke.measures import Measure, SmokeEvidence, fewest_input_tokens, input_rule, prompt_size
+from panelrun.study.model import Stage
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import StageTrials
 
@@ -82,13 +83,13 @@ def forecast(
     trials: Mapping[str, StageTrials], routes: Mapping[str, Route], evidence: SmokeEvidence
 ) -> list[ModelForecast]:
     calls = CallMaker("", routes)
-    sampler = PromptSampler(calls, evidence.readings)
+    sampler = PromptSampler(calls, trials, evidence.readings)
     return [
         _forecast(stage, routes[model], calls, sampler, evidence.measures)
         for stage in trials.values()
         if not stage.is_imported
         for model in stage.possible_models
-        if stage.conditions_by_settings(model)
+        if stage.most_calls_of(model)
     ]
 
 
@@ -116,7 +117,7 @@ def _forecast(
         stage=stage.name,
         model=model,
         calls=total,
-        is_upper_bound=bool(stage.parent or stage.stage.admitted_by),
+        is_upper_bound=bool(stage.has_origins or stage.stage.admitted_by),
         smoke_calls=len(measures),
         is_measured=is_measured,
         requests=round(sums.requests * scale),
@@ -179,6 +180,8 @@ def add_up(trials: Mapping[str, StageTrials], forecasts: Sequence[ModelForecast]
         lowest = _share_admitted(stage.parent, lambda first, _: first or 1) * sum(
             sorted(each.low_usd for each in rows)[:fewest]
         )
+        if stage.root.rows and (stage.root.rows.rows_by_item is None or _follows_admission(stage.root.stage)):
+            lowest = 0  # its table may have no row
         usual = _share_admitted(stage.parent, lambda first, candidates: first or candidates)
         calls += usual * sum(sorted((each.calls for each in rows), reverse=True)[:most])
         low += lowest
@@ -186,6 +189,11 @@ def add_up(trials: Mapping[str, StageTrials], forecasts: Sequence[ModelForecast]
         expected += usual * sum(each.expected_usd for each in rows[:most]) if is_measured else lowest
         worst += usual * sum(sorted((each.worst_usd for each in rows), reverse=True)[:most])
     return round(calls), round(low, 9), round(expected, 9), round(worst, 9)
+
+
+def _follows_admission(stage: Stage) -> bool:
+    inputs = [stage.source] if stage.source else stage.sources
+    return any(each.admitted_by or _follows_admission(each) for each in inputs)
 
 
 def _share_admitted(stage: StageTrials | None, admitted: Callable[[int | None, int], int]) -> float:

@@ -100,6 +100,10 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
     trials = number_trials(study)
     for each in trials.values():
         refuse_unfit_examples(study, each.stage, each.samples_by_crossing)
+        if each.root.rows:
+            from panelrun.analysis.design.row_survey import check_rows
+
+            check_rows(study, each.stage)
     if study.spec.simulate:
         from panelrun.simulator.script import check_scenarios
 

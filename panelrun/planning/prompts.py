@@ -1,6 +1,6 @@
 """Prompts rendered before any call: those that stand for a stage's in a forecast, and a first stage's that fail."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import product, takewhile
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from panelrun.counts import plural
 from panelrun.errors import InputError
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
+from panelrun.smoke.measures import text_bytes
 from panelrun.study.model import Stage, Study, routes_of
 from panelrun.study.prompt import prefill_of
 from panelrun.study.templates import Template, Use
@@ -19,7 +20,7 @@ from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
 _BYTES_PER_TOKEN = 4
-_UNKNOWN_PROMPT = [Message("user", "<a prompt computed from the parent's reply>")]
+_UNKNOWN_PROMPT = [Message("user", "<a prompt computed from earlier replies>")]
 
 
 class SampledPrompt(NamedTuple):
@@ -36,13 +37,20 @@ class _Placeholders(dict[str, Any]):
 
 
 class PromptSampler:
-    """A parent's reply is an imported one, else one of that model's smoke replies, else a placeholder."""
+    """A parent's reply is an imported one, else one of that model's smoke replies, else a placeholder.
 
-    def __init__(self, calls: CallMaker, smoke: Sequence[Reading]) -> None:
-        self._calls = calls
+    A table's row is likewise one of the smoke's, else one that it makes of placeholders.
+    """
+
+    def __init__(self, calls: CallMaker, trials: Mapping[str, StageTrials], smoke: Sequence[Reading]) -> None:
+        self._calls, self._trials = calls, trials
+        self._rows: dict[str, list[dict[str, Any]]] = {}
         self._replies: dict[tuple[str, str | None], list[dict[str, Any]]] = {}
         self._imported: dict[tuple[str, int], dict[str, Any] | None] = {}
+        self._longest: dict[str, int] = {}
         for reading in smoke:
+            if reading.cells:
+                self._rows.setdefault(reading.stage, []).append(reading.cells)
             if reading.status == "ok":
                 for model in (reading.model, None):
                     parent = {**(reading.fields or {}), "text": reading.text}
@@ -56,13 +64,51 @@ class PromptSampler:
         for turn, position in enumerate(planned.tolist()):
             crossing, condition = divmod(position, counts.shape[1])
             trial = Trial(0, _origin(stage, crossing), condition, model, 1, 0)
-            yield self._render(stage, trial, int(counts[crossing, condition]), turn)
+            render = self._render_with_row if stage.root.rows else self._render
+            yield render(stage, trial, int(counts[crossing, condition]), turn)
+
+    def _render_with_row(self, stage: StageTrials, trial: Trial, samples: int, turn: int) -> SampledPrompt:
+        """At worst, each reply that the prompt shows is as long as its stage allows."""
+        from panelrun.analysis.design.row_survey import MARK
+
+        rows = stage.root.rows
+        assert rows
+        unknown = {name: f"<row's {name}>" for name in rows.columns or ()}
+        trial.origin.cells = rows.examples[turn % len(rows.examples)] if rows.examples else unknown
+        prompt = self._render(stage, trial, samples, turn)
+        if rows.examples and prompt.messages is not _UNKNOWN_PROMPT:
+            shown = [name.lower() for message in prompt.messages for name in MARK.findall(message.content)]
+            unseen = sum(self._longest_reply(name) for name in self._trials for each in shown if each == name.lower())
+        else:  # any column that it reads may hold one
+            read = {use for each in stage.stage.templates.values() for use in each.uses if use.name == "row"}
+            unseen = len(read) * max(map(self._longest_reply, stage.root.stage.inputs))
+        prompt = prompt._replace(is_whole=False, unseen_bytes=prompt.unseen_bytes + unseen)
+        if not (real := self._rows.get(stage.root.name)):
+            return prompt
+        trial.origin.cells = real[turn % len(real)]
+        measured = self._render(stage, trial, samples, turn)
+        longer_by = text_bytes(prompt.messages) + prompt.unseen_bytes - text_bytes(measured.messages)
+        return measured._replace(unseen_bytes=max(longer_by, 0))
+
+    def _longest_reply(self, name: str) -> int:
+        """In bytes."""
+        if name not in self._longest:
+            stage = self._trials[name].stage
+            if stage.replies:
+                sizes = (len(stage.imported(row).text.encode()) for row in range(len(stage.bank)))
+            else:
+                cases = product(stage.models, range(len(stage.conditions)))
+                sizes = (_BYTES_PER_TOKEN * (stage.settings(*case).max_tokens or 0) for case in cases)
+            self._longest[name] = max(sizes)
+        return self._longest[name]
 
     def _render(self, stage: StageTrials, trial: Trial, samples: int, turn: int) -> SampledPrompt:
         origin, item = trial.origin, stage.items.row(trial.origin.item_row)
-        if stage.parent is None:
+        if not stage.has_origins:
             return SampledPrompt(trial, samples, self._calls.messages(stage, trial, item), True, 0)
-        if stage.parent.is_imported:
+        if stage.parent is None:
+            known, unseen = origin.cells, 0
+        elif stage.parent.is_imported:
             known, unseen = self._import(stage.parent, origin.item_row), 0
         else:
             author, name = origin.models[-1], stage.parent.name
@@ -103,7 +149,7 @@ def refuse_failing_prompts(study: Study, trials: StageTrials) -> None:
     """Of a first stage's prompts that must fare alike, one is rendered. A model may also reject a prefill's text."""
     stage, planned = trials.stage, trials.samples_by_crossing
     is_safe = not stage.has_prefill and all(template.is_plain for template in stage.templates.values())
-    if stage.source or stage.replies or is_safe:
+    if stage.inputs or stage.replies or is_safe:
         return
     calls = CallMaker("", routes_of(study))
     cases: dict[Hashable, tuple[str, int, list[Template], NDArray[np.bool_]]] = {}

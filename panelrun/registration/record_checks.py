@@ -18,9 +18,18 @@ from panelrun.errors import DamagedRunError
 from panelrun.providers.wire import Message
 from panelrun.readings import Reading
 from panelrun.runs.ledger import Ledger
+from panelrun.runs.replay import StoredReplies
 from panelrun.runs.run import Run
 from panelrun.storage.attempts import RAW, Intent, raw_folder, read_raw
-from panelrun.storage.journal import Admitted, Counted, JournalEntry, journal_folder, read_journal
+from panelrun.storage.journal import (
+    Admitted,
+    Counted,
+    JournalEntry,
+    RowsComplete,
+    TableRow,
+    journal_folder,
+    read_journal,
+)
 from panelrun.storage.log import is_intact, read_lines
 from panelrun.storage.pieces import Parts, Piece, StoredPieces, chunks, damage, pieces_in
 from panelrun.storage.run import StoredRun
@@ -88,6 +97,11 @@ def check_records(designs: Sequence[Run]) -> Reread:
         if unmatched:
             with earlier.replies(is_look=False) as replies:
                 replies.replay_aside(_collection(earlier, unmatched))
+    for earlier, edition in _editions_with_tables(designs):
+        if unmatched:  # a retry may have changed a row, which had done without a reply until then
+            with StoredReplies(run, keep_failures=True, edition=edition) as replies:
+                replies.ignore_late_replies()
+                replies.replay_aside(_collection(earlier, unmatched))
     for key, intent in _requests(run) if unmatched else ():
         if key in unmatched:
             raise DamagedRunError(
@@ -96,6 +110,14 @@ def check_records(designs: Sequence[Run]) -> Reread:
             )
     stored.ledger.abandon()
     return Reread(collection, lambda: chain(_readings(run), collection.unsent()), stored.ledger, requests, decisions)
+
+
+def _editions_with_tables(designs: Sequence[Run]) -> Iterator[tuple[Run, int]]:
+    """Each edition of the journal but the latest, with its design, if a table gave rows to one of its stages."""
+    for each in designs:
+        first, last = each.design.follows_edition, each.stored_under_design.manifest.edition
+        if any(stage.table for stage in each.study.stages.values()):
+            yield from ((each, edition) for edition in range(first, last + (each is not designs[-1])))
 
 
 def _readings(run: StoredRun) -> Iterator[Reading]:
@@ -171,6 +193,10 @@ def _unfounded(run: StoredRun, keys: set[int], decisions: int) -> DamagedRunErro
 def _subject(entry: JournalEntry) -> str:
     if isinstance(entry, Admitted):
         return f"the models admitted to stage {entry.stage}"
+    if isinstance(entry, TableRow):
+        return f"row {entry.row} of stage {entry.stage}"
+    if isinstance(entry, RowsComplete):
+        return f"the number of rows of stage {entry.stage}"
     reading = entry.reading
     return f"trial {reading.trial} of stage {reading.stage}" + f", turn {reading.turns}" * (reading.turns > 1)
 

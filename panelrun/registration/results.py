@@ -140,7 +140,7 @@ def _facts(run: StoredRun, collection: Collection, ledger: Ledger, finished_at: 
             for name, stage in stages.items()
             if stage.trials.stage.admitted_by and stage.roster is not None
         },
-        never_arose={name: stage.never_arose for name, stage in stages.items() if stage.trials.parent},
+        never_arose={name: stage.never_arose for name, stage in stages.items() if stage.trials.has_origins},
     )
 
 

@@ -23,9 +23,11 @@ from panelrun.storage.journal import Counted
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.result import Parsed
 from panelrun.study.prompt import continued
+from panelrun.study.rows import row_labels
 from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
+from panelrun.trials.table_rows import take_ready_rows
 from panelrun.trials.trials import StageTrials, Trial, number_trials
 
 PROMPTS_KEPT, TEXTS_KEPT = 50_000, 2_000
@@ -60,7 +62,7 @@ class _UnsentCalls(CallMaker):
         self._questions: dict[tuple[str, int], _Question] = {}  # of first stages, which are the same in every run
 
     def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
-        if stage.parent or later_messages or stage.stage.shuffle:
+        if stage.has_origins or later_messages or stage.stage.shuffle:
             question = self._question(stage, trial, later_messages)
         elif (kept := self._questions.get((stage.name, trial.crossing))) is not None:
             question = kept
@@ -137,18 +139,22 @@ class SimulatedRun:
     def readings(self) -> Iterator[Reading]:
         """Sends every call that is not held, model by model and stage by stage."""
         collection, study = self.collection, self._simulation.study
-        admissions, admits = Admissions(collection), any(stage.admitted_by for stage in study.stages.values())
+        admissions, waits = (
+            Admissions(collection),
+            any(stage.admitted_by or stage.table for stage in study.stages.values()),
+        )
         kept: list[Reading] = []
         entries: Iterable[Counted] = collection.read_imports()
         while True:
             for entry in entries:
                 if entry.next_message is None:
-                    if admits:
+                    if waits:
                         kept.append(entry.reading)
                     yield entry.reading
-            if not list(admissions.decide(lambda: kept)) and not any(
-                map(collection.has_calls_for, self._simulation.routes)
-            ):
+            opened = sum(1 for _ in chain(admissions.decide(lambda: kept), take_ready_rows(collection, lambda: kept)))
+            for obstacle in filter(None, (state.obstacle for state in collection.stages.values())):
+                raise InputError(obstacle)
+            if not opened and not any(map(collection.has_calls_for, self._simulation.routes)):
                 return
             sent = (entry for model in self._simulation.routes for entry in iter(partial(self.step, model), None))
             entries = chain(sent, collection.fail_those_without_prompt())
@@ -161,8 +167,9 @@ class SimulatedRun:
         self.calls += 1
         trial, asked = self._simulation.calls.latest
         pilot = self._pilot.get((call.stage, model)) if self._pilot else None
+        question = call.stage, asked.item, asked.factors, model, trial.sample, asked.messages, asked.parent
         answer = self._script.answer(
-            call.stage, asked.item, asked.factors, model, trial.sample, asked.messages, asked.parent, mishaps=not pilot
+            *question, row=row_labels(cells) if (cells := trial.origin.cells) else {}, mishaps=not pilot
         )
         if answer.fault:
             return collection.give_up(call, answer.fault, None, None)

@@ -19,6 +19,7 @@ from panelrun.errors import InputError, suggest
 from panelrun.study.estimate_base import depends_on
 from panelrun.study.model import Stage, Study
 from panelrun.study.prompt import stand_in
+from panelrun.study.sources import shared_items
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import Table
 
@@ -76,8 +77,8 @@ def _stage_to_vary(study: Study, name: str, decision: str, read: list[str]) -> t
     assert match  # by `designs`
     named, what = match["stage"], match["what"]
     sending = [study.stages[each] for each in read if not study.stages[each].spec.import_]
-    able = [stage.name for stage in sending if stage.parent is None or what == "samples"]
-    usual = [stage.name for stage in sending if stage.parent is None] or able
+    able = [stage.name for stage in sending if not stage.inputs or what == "samples"]
+    usual = [stage.name for stage in sending if not stage.inputs] or able
     if not able:
         raise InputError(f"--vary {name}: decision {decision} reads no stage whose {what} can be varied")
     if named is None and len(usual) > 1:
@@ -105,7 +106,11 @@ def varied(study: Study, changes: Mapping[str, Change], design: Mapping[str, int
             elif change.stage == name:
                 items = _resized(stage, change, design[key], study.spec.seed)
         source = other.stages[stage.parent] if stage.parent else None
-        other.stages[name] = replace(stage, spec=spec, items=items, source=source, attach=stand_in, _prompts={})
+        if sources := tuple(other.stages[each.name] for each in stage.sources):
+            items = shared_items([each.bank for each in sources])
+        other.stages[name] = replace(
+            stage, spec=spec, items=items, source=source, sources=sources, attach=stand_in, _prompts={}
+        )
     return other
 
 

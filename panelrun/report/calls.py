@@ -69,7 +69,7 @@ def _stage(stage: StageSummary, never_arose: int | None) -> Iterator[Block]:
     yield _flow(stage)
     if never_arose:
         calls = plural(never_arose, "call")
-        yield Paragraph(f"A further {calls} never arose, as the reply that they would follow was not usable.")
+        yield Paragraph(f"A further {calls} never arose, as a reply that they would follow was not usable.")
     yield from _tallies("model", stage.models, stage)
     rows = [
         [figure(value) for value in (each.model, each.served_model, each.served_by, each.fingerprint, each.calls)]

@@ -12,7 +12,7 @@ import msgspec
 from panelrun.providers.wire import Attachment
 from panelrun.readings import Reading
 from panelrun.storage.attempts import AttemptIndex, Intent, Outcome
-from panelrun.storage.journal import Counted, TrialIndex, read_journal
+from panelrun.storage.journal import Counted, TableRow, TrialIndex, read_journal
 from panelrun.storage.pieces import Piece, StoredPieces, chunks, part_size, pieces_in
 from panelrun.storage.run import StoredRun
 
@@ -69,22 +69,28 @@ class CallFilter(NamedTuple):
 
 
 def find_calls(run: StoredRun, trials: Mapping[str, "StageTrials"], wanted: CallFilter, limit: int) -> list[ShownCall]:
-    def matching() -> Iterator[tuple[Counted, str]]:
+    def matching() -> Iterator[tuple[Counted, int]]:
+        """Each with its item's row."""
+        items_of_rows: dict[tuple[str, int], int] = {}
         for entry in read_journal(run.store, run.manifest.edition):
-            if isinstance(entry, Counted) and (wanted.call or entry.next_message is None):
+            if isinstance(entry, TableRow):
+                items_of_rows[entry.stage, entry.row] = entry.item_row
+            elif isinstance(entry, Counted) and (wanted.call or entry.next_message is None):
                 reading = entry.reading
                 pairs = (wanted.stage, reading.stage), (wanted.model, reading.model), (wanted.status, reading.status)
                 if all(asked in (None, own) for asked, own in pairs) and (reading.call_id or "").startswith(start):
-                    item_id = trials[reading.stage].item_id(reading.trial)
-                    if wanted.item in (None, item_id):
-                        yield entry, item_id
+                    stage = trials[reading.stage]
+                    row = stage.first_row(reading.trial)
+                    row = items_of_rows.get((stage.root.name, row), row)
+                    if wanted.item in (None, stage.item_id(row)):
+                        yield entry, row
 
     start = wanted.call or ""
     found, index = list(islice(matching(), limit)), CallIndex(run)
     if found or not start:
-        calls = [index.call(entry, item_id) for entry, item_id in found]
-        for shown, (entry, _) in zip(calls, found, strict=True):
-            shown.drawn = trials[entry.reading.stage].drawn(entry.reading.trial)
+        calls = [index.call(entry, trials[entry.reading.stage].item_id(row)) for entry, row in found]
+        for shown, (entry, row) in zip(calls, found, strict=True):
+            shown.drawn = trials[entry.reading.stage].drawn(entry.reading.trial, row)
         return calls
     return index.open_calls(start)
 

@@ -28,6 +28,7 @@ from panelrun.study.model import Study
 from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
+from panelrun.trials.table_rows import take_ready_rows
 from panelrun.trials.trials import StageTrials, number_trials
 
 GROUP_ENTRIES = 4000
@@ -65,10 +66,10 @@ class Journal:
         self._writer.flush()
 
     def readings(self) -> Iterator[Reading]:
+        """Those up to now. They may be read in another thread, while a scheduler adds more."""
         self.flush()
-        for entry in islice(read_journal(self._store, self._edition), self.seq):  # a scheduler may be adding more
-            if type(entry) is Counted and entry.next_message is None:
-                yield entry.reading
+        entries = islice(read_journal(self._store, self._edition), self.seq)
+        return (entry.reading for entry in entries if type(entry) is Counted and entry.next_message is None)
 
 
 class StoredReplies(ExitStack):
@@ -90,28 +91,35 @@ class StoredReplies(ExitStack):
                 length = self._file.write(msgspec.msgpack.encode((landed.answer, landed.billed, attempt)))
                 self._places[call] = offset << 32 | length
                 offset += length
+        self._in_flight = {intent.call: intent for intent in self.ledger.books.open.values()}
 
     def ignore_late_replies(self) -> list[str]:
         """Keep to the journal where it gave up on a call before a reply came. Returns those calls."""
         return [call for call in self.failures if self._places.pop(call, None) is not None]
 
-    def replay(self, collection: Collection, readings: Callable[[], Iterable[Reading]]) -> Iterator[JournalEntry]:
+    def replay(
+        self, collection: Collection, readings: Callable[[], Iterable[Reading]], *, with_tables: bool = True
+    ) -> Iterator[JournalEntry]:
         """Advance a collection as far as storage allows. `readings` must cover the entries yielded so far."""
         yield from collection.read_imports()
         admissions, swept = Admissions(collection), set()
         while True:
             for name, state in collection.stages.items():
                 parent = state.trials.parent
-                if name not in swept and state.roster is not None and (not parent or parent.name in swept):
+                if name not in swept and state.is_under_way and (not parent or parent.name in swept):
                     swept.add(name)
-                    yield from self._sweep(collection, name)
+                    for number in state.open_trials():
+                        yield from self.advance(collection, name, number)
                     yield from collection.fail_those_without_prompt()
-            waiting = [name for name, state in collection.stages.items() if state.roster is None]
-            for name in waiting:
-                if (kept := self.rosters.get(name)) is not None:
-                    yield collection.admit(name, kept.models, kept.left_out)
-            yield from admissions.decide(readings)
-            if all(collection.stages[name].roster is None for name in waiting):
+            opened = 0
+            for entry in chain(
+                self._kept_rosters(collection),
+                admissions.decide(readings),
+                take_ready_rows(collection, readings) if with_tables else (),
+            ):
+                opened += 1
+                yield entry
+            if not opened:
                 return
 
     def replay_aside(self, collection: Collection) -> Callable[[], Iterator[Reading]]:
@@ -121,26 +129,30 @@ class StoredReplies(ExitStack):
             journal.add(entry)
         return lambda: chain(journal.readings(), collection.unsent())
 
-    def _sweep(self, collection: Collection, stage: str) -> Iterator[Counted]:
-        in_flight = {intent.call: intent for intent in self.ledger.books.open.values()}
-        for number in collection.open_trials(stage):
-            while call := collection.call_for(stage, number):
-                if (place := self._places.get(call.id)) is not None:
-                    self._file.seek(place >> 32)
-                    yield collection.count(call, *_decode(self._file.read(place & 0xFFFFFFFF)))
-                elif failure := self.failures.get(call.id):
-                    yield collection.give_up(call, *failure)
-                else:
-                    if intent := in_flight.get(call.id):
-                        intent.trial = number  # an amendment renumbers trials, and its reply must still find it
-                    break
+    def advance(self, collection: Collection, stage: str, number: int) -> Iterator[Counted]:
+        """Take one trial as far as storage allows."""
+        while call := collection.call_for(stage, number):
+            if (place := self._places.get(call.id)) is not None:
+                self._file.seek(place >> 32)
+                yield collection.count(call, *_decode(self._file.read(place & 0xFFFFFFFF)))
+            elif failure := self.failures.get(call.id):
+                yield collection.give_up(call, *failure)
+            else:
+                if intent := self._in_flight.get(call.id):
+                    intent.trial = number  # an amendment renumbers trials, and its reply must still find it
+                return
+
+    def _kept_rosters(self, collection: Collection) -> Iterator[Admitted]:
+        for name, state in collection.stages.items():
+            if state.roster is None and (kept := self.rosters.get(name)) is not None:
+                yield collection.admit(name, kept.models, kept.left_out)
 
     def _read_choices(self, run: StoredRun, keep_failures: bool, wanted: int) -> dict[str, int]:
         chosen: dict[str, int] = {}
         for edition in range(1, run.manifest.edition + 1):
             for entry in read_journal(run.store, edition):
-                if isinstance(entry, Admitted):
-                    if edition == wanted:
+                if not isinstance(entry, Counted):
+                    if isinstance(entry, Admitted) and edition == wanted:
                         self.rosters[entry.stage] = entry
                 elif (reading := entry.reading).call_id and entry.attempt:
                     chosen[reading.call_id] = hash(entry.attempt)

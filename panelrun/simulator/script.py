@@ -25,7 +25,7 @@ from panelrun.study.simulation_schema import Simulation, StageScript
 _PROSE = "I cannot be sure, but perhaps:\n\n"  # hedged, so that no parser takes what follows for a clear answer
 _FAILED, _UNAVAILABLE = Answer("", "complete", 0, "failed"), Answer("", "complete", 0, "unavailable")
 _SILENCE = Answer("", "complete", 0)
-_NO_PARENT: Mapping[str, Any] = {}
+_NOTHING: Mapping[str, Any] = {}
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -47,6 +47,7 @@ class SimulatedCall:
     _identity: bytes
     parent_tags: Mapping[str, str]  # those of the parent's model
     turn: int  # of a dialogue, from 1
+    row: Mapping[str, str]  # in a stage from a table, the row's short values as text; its long ones are in `messages`
 
     @cached_property
     def random(self) -> Random:
@@ -114,13 +115,14 @@ class Script:
         messages: Sequence[Message],
         parent: Mapping[str, Any] | None = None,
         *,
+        row: Mapping[str, str] = _NOTHING,
         mishaps: bool = True,
     ) -> Answer:
         """`factors` has the ancestors' too; `parent` has its `model`, `sample`, `text` and parsed fields."""
         if self.scenario.models and (absent := self.absence(model)):
             return absent
         plan = self._plans[stage]
-        cell = plan.cell(item, factors, model, parent or _NO_PARENT)
+        cell = plan.cell(item, factors, model, parent or _NOTHING, row)
         # Not the attachments, of which a server knows less than a rehearsal does.
         said = [Message(each.role, each.content) if each.parts else each for each in messages]
         identity = _encode((self._seed, cell.identity, sample, said)) + self._wave
@@ -140,7 +142,7 @@ class Script:
             trial = stage, item, factors, model, tags, sample, messages, parent
             turn = 1 + sum(message.role == "user" for message in messages) - cell.user_messages
             parent_tags = author.tags if author else {}
-            call = SimulatedCall(*trial, outcomes, parameters, self._seed, identity, parent_tags, turn)
+            call = SimulatedCall(*trial, outcomes, parameters, self._seed, identity, parent_tags, turn, row)
             text = self._ask(hook, call)
         else:
             text = plan.after_prefill(plan.write(for_template, values, cell), messages)

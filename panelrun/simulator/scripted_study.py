@@ -29,6 +29,7 @@ class TrialKey(msgspec.Struct, array_like=True, frozen=True, gc=False):
     conditions: tuple[int, ...]
     models: tuple[str, ...]
     written_samples: tuple[int, ...] | int  # or the trial's own alone; then its parent's text is not known
+    row: tuple[tuple[str, str], ...] = ()  # the labels of the row that a table gave
 
     @property
     def samples(self) -> tuple[int, ...]:
@@ -36,7 +37,7 @@ class TrialKey(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return (*[_UNKNOWN] * (len(self.models) - 1), written) if isinstance(written, int) else written
 
     def parent(self, stage: str) -> "TrialKey":
-        return TrialKey(stage, self.item_row, self.conditions[:-1], self.models[:-1], self.samples[:-1])
+        return TrialKey(stage, self.item_row, self.conditions[:-1], self.models[:-1], self.samples[:-1], self.row)
 
 
 _TRIAL = msgspec.json.Decoder(TrialKey)
@@ -97,7 +98,8 @@ class ScriptedStudy:
         if trial is None:
             return self._script.absence(model)
         item, factors, parent = self._context(trial)
-        return self._script.answer(trial.stage, item, factors, model, trial.samples[-1], messages, parent)
+        sample, row = trial.samples[-1], dict(trial.row)
+        return self._script.answer(trial.stage, item, factors, model, sample, messages, parent, row=row)
 
     def _is_planned(self, trial: TrialKey) -> bool:
         stages = self._lineages.get(trial.stage, [])
@@ -126,8 +128,8 @@ class ScriptedStudy:
             imported = stage.imported(trial.item_row)
             known = imported_parent(stage, trial.item_row) or {"text": imported.text}
             return known | {"model": imported.model, "sample": imported.sample}
-        if sample == _UNKNOWN or stage.spec.protocol or (parent and "text" not in parent):
-            return {"model": model, "sample": sample}  # a dialogue's last reply would take all its turns
+        if sample == _UNKNOWN or stage.spec.protocol or stage.table or (parent and "text" not in parent):
+            return {"model": model, "sample": sample}  # its text would take a whole dialogue, or a whole row
         inherited = {name: level for name, level in factors.items() if name not in stage.spec.factors}
         messages = stage.render(model, trial.conditions[-1], item, parent, inherited)
         text = self._script.answer(stage.name, item, factors, model, sample, messages, parent).text

@@ -9,16 +9,18 @@ import msgspec
 from panelrun.broker.jobs import Call
 from panelrun.errors import DamagedRunError
 from panelrun.providers.wire import Fault, Message, Reply, Route, Settings
-from panelrun.readings import Reading, Status
+from panelrun.readings import ROW_ID, Reading, Status
 from panelrun.runs.attempt_log import SMOKE_FILE, AttemptLog, Manifest, folders_in
 from panelrun.runs.ledger import Landed
 from panelrun.smoke.measures import Measure, SmokeEvidence
 from panelrun.smoke.picks import Pick, locate
+from panelrun.storage.journal import TableRow
 from panelrun.storage.run import read_document, write_document
 from panelrun.storage.store import Store, open_store
 from panelrun.study.model import Study
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
+from panelrun.trials.table_rows import rows_for
 from panelrun.trials.trials import StageTrials
 
 PICKS = "picks"
@@ -42,8 +44,23 @@ class SmokeReplay:
         self, study: Study, trials: dict[str, StageTrials], routes: Mapping[str, Route], log: AttemptLog
     ) -> None:
         self.log = log
-        self.collection = smoke_collection(study, trials, routes, simulated=log.manifest.simulated)
+        self.collection = collection = smoke_collection(study, trials, routes, simulated=log.manifest.simulated)
+        self._readings: list[Reading] = []
+        self._rows: dict[tuple[str, str], int] = {}  # by stage and id
+        if any(stage.table for stage in study.stages.values()):
+            collection.observers.append(lambda _, reading: self._readings.append(reading))
+        if any(study.stages[name].replies for stage in study.stages.values() for name in stage.inputs):
+            for _ in collection.read_imports():
+                pass
         self._replayed_trial: dict[tuple[str, int], ReplayedTrial] = {}
+
+    def take_rows(self, stage: str) -> None:
+        """If the stage is from a table, it gets the rows that the smoke's few replies give."""
+        state = self.collection.stages[stage]
+        if state.trials.rows and state.awaits_rows and not state.obstacle:
+            for entry in filter(state.take_row, rows_for(self.collection, state, self._readings)):
+                if isinstance(entry, TableRow):
+                    self._rows[stage, entry.cells[ROW_ID]] = entry.row
 
     def attempts(self, call: Call) -> list[Landed]:
         return [each for each in self.log.landed if each.intent.call == call.id]
@@ -93,8 +110,11 @@ class SmokeReplay:
         return replayed_trial
 
     def _number(self, pick: Pick) -> int | None:
-        state = self.collection.stages.get(pick.stage)
-        return locate(state.trials, pick.item, pick.steps) if state else None
+        if (state := self.collection.stages.get(pick.stage)) is None:
+            return None
+        self.take_rows(first := state.trials.root.name)  # picks come stage by stage, so its replies are in
+        row = self._rows.get((first, pick.row_id or "")) if state.trials.root.rows else pick.item
+        return None if row is None else locate(state.trials, row, pick.steps)
 
 
 def smoke_collection(
@@ -105,9 +125,6 @@ def smoke_collection(
     for name, state in collection.stages.items():
         if state.roster is None:
             collection.admit(name, state.trials.possible_models, {})
-    if any(state.trials.is_imported and state.children for state in collection.stages.values()):
-        for _ in collection.read_imports():
-            pass
     return collection
 
 

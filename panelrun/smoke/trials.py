@@ -14,7 +14,6 @@ from panelrun.smoke.measures import text_bytes
 from panelrun.smoke.picks import Gap, Pick, choose
 from panelrun.smoke.replay import ReplayedTrial, SmokeReplay, store_picks
 from panelrun.trials.answers import read_answer
-from panelrun.trials.trials import StageTrials
 
 CLOSE_TO_LIMIT = 0.8
 # No tokenizer packs a long prompt this tightly.
@@ -44,9 +43,11 @@ def send_smoke(replay: SmokeReplay, sender: Sender, each: int) -> tuple[list[Smo
     for stage, state in replay.collection.stages.items():
         if state.trials.is_imported or sender.stopped:
             continue
+        replay.take_rows(stage)
         chosen = list(choose(replay.collection, stage, each))
         gaps += [gap for gap in chosen if isinstance(gap, Gap)]
-        picks += (own := [pick for pick in chosen if isinstance(pick, Pick)])
+        own = list({repr(pick): pick for pick in chosen if isinstance(pick, Pick)}.values())
+        picks += own
         store_picks(replay.log.store, [pick for pick in own if replay.advance(pick)])
         # Once for each turn of a dialogue.
         while calls := [call for pick in own if (call := replay.advance(pick)) and call.id not in tried]:
@@ -70,7 +71,7 @@ def _trial(replay: SmokeReplay, pick: Pick, stopped: str | None) -> SmokeTrial:
     return SmokeTrial(
         stage=pick.stage,
         model=model,
-        item_id=pick.item if isinstance(pick.item, str) else _imported_item_id(trials, pick.item),
+        item_id=pick.item if isinstance(pick.item, str) else trials.item_id(pick.item),
         factors={name: level for step in pick.steps for name, level in step.factors.items()},
         settings=replayed_trial.settings,
         prompt=replayed_trial.prompt,
@@ -81,10 +82,6 @@ def _trial(replay: SmokeReplay, pick: Pick, stopped: str | None) -> SmokeTrial:
         seconds=sum(turn.outcome.seconds for turn in replayed_trial.counted),
         traps=_problems(replayed_trial, replies, replay.log.manifest.routes[model]),
     )
-
-
-def _imported_item_id(trials: StageTrials, row: int) -> str:
-    return _imported_item_id(trials.parent, row) if trials.parent else trials.item_id(row)
 
 
 def _why_held(fault: Fault) -> str:

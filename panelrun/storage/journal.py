@@ -1,4 +1,7 @@
-"""The scheduler's decisions: which reply counts for each call, how it reads, and who was admitted."""
+"""The scheduler's decisions: which reply counts for each call, how it reads, who was admitted, and what rows a table
+gave to a stage."""
+
+from typing import Any
 
 import msgspec
 
@@ -21,7 +24,23 @@ class Admitted(Entry, tag="admitted", kw_only=True, gc=False):
     left_out: dict[str, str]
 
 
-JournalEntry = Counted | Admitted
+class TableRow(Entry, tag="row", kw_only=True, omit_defaults=True, gc=False):
+    stage: str
+    row: int
+    item_row: int
+    cells: dict[str, Any]
+    kept: tuple[int, ...] | None = None  # the conditions × models that meet the stage's `where`, if it has one
+
+
+class RowsComplete(Entry, tag="rows", kw_only=True, gc=False):
+    """Follows a stage's last row. Only then do its calls go out."""
+
+    stage: str
+    rows: int
+    never_arose: dict[str, int]  # by model, the trials of rows that unusable replies would have made
+
+
+JournalEntry = Counted | Admitted | TableRow | RowsComplete
 _DECODER: msgspec.json.Decoder[JournalEntry] = msgspec.json.Decoder(JournalEntry)
 
 

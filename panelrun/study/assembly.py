@@ -16,8 +16,9 @@ from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.prompt import Turn, written_turns
 from panelrun.study.prompt_schema import AttachmentSpec, Items, Part
 from panelrun.study.readers.read import decode, inline_table, read_bank
-from panelrun.study.references import candidates, lineage
+from panelrun.study.references import candidates
 from panelrun.study.schema import StudySpec
+from panelrun.study.sources import inputs, parent_of, shared_items, table_of, upstream
 from panelrun.study.stage import Stage
 from panelrun.study.stage_schema import StageSpec
 from panelrun.study.table import Table
@@ -25,16 +26,19 @@ from panelrun.study.templates import Level, Template
 
 
 def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes], hooks: Hooks) -> dict[str, Stage]:
-    """Parents come first, and otherwise stages go by name."""
+    """Inputs come first, and otherwise stages go by name."""
     stages: dict[str, Stage] = {}
     banks: dict[FileSource, Table] = {}  # stages that name one file share one table
-    for name in sorted(spec.stages, key=lambda name: len(lineage(spec, name))):
+    for name in sorted(spec.stages, key=lambda name: len(upstream(spec, name))):
         written, place = spec.stages[name], ("stages", name)
-        source = stages[written.from_] if written.from_ else None
+        source = stages.get(parent_of(spec, name) or "")
+        sources = tuple(stages[each] for each in inputs(spec, name) if table_of(spec, name))
         levels = (source.levels if source else {}) | _levels(written)
         with document.blame((*place, "import" if written.import_ else "items")):
             replies = _replies(written, files)
             items = replies.as_items() if replies else _bank(written.items, files, banks)
+        if sources:
+            items = shared_items([each.bank for each in sources])
         taken = RESERVED_COLUMNS.union(map(str.lower, levels), [TRANSCRIPT] if written.protocol else [])
         with document.blame((*place, "parse")):
             parser = build_parser(written.parse, hooks, taken)
@@ -58,7 +62,7 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
         bank.in_prompts.update(use.attribute or "" for t in templates.values() for use in t.uses if use.name == "item")
         models = replies.models if replies else candidates(spec, name)
         stage = stages[name] = Stage(
-            name, written, items, models, source, levels, templates, replies, step, parser, spec, document
+            name, written, items, models, source, levels, templates, replies, step, parser, spec, document, sources
         )
         with document.blame((*place, "parse")):
             named = {name.lower() for name in (*taken, *(parser.field_types or ()), *written.scores)}

@@ -57,7 +57,8 @@ def collection_part(design: Design) -> Design:
     """What decides which calls are made and how they are read. The cap and the analysis are no part of it."""
     part: Design = {key: design[key] for key in ("format", "seed", "models", "settings", "stages") if key in design}
     tested = any("admitted_by" in stage.get("models", {}) for stage in design["stages"].values())
-    if not tested:  # only an admission's gate can turn a score into calls
+    feeding = _tables_behind(design, [stage.get("from", "") for stage in design["stages"].values()])
+    if not (tested or feeding):  # only an admission's gate or a table can turn a score into calls
         part["stages"] = {name: {**stage, "scores": None} for name, stage in design["stages"].items()}
     admitting = {gate for stage in design["stages"].values() for gate in stage.get("models", {}).get("admitted_by", ())}
     gates, tables = design.get("gates", {}), design.get("tables", {})
@@ -69,7 +70,19 @@ def collection_part(design: Design) -> Design:
         part |= {"gates": gates, "tables": tables}
     elif admitting:
         part["gates"] = {gate: gates[gate] for gate in sorted(admitting)}
-    return part
+    return part | {"feeding": feeding} if feeding else part
+
+
+def _tables_behind(design: Design, names: list[str]) -> dict[str, Any]:
+    """These tables, and each table and gate that their SQL may name. Python may read any."""
+    written, found = design.get("tables", {}) | design.get("gates", {}), {}
+    while names:
+        if (name := names.pop()) in written and name not in found:
+            found[name] = each = written[name]
+            may_read_any = isinstance(each, dict) and "python" in each
+            text = json.dumps(each, ensure_ascii=False).lower()
+            names += [other for other in written if may_read_any or other.lower() in text]
+    return found
 
 
 def differences(old: Design, new: Design) -> list[Difference]:

@@ -42,7 +42,9 @@ class Change(_Part):
 
     @property
     def is_of_the_cap(self) -> bool:
-        return self.path.split(".")[0] == "budget"
+        """Or of a stage's `max_rows`, which likewise only says how far a run may go."""
+        section, *keys = self.path.split(".")
+        return section == "budget" or (section == "stages" and keys[1:] == ["max_rows"])
 
     @property
     def may_send_calls(self) -> bool:

@@ -18,6 +18,7 @@ from panelrun.study.hooks import Hooks, as_parser, check_step, takes_logprobs
 from panelrun.study.readers.read import read_table
 from panelrun.study.routes import Endpoint, Frozen, resolve_endpoint, resolve_route
 from panelrun.study.schema import StudySpec, validate
+from panelrun.study.sources import upstream
 from panelrun.study.stage import Stage
 from panelrun.study.table import Table
 
@@ -89,8 +90,13 @@ class Study:
         return resolve_endpoint(name, self.spec, self._document)
 
     def lineage(self, stage: Stage) -> list[Stage]:
-        """The stages from the one that has the items down to this one."""
+        """The stages from the one that has the items, or takes its rows from a table, down to this one."""
         return [stage] if stage.parent is None else [*self.lineage(self.stages[stage.parent]), stage]
+
+    def upstream(self, stage: Stage) -> list[Stage]:
+        """Every stage that it draws on, through parents and tables, and last itself."""
+        names = upstream(self.spec, stage.name)
+        return [each for each in self.stages.values() if each.name in names]
 
     def route(self, model: str) -> Route:
         if model not in self._routes:

@@ -49,7 +49,10 @@ def problems(study: Study) -> Problems:
 
 
 def most_trials(study: Study, stage: Stage) -> int:
-    """Its trials if every earlier one is ok and no `where` drops any. By arithmetic, however many they are."""
+    """Its trials if every earlier one is ok and no `where` drops any. By arithmetic, however many they are.
+
+    A table counts as giving one row for each item.
+    """
     line = [each for each in study.lineage(stage) if each.replies is None]
     each = math.prod(len(step.conditions) * (step.first or len(step.models)) for step in line)
     each *= math.prod(step.spec.samples for step in line if isinstance(step.spec.samples, int))
@@ -95,9 +98,12 @@ def _cases(stage: Stage) -> Iterator[tuple[str, int]]:
 
 def _prompts(stage: Stage) -> Problems:
     known = ["item", *(["parent"] if stage.source else []), *[EXAMPLES] * bool(stage.examples), *stage.levels]
+    known += ["row"] * bool(stage.root.table)
     for place, template in stage.templates.items():
         for name in sorted(template.names - set(known)):
             hint = f"did you mean item.{name}?" if column_name(name) in stage.bank.columns else suggest(name, known)
+            if name == "parent" and stage.table:
+                hint = f"the columns of {stage.table} are row.NAME"
             if name == "example":
                 hint = "in `each_example`, the example is `item`; elsewhere, write {% for example in examples %}"
             yield place, f"the template has no {name!r}; {_NO_EXAMPLES if name == EXAMPLES else hint}"
@@ -124,6 +130,8 @@ def _unknown_value(stage: Stage, use: Use) -> str | None:
         return f"`{name}` needs a name after it, as in {name}.text" if use.always and name not in stage.levels else None
     if name == "item":
         return None if attribute in stage.bank.columns else _no_column(stage, attribute)
+    if name == "row" and stage.root.table:
+        return None  # `plan` runs the table to find its columns
     if name == "parent":
         fields = stage.source.field_types if stage.source else None
         if fields is None or attribute in ("text", *fields):
@@ -218,12 +226,12 @@ def _single_braces(study: Study) -> Problems:
                 continue
             for found in _BRACED.finditer(template_text(written, study.files)):
                 name, meant = found[1], found[1] + (found[2] or "")
-                if name in ("item", "parent") and found[2]:
+                if found[2] and (name in ("item", "parent") or (name == "row" and stage.root.table)):
                     is_slip = True
                 elif name in stage.levels:
                     is_slip = name not in used
                 else:
-                    is_slip = column_name(meant) in stage.bank.columns and not used & {"item", "parent"}
+                    is_slip = column_name(meant) in stage.bank.columns and not used & {"item", "parent", "row"}
                     meant = f"item.{meant}"
                 if is_slip:
                     yield place, f"{found[0]} would be sent as it stands; write {{{{ {meant} }}}}, with two braces"

@@ -11,10 +11,12 @@ from panelrun.study import limits
 from panelrun.study.analysis_schema import ROW_COLUMNS
 from panelrun.study.base import KeyPath
 from panelrun.study.estimate_base import check_differences
-from panelrun.study.schema import StudySpec
+from panelrun.study.schema import PythonTable, StudySpec
+from panelrun.study.sources import inputs, lineage, named_by, parent_of, table_of, upstream
 
 Problems = Iterator[tuple[KeyPath, str]]
 
+_CIRCLE = "stages cannot feed each other in a circle"
 _TEMPLATE_WORDS = ("item", "parent", "self", "none", "true", "false", "not", "range", "dict", "namespace", "loop")
 
 
@@ -25,6 +27,8 @@ def problems(spec: StudySpec) -> Problems:
     yield from _models(spec)
     for name in spec.stages:
         yield from _ancestry(spec, name)
+    yield from _table_names(spec)
+    yield from _feeding_tables(spec)
     for name, stage in spec.stages.items():
         if stage.import_ is None:
             yield from _roster(spec, name)
@@ -35,14 +39,6 @@ def problems(spec: StudySpec) -> Problems:
     yield from _analysis(spec)
     if spec.simulate is not None:
         yield from spec.simulate.problems()
-
-
-def lineage(spec: StudySpec, name: str) -> list[str]:
-    """The stages from the first in its line down to this one."""
-    line = [name]
-    while (parent := spec.stages[line[0]].from_) is not None:
-        line.insert(0, parent)
-    return line
 
 
 def candidates(spec: StudySpec, name: str) -> tuple[str, ...]:
@@ -89,15 +85,43 @@ def _models(spec: StudySpec) -> Problems:
 
 
 def _ancestry(spec: StudySpec, name: str) -> Problems:
+    stage, place = spec.stages[name], ("stages", name, "from")
+    yield from _unknown(
+        place, "stage or table" if spec.tables else "stage", [stage.from_], [*spec.stages, *spec.tables]
+    )
     line = [name]
-    while (parent := spec.stages[line[-1]].from_) is not None:
-        place = ("stages", line[-1], "from")
-        yield from _unknown(place, "stage", [parent], spec.stages)
+    while (parent := parent_of(spec, line[-1])) is not None:
         if parent in line:
-            yield place, f"stages cannot feed each other in a circle ({' <- '.join([*line, parent])})"
+            yield ("stages", line[-1], "from"), f"{_CIRCLE} ({' <- '.join([*line, parent])})"
         if len(line) > limits.NESTING:
-            yield place, f"more than {limits.NESTING} stages feed one another"
+            yield ("stages", line[-1], "from"), f"more than {limits.NESTING} stages feed one another"
         line.append(parent)
+    if stage.max_rows and not table_of(spec, name):
+        yield ("stages", name, "max_rows"), "only a stage that is `from` a table has it; remove it"
+
+
+def _feeding_tables(spec: StudySpec) -> Problems:
+    feeding = {name: table for name in spec.stages if (table := table_of(spec, name))}
+    for name, written in spec.tables.items():
+        if isinstance(written, PythonTable):
+            known = [*spec.stages, *spec.tables, *spec.gates]
+            yield from _unknown(("tables", name, "reads"), "stage, table or gate", written.reads or (), known)
+    for section, names in (("tables", spec.tables), ("gates", spec.gates)) if feeding else ():
+        for name in names:
+            try:
+                named_by(spec, name)
+            except ValueError as error:
+                yield (section, name), str(error)
+    for name, table in feeding.items():
+        place, sources = ("stages", name, "from"), inputs(spec, name)
+        if not sources:
+            named = [each for each in named_by(spec, table) if each not in spec.tables and not each.endswith("items")]
+            yield from _unknown(("tables", table), "stage", named, spec.stages.keys() - {name})
+            yield place, f"the table {table!r} reads no stage; for rows that are known beforehand, write `items:`"
+        for source in sources:
+            if name in upstream(spec, source):
+                back = "" if source == name else f" <- … <- {name}"
+                yield place, f"{_CIRCLE} ({name} <- {table} <- {source}{back}); let the table read only earlier stages"
 
 
 def _roster(spec: StudySpec, name: str) -> Problems:
@@ -113,7 +137,7 @@ def _roster(spec: StudySpec, name: str) -> Problems:
     yield from _unknown((*place, "admitted_by"), "gate", choice.admitted_by, spec.gates)
     for gate in choice.admitted_by:
         source = spec.gates[gate].source
-        if source in spec.stages and name in lineage(spec, source):
+        if source in spec.stages and name in upstream(spec, source):
             yield (*place, "admitted_by"), f"gate {gate!r} reads {source!r}, which cannot run before this stage does"
     count = len(candidates(spec, name))
     if not count:
@@ -124,7 +148,8 @@ def _roster(spec: StudySpec, name: str) -> Problems:
 
 def _factors(spec: StudySpec, name: str) -> Problems:
     owners = dict.fromkeys(RESERVED_COLUMNS, "a column of every stage's table")
-    owners |= dict.fromkeys(_TEMPLATE_WORDS, "a word with its own meaning in templates")
+    words = (*_TEMPLATE_WORDS, *(["row"] if table_of(spec, lineage(spec, name)[0]) else []))
+    owners |= dict.fromkeys(words, "a word with its own meaning in templates")
     owners |= {tag.lower(): "a model's tag" for tag in _tags(spec)}
     for stage in lineage(spec, name):
         for factor, levels in spec.stages[stage].factors.items():
@@ -152,7 +177,6 @@ def _overrides(spec: StudySpec, name: str) -> Problems:
 
 def _analysis(spec: StudySpec) -> Problems:
     """Every name in the gates, estimates and decisions that points at nothing, with its place."""
-    yield from _table_names(spec)
     yield from check_differences(spec.estimates)
     tables = [*spec.stages, *spec.tables, *spec.gates]
     for name, gate in spec.gates.items():

@@ -59,6 +59,7 @@ class Budget(Spec):
 
 class PythonTable(Spec):
     python: Hook
+    reads: Annotated[list[Text], Field(min_length=1)] | None = None  # what a stage that it feeds must wait for
 
 
 def _table_kind(written: Any) -> str:

@@ -20,11 +20,12 @@ from panelrun.study.parsers.probabilities import Probabilities
 from panelrun.study.parsers.reasoning import Separate, separator
 from panelrun.study.parsers.result import Mention, Parsed, Parser, Tokens, Unparseable
 from panelrun.study.prompt import Attach, RenderPrompt, Turn, bind, overridden, repeated, stand_in
+from panelrun.study.rows import for_prompt
 from panelrun.study.schema import StudySpec
 from panelrun.study.shuffle import LabelFields, Shuffle, shown_name
 from panelrun.study.stage_schema import Override, SamplesBy, StageSpec
 from panelrun.study.table import Table
-from panelrun.study.templates import Level, Template
+from panelrun.study.templates import ROW, Level, Template
 
 T = TypeVar("T")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -42,7 +43,7 @@ class Stage:
 
     name: str
     spec: StageSpec
-    items: Table | None  # in an import stage, one row for each reply
+    items: Table | None  # in an import stage, one row for each reply; in one from a table, its sources' items
     models: tuple[str, ...]
     source: "Stage | None"  # the stage that it is `from`
     levels: dict[str, dict[str, Level]]  # of its own factors and its ancestors'
@@ -52,6 +53,7 @@ class Stage:
     _parser: Parser
     _study: StudySpec
     _document: Document
+    sources: tuple["Stage", ...] = ()  # if it is `from` a table, the stages that the table reads
     shuffle: Shuffle | None = None  # its own, or an earlier stage's
     label_fields: LabelFields | None = None
     examples: Examples | None = None
@@ -64,7 +66,22 @@ class Stage:
 
     @property
     def parent(self) -> str | None:
-        return self.spec.from_
+        return self.source.name if self.source else None
+
+    @property
+    def table(self) -> str | None:
+        """The table that gives it its rows."""
+        return self.spec.from_ if self.sources else None
+
+    @property
+    def inputs(self) -> list[str]:
+        """The stages whose replies give it its rows."""
+        return [self.source.name] if self.source else [source.name for source in self.sources]
+
+    @property
+    def root(self) -> "Stage":
+        """The first stage in its line."""
+        return self.source.root if self.source else self
 
     @property
     def admitted_by(self) -> tuple[str, ...]:
@@ -238,11 +255,14 @@ class Stage:
         item: Mapping[str, str],
         parent: Mapping[str, Any] | None = None,
         inherited: Mapping[str, str] = _NOTHING,
+        row: dict[str, Any] | None = None,
     ) -> list[Message]:
         """`item` is as `shown` gives it."""
         key = (model, condition, *inherited.items())
         if parent and self.source and self.source.label_fields:
             parent = self.source.label_fields.as_shown(parent)
+        if row:
+            parent = {**(parent or _NOTHING), ROW: for_prompt(row)}
         try:
             return (self._prompts.get(key) or self._bind(key, model, condition, inherited))(item, parent or _NOTHING)
         except Exception as error:  # a template can raise whatever Python can

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, Tag, model_validator
+from pydantic import Field, Tag, field_validator, model_validator
 
 from panelrun.study import limits
 from panelrun.study.base import (
@@ -82,6 +82,7 @@ HOW_REPLIES_ARE_READ = ("inline_reasoning", "truncated", "parse", "scores")
 class StageSpec(Spec):
     items: Items | None = None
     from_: Text | None = Field(None, alias="from")
+    max_rows: Annotated[Count, Field(le=limits.PLANNED_CALLS)] | None = None  # of the table that it is `from`
     import_: ImportSource | None = Field(None, alias="import")
     models: Annotated[ModelChoice, shorthand(list, _named, list[str] | ModelChoice)] = Field(
         default_factory=ModelChoice
@@ -101,6 +102,16 @@ class StageSpec(Spec):
     parse: ParseSpec | None = None
     scores: dict[Identifier, WrittenScore] = Field(default_factory=dict)
     priority: Annotated[int, Field(strict=True, ge=-1000, le=1000)] = 0
+
+    @field_validator("from_", mode="before")
+    @classmethod
+    def _is_one_name(cls, written: Any) -> Any:
+        if isinstance(written, list | dict):
+            raise ValueError(
+                "must name one stage or one table; to draw on several stages, join them in a table under `tables` "
+                "and name that, as in `from: pairs`"
+            )
+        return written
 
     @model_validator(mode="after")
     def _is_one_kind_of_stage(self) -> Self:

@@ -13,9 +13,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from panelrun.errors import InputError
 from panelrun.study import limits
 from panelrun.study.draws import ShownItem
+from panelrun.study.rows import Null
 from panelrun.study.table import column_name
 
 Render = Callable[[Mapping[str, str], Mapping[str, Any]], str]  # from an item and a parent
+ROW = ""  # the key, which no field can have, under which a parent holds the row from a table
 _TOO_LONG = f"a template may make {limits.MESSAGE_CHARACTERS:,} characters in {limits.TEMPLATE_STEPS:,} steps at most"
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)  # a number keeps its spelling
 _FILTERS_FOR_ANY_TEXT = ("upper", "lower", "title", "capitalize", "trim", "tojson")
@@ -100,6 +102,7 @@ def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
 _ENVIRONMENT = _Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=_printable)
 del _ENVIRONMENT.filters["random"], _ENVIRONMENT.globals["lipsum"]  # a request must render the same every time
 _ENVIRONMENT.filters.update(fromjson=_from_json, default=_default, d=_default)
+_ENVIRONMENT.tests["none"] = lambda value: value is None or isinstance(value, Null)
 
 
 class Use(NamedTuple):
@@ -162,7 +165,9 @@ class Template:
 
     def bind(self, levels: Mapping[str, Level]) -> Render:
         """The template under one condition."""
-        return self._through_jinja(levels) if self._pieces is None else _joined(self._pieces, levels)
+        if self._pieces is None or "row" in self.names - levels.keys():
+            return self._through_jinja(levels)
+        return _joined(self._pieces, levels)
 
     def _through_jinja(self, levels: Mapping[str, Level]) -> Render:
         compiled, known = self._compiled, {**_ENVIRONMENT.globals, **levels}
@@ -171,6 +176,8 @@ class Template:
             pieces, size = [], 0
             # Jinja's `generate` would gather the globals anew for each message, which takes longer than most do.
             values = {**known, "item": _Record("item", item), "parent": _Record("parent", parent)}
+            if ROW in parent:
+                values["row"] = _Record("row", parent[ROW])
             if isinstance(item, ShownItem):
                 values.setdefault("examples", [_Record("item", example) for example in item.examples])
             for piece in compiled.root_render_func(Context(_ENVIRONMENT, values, None, compiled.blocks)):

@@ -24,6 +24,5 @@ class Admissions:
             if collection.stages[name].roster is None and all(map(collection.is_complete, needed)):
                 from panelrun.analysis.pipeline import admit
 
-                evidence = (reading for reading in readings() if reading.stage in needed)
-                roster = admit(collection.study, collection.study.stages[name], evidence)
+                roster = admit(collection.study, collection.study.stages[name], readings())
                 yield collection.admit(name, roster.models, roster.left_out)

@@ -25,6 +25,7 @@ from panelrun.storage.attempts import NO_REQUEST
 from panelrun.storage.pieces import Piece, part_size
 from panelrun.study.draws import ShownItem
 from panelrun.study.prompt import continued, prefill_of
+from panelrun.study.rows import row_labels, texts_in
 from panelrun.trials.cutting import LONG, cut
 from panelrun.trials.trials import StageTrials, Trial
 
@@ -47,7 +48,8 @@ class CallMaker:
 
     def messages(self, stage: StageTrials, trial: Trial, item: Mapping[str, str]) -> list[Message]:
         origin = trial.origin
-        return stage.stage.render(trial.model, trial.condition, stage.shown(trial, item), origin.parent, origin.factors)
+        shown = stage.shown(trial, item)
+        return stage.stage.render(trial.model, trial.condition, shown, origin.parent, origin.factors, origin.cells)
 
     def settings(self, stage: StageTrials, trial: Trial) -> tuple[Settings, int]:
         """The settings, and the most output tokens that they allow."""
@@ -105,7 +107,7 @@ class CallMaker:
         if size >= LONG or attachments:
             shown = stage.shown(trial, item)
             rows = (shown, origin.parent or {}, *(shown.examples if isinstance(shown, ShownItem) else ()))
-            values = [value for row in rows for value in row.values()]
+            values = [*(value for row in rows for value in row.values()), *texts_in(origin.cells)]
             pieces = {each.sha256: self._piece(stage, each) for each in attachments}
             parts = cut(body, messages, self._own_texts(stage), values, pieces)
         if attachments and parts:
@@ -149,7 +151,8 @@ def digest(content: bytes) -> str:
 def simulator_label(stage: str, trial: Trial) -> str:
     origin = trial.origin
     conditions, models = (*origin.conditions, trial.condition), (*origin.models, trial.model)
-    return json.dumps([stage, origin.item_row, conditions, models, (*origin.samples, trial.sample)])
+    row = [list(row_labels(origin.cells).items())] if origin.cells else []
+    return json.dumps([stage, origin.item_row, conditions, models, (*origin.samples, trial.sample), *row])
 
 
 def continue_from(reading: Reading, earlier: Reading) -> None:

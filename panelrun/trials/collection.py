@@ -1,13 +1,7 @@
 """Which trials are open and what each reply means for the rest. It does no I/O, so that a live run, a resume, a
 verification and a rehearsal all go through the same steps."""
 
-from array import array
-from collections import Counter
-from collections.abc import Callable, Container, Iterator, MutableMapping
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Container, Iterator
 
 from panelrun.broker.jobs import Call
 from panelrun.providers.wire import Message, Reply
@@ -19,39 +13,8 @@ from panelrun.study.prompt import prefill_of
 from panelrun.study.stage import NoPromptError
 from panelrun.trials.answers import parse_answer, read_answer, take_parsed
 from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest
+from panelrun.trials.stage_state import NewBacklog, StageState
 from panelrun.trials.trials import Origin, StageTrials, Trial
-
-NewBacklog = Callable[[Any], MutableMapping[int, Any]]  # makes a place for values of some type to wait in
-
-
-class StageState:
-    """One stage's trials so far: those that have arisen, what each waits with, and how the others ended."""
-
-    def __init__(self, trials: StageTrials, backlog: NewBacklog) -> None:
-        self.trials = trials
-        self.name = trials.name
-        self.children: list[StageState] = []
-        self.roster: tuple[str, ...] | None = None
-        self.left_out: dict[str, str] = {}
-        self.stacks: dict[str, array[int]] = {}  # by model, the trials not yet taken; the last goes first
-        self.planned: Counter[str] = Counter()  # by model, of the trials that have arisen so far
-        self.tallies: dict[str, Counter[str]] = {}
-        self.unfinished = 0
-        self.never_arose = 0
-        self.done = bytearray(trials.size)
-        self.origins: MutableMapping[int, Origin] = backlog(Origin)
-        self.open_children: Counter[int] = Counter()  # a parent's text is dropped once its children are done
-        self.awaiting_roster: MutableMapping[int, Origin] = backlog(Origin)
-        self.dialogues: MutableMapping[int, tuple[list[Message], Reading]] = backlog(tuple[list[Message], Reading])
-        self.held: NDArray[np.bool_] | None = None  # by crossing: send none of these
-
-    def trial(self, number: int) -> Trial:
-        if self.trials.parent:
-            return self.trials.trial(number, self.origins[self.trials.row_of(number)])
-        return self.trials.first_trial(number)
-
-    def is_held(self, number: int) -> bool:
-        return self.held is not None and bool(self.held[self.trial(number).crossing])
 
 
 class Collection:
@@ -72,14 +35,14 @@ class Collection:
             if state.trials.is_imported:
                 state.roster, state.unfinished = (), state.trials.size
             elif not state.trials.stage.admitted_by:
-                self._open(state, state.trials.possible_models)
+                state.open(state.trials.possible_models)
         # Among equals a later stage goes first, so that judging keeps pace with generation.
         self._by_priority = sorted(self.stages.values(), key=lambda state: state.trials.stage.spec.priority)[::-1]
 
     def take(self, model: str, stages: Container[str] | None = None) -> Call | None:
         """The model's next call, in any stage or in one of these. It stays open until it is counted or given up."""
         for state in self._by_priority:
-            while (stages is None or state.name in stages) and self._has_next(state, model):
+            while (stages is None or state.name in stages) and state.has_next(model):
                 number = state.stacks[model].pop()
                 for notice in self.on_take:
                     notice(state, number)
@@ -89,26 +52,24 @@ class Collection:
 
     def has_calls_for(self, model: str, stages: Container[str] | None = None) -> bool:
         among = (state for state in self._by_priority if stages is None or state.name in stages)
-        return any(self._has_next(state, model) for state in among)
+        return any(state.has_next(model) for state in among)
 
     def call_for(self, stage: str, number: int) -> Call | None:
         """The call that an open trial is waiting on; None if there is no such trial, or it has no prompt."""
         state = self.stages.get(stage)
-        if state is None or state.roster is None or number >= len(state.done) or state.done[number]:
-            return None
-        if state.trials.is_imported or (state.trials.parent and state.trials.row_of(number) not in state.origins):
+        if state is None or not state.is_open(number):
             return None
         later = state.dialogues[number][0] if number in state.dialogues else ()
         try:
             return self.calls.call(state.trials, state.trial(number), later)
         except NoPromptError as error:
-            if not state.trials.parent:
+            if not state.trials.has_origins:
                 raise
             self._without_prompt[stage, number] = error.cause  # what a model said must not stop the run
             return None
 
     def fail_those_without_prompt(self) -> Iterator[Counted]:
-        """Trials that were found to need a value which their parent's reply lacks."""
+        """Trials that were found to need a value which their parent's reply or their row lacks."""
         while self._without_prompt:
             (stage, number), cause = self._without_prompt.popitem()
             state = self.stages[stage]
@@ -117,15 +78,7 @@ class Collection:
             yield self._apply(state, trial, Counted(reading=reading))
 
     def open_trials(self, stage: str) -> Iterator[int]:
-        """Every trial that has arisen and is not done, whether or not it was taken or is held."""
-        state = self.stages[stage]
-        if state.trials.parent:
-            origins = filter(None, map(state.origins.get, list(state.origins)))
-            orders = (state.trials.children(origin, state.roster or ()) for origin in origins)
-            numbers = (number for order in orders for numbers in order.values() for number in numbers)
-        else:
-            numbers = (number for stack in state.trials.shuffled(state.roster or ()).values() for number in stack)
-        return (number for number in numbers if not state.done[number]) if state.unfinished else iter(())
+        return self.stages[stage].open_trials()
 
     def count(self, call: Call, reply: Reply, cost: int, attempt: str | None) -> Counted:
         state = self.stages[call.stage]
@@ -156,64 +109,35 @@ class Collection:
     def admit(self, stage: str, models: tuple[str, ...], left_out: dict[str, str]) -> Admitted:
         state = self.stages[stage]
         state.left_out = left_out
-        self._open(state, models)
+        state.open(models)
         return Admitted(stage=stage, models=models, left_out=left_out)
 
     def restore(self, entry: JournalEntry) -> None:
         if isinstance(entry, Admitted):
             self.admit(entry.stage, entry.models, entry.left_out)
-        else:
+        elif isinstance(entry, Counted):
             state = self.stages[entry.reading.stage]
             self._apply(state, state.trial(entry.reading.trial), entry)
+        else:
+            self.stages[entry.stage].take_row(entry)
 
     def is_complete(self, stage: str) -> bool:
         state = self.stages[stage]
-        parent = state.trials.parent
-        return state.roster is not None and not state.unfinished and (not parent or self.is_complete(parent.name))
+        if state.unfinished or not state.is_under_way:
+            return False
+        return not state.trials.parent or self.is_complete(state.trials.parent.name)
 
     def unsent(self) -> Iterator[Reading]:
         for state in self.stages.values():
             for number in self.open_trials(state.name):
                 yield self._blank(state, state.trial(number), None)
 
-    def _has_next(self, state: StageState, model: str) -> bool:
-        stack = state.stacks.get(model)
-        while stack and (state.done[stack[-1]] or state.is_held(stack[-1])):
-            stack.pop()
-        return bool(stack)
-
-    def _open(self, state: StageState, models: tuple[str, ...]) -> None:
-        state.roster = models
-        state.stacks = {model: array("q") for model in models} if state.trials.parent else state.trials.shuffled(models)
-        for model, stack in state.stacks.items():
-            state.planned[model] = len(stack)
-            state.unfinished += len(stack)
-        for row in list(state.awaiting_roster):
-            self._release(state, state.awaiting_roster.pop(row))
-
-    def _release(self, state: StageState, origin: Origin) -> None:
-        if state.roster is None:
-            state.awaiting_roster[origin.row] = origin
-            return
-        for model, numbers in state.trials.children(origin, state.roster).items():
-            if origin.parent is None:
-                state.never_arose += len(numbers)
-                for number in numbers if state.children else ():
-                    absent = Origin(number, origin.item_row, state.trials.trial(number, origin).crossing)
-                    for child in state.children:
-                        self._release(child, absent)
-            elif numbers:
-                if origin.row not in state.origins:
-                    state.origins[origin.row] = origin
-                state.open_children[origin.row] += len(numbers)
-                state.stacks[model].extend(numbers)
-                state.planned[model] += len(numbers)
-                state.unfinished += len(numbers)
-
     def _blank(self, state: StageState, trial: Trial, call: Call | None) -> Reading:
         reading = Reading(
             state.name, trial.number, trial.origin.row, trial.condition, trial.model, trial.sample, "not_sent"
         )
+        if state.trials.rows:
+            reading.cells = trial.origin.cells
         if call:
             reading.call_id, reading.seed = call.id, call.seed
         if state.trials.stage.step and (call or trial.number in state.dialogues):
@@ -277,20 +201,11 @@ class Collection:
             state.dialogues[number] = [*later, *turn], reading
             state.stacks[trial.model].append(number)
             return counted
-        if number in state.dialogues:
-            del state.dialogues[number]
-        state.done[number] = 1
-        state.unfinished -= 1
-        (state.tallies.get(reading.model) or state.tallies.setdefault(reading.model, Counter()))[reading.status] += 1
+        state.finish(trial, reading)
         if state.children:
             origin = _origin_of_children(state, trial, reading)
             for child in state.children:
-                self._release(child, origin)
-        if state.trials.parent:
-            row = trial.origin.row
-            state.open_children[row] -= 1
-            if not state.open_children[row]:
-                del state.open_children[row], state.origins[row]
+                child.release(origin)
         for observe in self.observers:
             observe(trial, reading)
         return counted
@@ -309,4 +224,5 @@ def _origin_of_children(state: StageState, trial: Trial, reading: Reading) -> Or
         conditions=(*above.conditions, trial.condition),
         models=(*above.models, reading.model),
         samples=(*above.samples, reading.sample),
+        cells=above.cells if reading.status == "ok" else None,
     )

@@ -5,14 +5,18 @@ import zlib
 from array import array
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from panelrun.study import limits
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.result import Parsed
+
+if TYPE_CHECKING:
+    from panelrun.analysis.design.row_survey import RowSurvey
 
 Numbers = TypeVar("Numbers", int, NDArray[np.int64])
 
@@ -20,7 +24,7 @@ Numbers = TypeVar("Numbers", int, NDArray[np.int64])
 class Origin(msgspec.Struct, gc=False):
     """What one of a stage's rows brings to its calls: an item, and in a later stage the ancestors' results."""
 
-    row: int  # the item's position, or the parent's trial
+    row: int  # the item's position, the parent's trial, or the number of a table's row
     item_row: int
     crossing: int  # the position of the item and all ancestors' conditions and models, in their full crossing
     identity: str = ""  # changes whenever the parent's call or its counted reply does
@@ -29,6 +33,8 @@ class Origin(msgspec.Struct, gc=False):
     conditions: tuple[int, ...] = ()
     models: tuple[str, ...] = ()
     samples: tuple[int, ...] = ()
+    cells: dict[str, Any] | None = None  # the row that a table gave the first stage in its line
+    kept: tuple[int, ...] | None = None  # as in `TableRow`
 
 
 class Trial(msgspec.Struct, gc=False):
@@ -41,6 +47,8 @@ class Trial(msgspec.Struct, gc=False):
 
 
 class StageTrials:
+    """The trials that a stage can have. Where a table gives the rows, an item's crossings stand for all its rows."""
+
     def __init__(self, study: Study, stage: Stage, parent: "StageTrials | None") -> None:
         self.stage = stage
         self.attachments = study.attachments
@@ -55,9 +63,19 @@ class StageTrials:
         self._samples = 1 if self.is_imported else stage.max_samples
         self._model_index = {model: index for index, model in enumerate(self.models)}
         self.items = stage.bank
-        rows = parent.size if parent else len(self.items)
+        self.root: StageTrials = parent.root if parent else self
+        self.rows: RowSurvey | None = None
+        if stage.table:
+            from panelrun.analysis.design.row_survey import survey
+
+            self.rows = survey(study, stage)
+        self.has_origins = bool(parent or self.rows)  # a trial's number alone does not say what it asks
+        rows = parent.size if parent else self.rows.most_rows if self.rows else len(self.items)
         self.width = self._conditions * len(self.models) * self._samples
         self.size: int = rows * self.width
+        if self.root.rows and self.size > limits.PLANNED_CALLS:
+            message = f"it may have {self.size:,} calls; the limit is {limits.PLANNED_CALLS:,}, so narrow its table"
+            raise study.fail(("stages", stage.name), message)
         self._kept: NDArray[np.bool_] | None = None
         if stage.spec.where:
             from panelrun.analysis.tables.crossings import kept_crossings
@@ -67,19 +85,27 @@ class StageTrials:
     @cached_property
     def most_calls(self) -> int:
         """The stage's trials if every ancestor is ok and every candidate is admitted."""
-        return int(self.samples_by_crossing.sum())
+        return sum(map(self.most_calls_of, self.models))
 
     def most_calls_of(self, model: str) -> int:
-        return int(self.samples_by_crossing[:, :, self._model_index[model]].sum())
+        counts = self.samples_by_crossing[:, :, self._model_index[model]]
+        if (rows := self.root.rows) is None:
+            return int(counts.sum())
+        of_one_row = counts.reshape(len(self.items), -1).sum(axis=1).tolist()
+        if rows.rows_by_item is None:
+            return rows.most_rows * int(max(of_one_row))
+        return sum(count * of_one_row[item] for item, count in rows.rows_by_item.items())
 
     def row_of(self, number: int) -> int:
         return number // self.width
 
-    def item_id(self, number: int) -> str:
+    def first_row(self, number: int) -> int:
+        """The row of the first stage in its line: an item's position, unless a table gives the rows."""
         row = self.row_of(number)
-        if self.parent:
-            return self.parent.item_id(row)
-        return self.stage.imported(row).item_id if self.is_imported else self.items.columns["id"][row]
+        return self.parent.first_row(row) if self.parent else row
+
+    def item_id(self, item_row: int) -> str:
+        return self.items.columns["id"][item_row]
 
     def condition_of(self, number: Numbers) -> Numbers:
         return number % self.width // (self._samples * len(self.models))
@@ -117,15 +143,15 @@ class StageTrials:
     def shown(self, trial: Trial, item: Mapping[str, str]) -> Mapping[str, str]:
         return self.stage.shown(item, trial.model, trial.condition, (*trial.origin.samples, trial.sample))
 
-    def drawn(self, number: int) -> dict[str, str | None]:
-        """The order and the examples of a trial that is known only by its number."""
+    def drawn(self, number: int, item_row: int) -> dict[str, str | None]:
+        """The order and the examples of a trial that is known only by its number and its item."""
         if not self.stage.drawn_columns:
             return {}
         condition, model, sample = self.cell_of(number)
         row, samples, above = self.row_of(number), [sample], self.parent
         while above:
             row, samples, above = above.row_of(row), [above.cell_of(row)[2], *samples], above.parent
-        return self.stage.drawn(self.stage.shown(self.item(row), model, condition, samples))
+        return self.stage.drawn(self.stage.shown(self.item(item_row), model, condition, samples))
 
     def parse(self, text: str, item: Mapping[str, str]) -> Parsed:
         return self.stage.parse(text, item)
@@ -151,12 +177,15 @@ class StageTrials:
             planned = np.arange(self._samples) < counts[:, :, index].reshape(-1, 1)
             cell, sample = np.nonzero(planned)
             numbers = ((cell * len(self.models) + index) * self._samples + sample).astype(np.int64)
-            np.random.default_rng([abs(self._seed), zlib.crc32(f"{self.name} {model}".encode())]).shuffle(numbers)
+            self.shuffle(numbers, model)
             order[model] = array("q", numbers.tobytes())
         return order
 
+    def shuffle(self, numbers: NDArray[np.int64], model: str) -> None:
+        np.random.default_rng([abs(self._seed), zlib.crc32(f"{self.name} {model}".encode())]).shuffle(numbers)
+
     def children(self, origin: Origin, models: Iterable[str]) -> dict[str, list[int]]:
-        """Each model's trials for one parent, shuffled likewise."""
+        """Each model's trials for one parent or row, shuffled likewise."""
         samples, width = self.stage.samples(origin.item_row), self._conditions * len(self.models)
         conditions = list(range(self._conditions))
         if len(conditions) > 1:
@@ -169,6 +198,7 @@ class StageTrials:
                 for sample in range(samples)
                 for cell in cells
                 if self._kept is None or self._kept[origin.crossing * width + cell]
+                if origin.kept is None or cell in origin.kept
             ]
         return order
 

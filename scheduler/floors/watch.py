@@ -18,7 +18,8 @@ from panelrun.analysis.tables.crossings import floor_strata
 from panelrun.readings import Reading
 from panelrun.runs.progress import FloorStanding
 from panelrun.scheduler.floors.floor import Counts, FailureKind, Floor, Stratum
-from panelrun.trials.collection import Collection, StageState
+from panelrun.trials.collection import Collection
+from panelrun.trials.stage_state import StageState
 from panelrun.trials.trials import Trial
 
 if TYPE_CHECKING:
@@ -42,14 +43,16 @@ class FloorWatch:
         self._stopped: Crossings = {}
         self._paused: Crossings = {}
         self._pause_message: str | None = None
-        self._readings = self._planned_at = 0
+        self._readings = self._planned_at = self._under_way = 0
         self._held_back = self._count_held_at = 0
         if not self._floors:
             return
         self._alpha = FALSE_PAUSE_CHANCE / sum(floor.cells for floor in self._floors) if pause else None
         self._by_stage = {name: [f for f in self._floors if f.trials.name == name] for name in collection.stages}
         self._counts = CrossingCounts(collection)
-        self._unsettled = [floor for floor in self._floors if floor.trials.parent or floor.trials.stage.admitted_by]
+        self._unsettled = [
+            floor for floor in self._floors if floor.trials.has_origins or floor.trials.stage.admitted_by
+        ]
         self._recount_after = 1 + sum(map(len, self._counts.finished.values())) // CROSSINGS_PER_READING
         for floor in self._floors:
             floor.plan(self._counts.at_most(floor.trials.name))
@@ -58,11 +61,13 @@ class FloorWatch:
 
     def review(self) -> bool:
         """Hold the calls that should not be sent. True if more may be held than before."""
-        if self._floors and self._readings - self._planned_at >= self._recount_after:
-            self._planned_at = self._readings
+        under_way = sum(state.is_under_way for state in self._collection.stages.values())
+        if self._floors and (self._readings - self._planned_at >= self._recount_after or under_way > self._under_way):
+            self._planned_at, self._under_way = self._readings, under_way
             for floor in self._unsettled:
                 floor.plan(self._counts.at_most(floor.trials.name))
         with_news = [floor for floor in self._floors if floor.unjudged and self._stop]
+        with_news = [floor for floor in with_news if self._collection.stages[floor.trials.name].is_under_way]
         is_worse = sum(floor.judge(self._alpha) for floor in with_news)
         if not is_worse:
             return False
@@ -166,6 +171,8 @@ class CrossingCounts:
 
     def _arising(self, stage: str, parents: Counts | None) -> Counts:
         state = self._stages[stage]
+        if state.trials.rows:
+            return np.asarray(state.by_crossing, np.int64)
         counts = state.trials.samples_by_crossing
         if state.trials.parent and parents is not None:
             most_parents = np.maximum(state.trials.parent.samples_by_crossing.reshape(-1, 1, 1), 1)
@@ -199,7 +206,8 @@ def has_calls_to_send(collection: Collection) -> Callable[[], bool]:
 
     def has_calls() -> bool:
         floors.review()
-        return any(map(collection.has_calls_for, collection.study.spec.models))
+        is_stuck = any(state.obstacle for state in collection.stages.values())
+        return is_stuck or any(map(collection.has_calls_for, collection.study.spec.models))
 
     return has_calls
 

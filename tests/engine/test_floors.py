@@ -32,6 +32,10 @@ def mean(table="ask", gates=("floor",), **rest):
     return {"method": "mean", "table": table, "value": "score", "gates": list(gates), **rest}
 
 
+def item_of(state, number):
+    return state.trials.item_id(state.trials.first_row(number))
+
+
 class Bench:
     """A collection under a watch, with the replies chosen by the test."""
 
@@ -53,9 +57,7 @@ class Bench:
         admissions = Admissions(self.collection)
         while calls := [call for model in self.study.spec.models if (call := self.collection.take(model))]:
             for call in calls:
-                self.answer(
-                    call, reply_to(call, int(self.collection.stages[call.stage].trials.item_id(call.trial)[1:]))
-                )
+                self.answer(call, reply_to(call, int(item_of(self.collection.stages[call.stage], call.trial)[1:])))
             list(admissions.decide(lambda: self.readings))
         return self
 
@@ -66,7 +68,7 @@ class Bench:
         """By stage, model and stratum."""
         stages = self.collection.stages
         return Counter(
-            (each.stage, each.model, "xy"[int(stages[each.stage].trials.item_id(each.trial)[1:]) % 2])
+            (each.stage, each.model, "xy"[int(item_of(stages[each.stage], each.trial)[1:]) % 2])
             for each in self.collection.unsent()
         )
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from panelrun.errors import InputError, suggest
 from panelrun.providers.wire import Message
-from panelrun.readings import RESERVED_COLUMNS
+from panelrun.readings import RESERVED_COLUMNS, ROW_ID
 from panelrun.simulator.scripting.examples import Example, ReplyShape, Slot, reply_shape, text_of
 from panelrun.simulator.scripting.outcomes import MOST_CHANCES, Centre, OutcomeModel, Value, matches
 from panelrun.study.base import KeyPath
@@ -51,6 +51,21 @@ class DesignColumns:
         if stage.parent:
             imported = stages[-2].spec.import_ is not None
             self.levels |= {"parent_model": None if imported else stages[-2].models, "parent_sample": None}
+        self._row_columns = self._add_row_columns(study, stage.root, taken) if stage.root.table else {}
+
+    def _add_row_columns(self, study: Study, stage: Stage, taken: Collection[str]) -> dict[str, str]:
+        from panelrun.analysis.design.row_survey import survey
+
+        rows, columns = survey(study, stage), {}
+        authors = sorted({model for each in study.upstream(stage)[:-1] for model in each.models})
+        for cell in dict.fromkeys([ROW_ID, *(rows.columns or ())]):
+            name = f"row_{cell}" if cell.lower() in (*taken, *self.levels) else cell
+            names_authors = rows.examples and all(example[cell] in authors for example in rows.examples)
+            columns[name], self.levels[name] = cell, authors if names_authors else None
+        return columns
+
+    def of_row(self, row: Mapping[str, str]) -> dict[str, str]:
+        return {name: row.get(cell, "") for name, cell in self._row_columns.items()}
 
     def values(
         self, item: Mapping[str, str], factors: Mapping[str, str], model: str, parent: Mapping[str, Any]
@@ -119,7 +134,16 @@ class StagePlan:
         # For str.format, which is given the outcomes and then the quoted columns.
         self._templates = [] if script.python else self._derived(examples) if derives else self._written()
 
-    def cell(self, item: Mapping[str, str], factors: Mapping[str, str], model: str, parent: Mapping[str, Any]) -> Cell:
+    def cell(
+        self,
+        item: Mapping[str, str],
+        factors: Mapping[str, str],
+        model: str,
+        parent: Mapping[str, Any],
+        row: Mapping[str, str],
+    ) -> Cell:
+        if row:
+            factors = {**factors, **self._columns.of_row(row)}
         key = (item["id"], model, parent.get("model"), parent.get("sample"), *factors.items())
         order = tuple(item.order.values()) if isinstance(item, ShownItem) else ()
         if (cell := self._cells.get((key, order))) is None:

@@ -1,0 +1,151 @@
+"""One stage's trials as they arise: from its items, from each usable parent, or from the rows of a table."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from panelrun.providers.wire import Message
+from panelrun.readings import ROW_ID, Reading
+from panelrun.storage.journal import RowsComplete, TableRow
+from panelrun.trials.trials import Origin, StageTrials, Trial
+
+NewBacklog = Callable[[Any], MutableMapping[int, Any]]  # makes a place for values of some type to wait in
+
+
+class StageState:
+    """One stage's trials so far: those that have arisen, what each waits with, and how the others ended."""
+
+    def __init__(self, trials: StageTrials, backlog: NewBacklog) -> None:
+        self.trials = trials
+        self.name = trials.name
+        self.children: list[StageState] = []
+        self.roster: tuple[str, ...] | None = None
+        self.left_out: dict[str, str] = {}
+        self.stacks: dict[str, array[int]] = {}  # by model, the trials not yet taken; the last goes first
+        self.planned: Counter[str] = Counter()  # by model, of the trials that have arisen so far
+        self.tallies: dict[str, Counter[str]] = {}
+        self.unfinished = 0
+        self.never_arose = 0
+        self.done = bytearray(trials.size)
+        self.origins: MutableMapping[int, Origin] = backlog(Origin)
+        self.dialogues: MutableMapping[int, tuple[list[Message], Reading]] = backlog(tuple[list[Message], Reading])
+        self.held: NDArray[np.bool_] | None = None  # by crossing: send none of these
+        self._open_children: Counter[int] = Counter()  # a parent's text is dropped once its children are done
+        self._awaiting_roster: MutableMapping[int, Origin] = backlog(Origin)
+        # The rest is for a stage from a table. Until it has all its rows, no call of its line goes out.
+        self.awaits_rows = trials.stage.root.table is not None
+        self.obstacle: str | None = None  # why its table gave it none
+        self.by_crossing = array("i", bytes(4 * trials.samples_by_crossing.size if trials.rows else 0))
+        self._has_row = bytearray(trials.rows.most_rows if trials.rows else 0)
+        self._absent: dict[str, int] = {}
+
+    @property
+    def is_under_way(self) -> bool:
+        """It has its models, and any rows that it waited for."""
+        return self.roster is not None and not self.awaits_rows
+
+    def trial(self, number: int) -> Trial:
+        if self.trials.has_origins:
+            return self.trials.trial(number, self.origins[self.trials.row_of(number)])
+        return self.trials.first_trial(number)
+
+    def is_held(self, number: int) -> bool:
+        return self.held is not None and bool(self.held[self.trial(number).crossing])
+
+    def is_open(self, number: int) -> bool:
+        """Whether the trial has arisen and waits for a call."""
+        if self.roster is None or self.trials.is_imported or number >= len(self.done) or self.done[number]:
+            return False
+        return not self.trials.has_origins or self.trials.row_of(number) in self.origins
+
+    def open_trials(self) -> Iterator[int]:
+        """Every trial that has arisen and is not done, whether or not it was taken or is held."""
+        if self.trials.has_origins:
+            origins = filter(None, map(self.origins.get, list(self.origins)))
+            orders = (self.trials.children(origin, self.roster or ()) for origin in origins)
+            numbers = (number for order in orders for numbers in order.values() for number in numbers)
+        else:
+            numbers = (number for stack in self.trials.shuffled(self.roster or ()).values() for number in stack)
+        return (number for number in numbers if not self.done[number]) if self.unfinished else iter(())
+
+    def has_next(self, model: str) -> bool:
+        stack = None if self.awaits_rows else self.stacks.get(model)
+        while stack and (self.done[stack[-1]] or self.is_held(stack[-1])):
+            stack.pop()
+        return bool(stack)
+
+    def line(self) -> Iterator["StageState"]:
+        """This stage and all that follow from it, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.line()
+
+    def open(self, models: tuple[str, ...]) -> None:
+        self.roster = models
+        self.stacks = (
+            {model: array("q") for model in models} if self.trials.has_origins else self.trials.shuffled(models)
+        )
+        for model, stack in self.stacks.items():
+            self.planned[model] = len(stack)
+            self.unfinished += len(stack)
+        for row in list(self._awaiting_roster):
+            self.release(self._awaiting_roster.pop(row))
+        self._begin_with_rows()
+
+    def take_row(self, entry: TableRow | RowsComplete) -> bool:
+        """False if it has that row already, from a sitting that stopped before the table's end."""
+        if isinstance(entry, RowsComplete):
+            self._absent = entry.never_arose
+            for state in self.line():
+                state.awaits_rows = False
+            self._begin_with_rows()
+        elif self._has_row[entry.row]:
+            return False
+        else:
+            self._has_row[entry.row], item, cells = 1, entry.item_row, entry.cells
+            self.release(Origin(entry.row, item, item, cells[ROW_ID], cells=cells, kept=entry.kept))
+        return True
+
+    def release(self, origin: Origin) -> None:
+        """Lets a row's trials arise, or counts them as never arisen if its parent was not usable."""
+        if self.roster is None:
+            self._awaiting_roster[origin.row] = origin
+            return
+        for model, numbers in self.trials.children(origin, self.roster).items():
+            if self.trials.parent and origin.parent is None:
+                self.never_arose += len(numbers)
+                for number in numbers if self.children else ():
+                    absent = Origin(number, origin.item_row, self.trials.trial(number, origin).crossing)
+                    for child in self.children:
+                        child.release(absent)
+            elif numbers:
+                if origin.row not in self.origins:
+                    self.origins[origin.row] = origin
+                self._open_children[origin.row] += len(numbers)
+                self.stacks[model].extend(numbers)
+                self.planned[model] += len(numbers)
+                self.unfinished += len(numbers)
+                for number in numbers if self.trials.rows else ():
+                    self.by_crossing[self.trials.trial(number, origin).crossing] += 1
+
+    def finish(self, trial: Trial, reading: Reading) -> None:
+        if trial.number in self.dialogues:
+            del self.dialogues[trial.number]
+        self.done[trial.number] = 1
+        self.unfinished -= 1
+        (self.tallies.get(reading.model) or self.tallies.setdefault(reading.model, Counter()))[reading.status] += 1
+        if self.trials.has_origins:
+            row = trial.origin.row
+            self._open_children[row] -= 1
+            if not self._open_children[row]:
+                del self._open_children[row], self.origins[row]
+
+    def _begin_with_rows(self) -> None:
+        if self.trials.rows and self.is_under_way:
+            for model, stack in self.stacks.items():
+                self.trials.shuffle(np.frombuffer(stack, np.int64), model)
+                self.never_arose += max(self._absent.get(model, 0), 0)

@@ -1,0 +1,47 @@
+"""The arena example, through a real simulated run."""
+
+import json
+
+import pytest
+
+import panelrun
+from panelrun.study.load import load_study
+from tests.lab import REPO
+from tests.study.studies import simulated
+
+STUDY = REPO / "examples" / "arena" / "study.yaml"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("arena")
+    return folder / "run", panelrun.run(panelrun.init(folder, example="arena"), folder / "run", simulate=True).results
+
+
+def test_it_takes_under_40_lines():
+    assert STUDY.read_text().partition("\nsimulate:")[0].count("\n") < 40
+
+
+def test_the_intervals_cover_the_planted_win_rates_and_find_the_planted_bias(run):
+    rates = {row["player"]: row for row in run[1].estimates["win_rate"].rows}
+    for model, rate in {"claude": 0.75, "gpt": 0.45, "gemini": 0.3}.items():
+        assert rates[model]["low"] < rate < rates[model]["high"] and rates[model]["clusters"] == 40
+    (bias,) = run[1].estimates["position_bias"].rows
+    assert 0.5 < bias["low"] < 0.6 < bias["high"] and (bias["n"], bias["clusters"]) == (240, 40)
+
+
+@pytest.mark.slow
+def test_each_verdict_is_filed_under_the_answers_that_were_shown_as_a_rehearsal_has_it(run, tmp_path):
+    def rows(stage):
+        panelrun.export(run[0], tmp_path / "rows.jsonl", stage=stage)
+        return list(map(json.loads, (tmp_path / "rows.jsonl").read_text().splitlines()))
+
+    said = {(row["item_id"], row["model"]): row["text"] for row in rows("ask")}
+    requests = {call.call_id: call.request for call in panelrun.show(run[0], stage="compare", limit=1000)}
+    rehearsed = {each.trial: each.text for each in simulated(load_study(STUDY)) if each.stage == "compare"}
+    for row in rows("compare"):
+        first, second = (said[row["item_id"], row[side]] for side in ("first", "second"))
+        assert f"Answer A:\\n{first}\\n\\nAnswer B:\\n{second}" in requests.pop(row["call_id"])
+        assert row["choice"] == rehearsed[row["trial"]]
+    assert not requests
+    panelrun.verify(run[0])
