@@ -6,7 +6,7 @@ from typing import NamedTuple
 FIRST_WINDOW, SECOND_WINDOW = 8, 32  # for a server that we know nothing of: before its first reply, and after
 HOSTED_WINDOW = 512  # a vendor's fleet is bounded by rate limits, and not by calls at once
 GAIN, GAIN_UNDER_ERRORS = 3, 2  # how many times its unloaded latency a call may take, and so the growth in a round
-HARMLESS_S = 5.0  # a queue this short times nothing out
+HARMLESS_S = 1.5  # a queue this short times nothing out, and covers the way through Redis and storage
 ERROR_SHARE, TIMEOUT_SHARE = 0.05, 0.1  # of a round's attempts; fewer are taken for chance
 FEWEST_RESULTS, FEWEST_TIMEOUTS = 8, 3
 TELLING_CHANGE = 1.7  # in the load or the latency, from one round to a later one
@@ -109,5 +109,5 @@ class Congestion:
     def _early_s(self, now: float) -> float:
         """The mean latency of the first calls. For a while, those that are still out count at their age."""
         mean_s = self._early_seconds / self._early_replies
-        age_s = min(now - self._early_since, GAIN * mean_s)
+        age_s = min(max(now - self._early_since, mean_s), GAIN * mean_s)
         return (self._early_seconds + (self._early_calls - self._early_replies) * age_s) / self._early_calls
