@@ -280,10 +280,14 @@ class Stage:
         parsed = parser.parse(text, item)
         if self.probabilities is None or isinstance(parsed, Unparseable):
             return parsed
-        answer = parser.find(text) if parser.find and tokens is not None else None
-        if tokens is None or not isinstance(answer, Mention):
+        if tokens is None or (answer := self.find(text)) is None:
             return parsed | self.probabilities.withheld("not_asked")
         return parsed | self.probabilities.read(text, answer, tokens)
+
+    def find(self, text: str) -> Mention | None:
+        """Where a choice or a number stands in a text."""
+        found = self._parser.find(text) if self._parser.find else None
+        return found if isinstance(found, Mention) else None
 
     def imported(self, row: int) -> ImportedReply:
         assert self.replies is not None

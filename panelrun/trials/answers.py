@@ -55,7 +55,9 @@ def imported_parent(stage: Stage, row: int) -> dict[str, Any] | None:
 
 
 def _may_go_on(stage: Stage, text: str, item: Mapping[str, str], tokens: Tokens | None) -> bool:
-    """Whether the next token could have made another answer of one that was cut off, as 0 makes 10 of 1."""
+    """Whether a reply that was cut off could still have given another answer, as 0 makes 10 of 1."""
+    if (found := stage.find(text)) and found.is_implied:  # it may be only a step of the working
+        return True
     spec = stage.spec.parse
     if spec is None or spec.one_token or spec.python or spec.code:
         return False

@@ -105,6 +105,7 @@ def test_a_cut_answer_counts_unless_it_may_have_gone_on():
     assert read(TEN, "1", **cut) == read("{choice: [A, A+]}", "A", **cut) == "truncated: answer_may_go_on"
     assert read(TEN[:-1] + ", one_token: true}", "1", **cut) == {"number": 1}
     assert read(TEN, {"1": 0.9, "10": 0.1}, finish="truncated")["prob_1"] == approx(0.9)
+    assert read("{number: {}}", "A day has 24 hours, and", **cut) == "truncated: answer_may_go_on"
     assert read(YES_NO, "The", **cut) == "truncated: length"
 
 

@@ -51,7 +51,9 @@ def code_parser(spec: CodeSpec, declared: ParseSpec) -> Parser:
 
     def parse(text: str, _item: Mapping[str, str]) -> Parsed:
         lines = re.split(r"\r?\n", text.strip("\r\n"))
-        fences = list(_fences(lines if is_strict else list(_with_fences_apart(lines))))
+        if not is_strict and text.count("```") > text.count("\n```") + text.startswith("```"):
+            lines = list(_with_fences_apart(lines))
+        fences = list(_fences(lines))
         wanted = [fence for fence in fences if fence.language in languages and "".join(fence.lines).strip()][first:]
         if closed := ["\n".join(fence.lines) for fence in wanted if fence.closed]:
             return {spec.field: spec.separator.join(closed), how: "fences"}

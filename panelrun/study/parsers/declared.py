@@ -64,12 +64,10 @@ def _in_parts(parser: Parser, spec: ParseSpec) -> Parser:
     def find(text: str) -> Mention | Unparseable:
         assert parser.find
         for start, end in parts(text)[:1]:
-            found, shift = parser.find(text[start:end]), len(fold(text[:start]))
-            return (
-                found
-                if isinstance(found, Unparseable)
-                else Mention(found.start + shift, found.end + shift, found.value)
-            )
+            if isinstance(found := parser.find(text[start:end]), Unparseable):
+                return found
+            shift = len(fold(text[:start]))
+            return found._replace(start=found.start + shift, end=found.end + shift)
         return lack
 
     given = parser.given

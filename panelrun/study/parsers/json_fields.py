@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from panelrun.study.parsers.result import (
@@ -63,12 +62,15 @@ def _valid_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def _loose_objects(text: str, keys: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     """As Python or JavaScript would write them too. A broken one is passed over, unless it may hold the answer."""
-    if text.startswith("{"):  # the usual reply is one valid object
-        with suppress(ValueError):
-            yield 0, _DECODER.decode(text)
-            return
-    end = 0
+    end, is_valid = 0, True
     while start := _LOOSE_START.search(text, end):
+        if is_valid:  # tried only until it fails, as each failure takes a pass over the text
+            try:
+                found, end = _DECODER.raw_decode(text, start.start())
+                yield start.start(), found
+                continue
+            except ValueError:
+                is_valid = False
         respelt, end = _respelt(text, start.start())
         try:
             yield start.start(), _DECODER.decode(respelt)
@@ -153,9 +155,10 @@ def json_parser(specs: Mapping[str, JsonField], declared: ParseSpec) -> Parser:
             return conflict(*twice.args)
         except (ValueError, RecursionError) as error:
             return Unparseable("invalid_json", getattr(error, "msg", "nested too deeply"))
-        own = [fields for start, fields in placed if is_strict or not start or not is_cited(text, start)]
+        own = [fields for start, fields in placed if is_strict or not is_cited(text, start)]
         if placed and not own:
             return Unparseable("no_json", "its only JSON object is a quotation")
+        # A quoted object must still agree: the words before it may mislead.
         found = own[-1:] if declared.takes_last_match else [fields for _, fields in placed]
         if not found:
             has_object = _OBJECT_START.search(text)

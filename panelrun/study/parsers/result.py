@@ -34,6 +34,7 @@ class Mention(NamedTuple):
     start: int
     end: int
     value: Any  # Unparseable for a number that cannot be read
+    is_implied: bool = False  # only a sentence gives it as the answer, as in "A day has 24 hours"
 
 
 class Parser(NamedTuple):

@@ -79,13 +79,16 @@ def choice_parser(spec: ChoiceSpec, declared: ParseSpec) -> Parser:
         answer = undecorated(text).casefold()
         if answer in known:
             return _alone(text, known[answer])
-        if not declared.strict and (mentions := list(options.mentions(folded := w.fold(text)))):
+        if declared.strict:
+            named = [known[each] for each in mention.findall(answer)]
+        else:
+            mentions = list(options.mentions(folded := w.fold(text)))
+            named = [each.value for each in mentions]
             found = given_answer(folded, mentions, "option", last=declared.takes_last_match)
-            if not isinstance(found, Unparseable) or found.reason != "no_match":
+            if isinstance(found, Mention):
                 return found
-        mentioned = list(dict.fromkeys(mention.findall(answer)))
-        if len(mentioned) > 1:
-            return conflict(known[mentioned[0]], known[mentioned[1]])
+        if len(distinct := list(dict.fromkeys(named))) > 1:
+            return conflict(*distinct[:2])
         how = "alone" if declared.strict else "clearly given"
         return Unparseable("no_match", f"{excerpt(text)} is not one of the options {how}")
 
@@ -105,9 +108,9 @@ def number_parser(spec: NumberSpec, declared: ParseSpec) -> Parser:
         value = read(undecorated(text))
         if not isinstance(value, Unparseable):
             return _alone(text, value)
-        folded = "" if declared.strict else without_scale(w.fold(text))
-        if not (mentions := list(numbers_in(folded, spec, notation, read_plain))):
+        if declared.strict:
             return value
+        mentions = list(numbers_in(folded := without_scale(w.fold(text)), spec, notation, read_plain))
         found = given_answer(folded, mentions, kind, last=declared.takes_last_match)
         if isinstance(found, Unparseable):
             return value if found.reason == "no_match" else found

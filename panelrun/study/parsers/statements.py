@@ -45,6 +45,8 @@ class _Claim(NamedTuple):
 
 def given_answer(text: str, mentions: Sequence[Mention], kind: Kind, *, last: bool = False) -> Mention | Unparseable:
     """With `last`, the study's rule is that the last mention counts, unless it is denied, doubted or quoted."""
+    if not mentions:
+        return _NOT_GIVEN
     passage = _Passage(text, mentions, kind)
     if last:
         return mentions[-1] if passage.claim(len(mentions) - 1).stance >= _Stance.PASSING else _NOT_GIVEN
@@ -52,12 +54,14 @@ def given_answer(text: str, mentions: Sequence[Mention], kind: Kind, *, last: bo
     chosen = passage.choose(claims)
     if isinstance(chosen, Unparseable):
         return chosen
-    return passage.objection(chosen, claims) or chosen.mention
+    return passage.objection(chosen, claims) or chosen.mention._replace(is_implied=chosen.stance == _Stance.IMPLIED)
 
 
 def is_cited(text: str, start: int) -> bool:
     """Whether what starts here is given as another's words, or as an example."""
     before = text[max(start - _REACH, 0) : start]
+    if before in ("", "```json\n"):  # as in most replies
+        return False
     return w.CITES.ends(before) or before.rpartition("\n")[2].lstrip().startswith(">")
 
 

@@ -218,7 +218,7 @@ DOUBTS = Wording(
         r"(?:do_not|don't)_know (?:hard|difficult|impossible|not_possible)_to_(?:say|tell|know|determine) "
         r"(?:cannot|can't|can_not|unable_to|won't|will_not|not_able_to)_(?:be_)?(?:sure|certain|say|tell|decide|"
         r"determined?|answer|rate|judge|grade|know|predict|help|provide|give) not_enough_information no_sé "
-        "please_(?:give|provide|share|send|clarify)",
+        "please_(?:give|provide|share|send|clarify) yes,_I_(?:can_(?:answer|help)|understand)",
         "不确定 不知道 无法 わかりません",
     )
 )
