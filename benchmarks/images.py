@@ -30,7 +30,7 @@ def write_image_study(folder: Path, base_url: str, images: int, samples: int, *,
         ask["items"] = "items.parquet"
         duckdb.execute(
             "COPY (SELECT id, topic, text, {bytes: content, path: id} AS picture FROM read_csv($items) "
-            "JOIN read_blob($images) ON parse_filename(filename, true) = id) TO $to",
+            "JOIN read_blob($images) AS png ON parse_filename(png.filename, true) = id) TO $to",
             {"items": f"{folder}/items.csv", "images": f"{folder}/*.png", "to": f"{folder}/items.parquet"},
         )
     path.write_text(json.dumps(study))

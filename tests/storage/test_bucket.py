@@ -14,7 +14,8 @@ from panelrun.storage import bucket
 from panelrun.storage.attempts import Outcome, read_raw
 from panelrun.storage.bucket import Bucket
 from panelrun.storage.log import LogWriter
-from panelrun.storage.seal import seal_segments
+from panelrun.storage.pieces import Piece, PieceReader, StoredPieces
+from panelrun.storage.seal import seal_segments, segment_sizes
 from tests.engine.relay import Relay
 from tests.lab import free_port, nano, served, wait_for
 from tests.operations.programs import fetch, program
@@ -61,6 +62,24 @@ def is_in_doubt(lock):
     except OSError:
         return True
     return False
+
+
+def test_long_text_is_stored_once_in_a_bucket_and_a_piece_that_is_gone_is_no_outage(lab, out):
+    provider, rubric = lab.simulator(log="digests"), "Be fair. " * 200
+    study = lab.study(provider, 40, stage={"prompt": {"user": rubric + "{{ item.text }}"}})
+    assert panelrun.run(study, out).progress.totals == {"ok": 40}
+    assert panelrun.verify(out).requests == len(served(provider)) == 40
+    assert rubric + "Question 3." in panelrun.show(out, item="i3")[0].request
+
+    store = Bucket(out)
+    ((name, size),) = (each for each in segment_sizes(store).items() if each[0].startswith("pieces/"))
+    assert size < 2000
+    StoredPieces(store).add([piece := Piece.of(rubric.strip().encode())])
+    assert (piece.place[0], len(PieceReader(store).read([piece]))) == (name, 1)
+    store.write(name, b"{")
+    assert PieceReader(Bucket(out)).read([piece]) == {}
+    store.delete(name)
+    assert PieceReader(Bucket(out)).read([piece]) == {}
 
 
 def test_every_command_takes_a_run_in_a_bucket(lab, out):
