@@ -62,7 +62,8 @@ class ColumnType(NamedTuple):
 
     def values(self, cells: Iterable[str]) -> Iterator[Any]:
         if self.sql == "VARCHAR":
-            return (None if not cell or cell.strip() in self.missing else cell for cell in cells)
+            missing = self.missing  # mostly empty, and then a long cell need not be hashed
+            return (None if not cell or (missing and cell.strip() in missing) else cell for cell in cells)
         plain = _TO_PLAIN[self.decimal]
         readers: dict[str, Callable[[str], Any]] = {
             "BOOLEAN": lambda cell: cell.lower() == "true",
