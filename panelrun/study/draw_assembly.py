@@ -36,7 +36,9 @@ def _shuffle(stage: Stage, examples: Table | None, seed: int) -> tuple[Shuffle |
         shuffle, fields = inherited, _fields_of_follower(stage, inherited) if inherited.spec.options else ()
         if examples and _shuffles(shuffle.spec, examples):
             shuffle.check(examples)
-    elif spec is None:
+    elif spec is None or (stage.root.table and spec.model_fields_set == {"field"} and not spec.field):
+        if spec is None:
+            _check_against_table(stage)
         return None, None
     elif not (spec.options or spec.columns):
         raise InputError("needs `options`, for what a reply chooses among, or `columns`, for any other text")
@@ -153,14 +155,33 @@ def _labels(stage: Stage, spec: ShuffleSpec, fields: Sequence[str]) -> Sequence[
     return string.ascii_uppercase
 
 
+def _quoted_through_table(stage: Stage) -> list[Stage]:
+    """The stages whose replies its prompt may show, as `row`."""
+    if not any("row" in template.names for template in stage.templates.values()):
+        return []
+    return [each for source in stage.root.sources for each in _line(source)]
+
+
+def _check_against_table(stage: Stage) -> None:
+    """A table's row may hold replies to several orders, so there is none for its stage to inherit."""
+    for earlier in _quoted_through_table(stage):
+        shuffle = earlier.shuffle
+        if shuffle and shuffle.spec.options and _item_columns(stage) & {*shuffle.columns, *shuffle.answers}:
+            raise InputError(
+                f"this stage shows the options as the file has them, but the text of a reply in {earlier.name!r} names "
+                f"them as they were shuffled. To judge that text, write `from: {earlier.name}`. If the prompt shows "
+                "only fields that were mapped back, write `shuffle: {field: []}`"
+            )
+
+
 def _check_against_ancestors(stage: Stage, shuffle: Shuffle) -> None:
-    for earlier in _line(stage)[:-1] if shuffle.spec.options else ():
+    for earlier in [*_line(stage)[:-1], *_quoted_through_table(stage)] if shuffle.spec.options else ():
         if earlier.replies and any(_overlap(choices, shuffle.labels) for choices in earlier.choices.values()):
             raise InputError(f"the imported replies of {earlier.name!r} name options in the file's order; remove this")
         if not _item_columns(earlier).isdisjoint(shuffle.columns):
             raise InputError(
-                f"stage {earlier.name!r} shows these options in the file's order, and its reply's labels would mean "
-                "others here; move `shuffle` to that stage"
+                f"stage {earlier.name!r} shows these options in another order, so its reply's labels would mean others "
+                "here; move `shuffle` to that stage, and follow it with `from`"
             )
 
 

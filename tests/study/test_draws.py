@@ -47,8 +47,8 @@ def questions(loaded, row=0, **trial):
 
 def rows_of(loaded, stage="ask"):
     with Catalog(loaded) as catalog:
-        tables = catalog.stage_tables.load(simulated(loaded), [stage], simulated=False)
-        return catalog.database.records(tables[stage].rows)
+        catalog.load(simulated(loaded), loaded.stages)
+        return catalog.database.records(catalog.stages[stage].rows)
 
 
 def answered_by(body):
@@ -208,6 +208,23 @@ def test_a_judge_sees_what_its_parent_saw(field):
         parent = parents[row["parent_trial"]]
         assert (row["shown_order"], row["shown_answer"]) == (parent["shown_order"], parent["shown_answer"])
         assert row["choice"] == parent["choice" if field else "shown_choice"]
+
+
+def test_a_stage_from_a_table_shuffles_afresh_and_never_mixes_two_orders():
+    def second_round(user, **keys):
+        later = {"from": "wrong", "prompt": {"user": user}, "parse": {"choice": list("ABCD")}, **keys}
+        top = "tables: {wrong: 'SELECT item_id, choice, text FROM ask WHERE choice <> answer'}\n"
+        top += "simulate: {stages: {judge: {outcomes: {choice: {answer: answer, rate: 1}}}}}"
+        return check_study(made(later=later, top=top, shuffle=SHUFFLE)).study
+
+    with pytest.raises(InputError, match="To judge that text, write `from: ask`"):
+        second_round(OPTIONS + "{{ row.text }}")
+    with pytest.raises(InputError, match="shows these options in another order"):
+        second_round(OPTIONS + "{{ row.choice }}", shuffle=SHUFFLE)
+    second_round(OPTIONS + "{{ row.choice }}", shuffle={"field": []})
+    rows = rows_of(second_round(OPTIONS, shuffle=SHUFFLE, samples=2), "judge")
+    assert len({row["shown_order"] for row in rows}) > 5
+    assert all((row["choice"], row["shown_choice"]) == (row["answer"], row["shown_answer"]) for row in rows)
 
 
 def test_a_dialogue_and_a_python_parser_see_the_item_as_shown():
