@@ -14,7 +14,8 @@ from panelrun.readings import Reading
 from panelrun.smoke.measures import text_bytes
 from panelrun.study.model import Stage, Study, routes_of
 from panelrun.study.prompt import prefill_of
-from panelrun.study.templates import Template, Use
+from panelrun.study.template_uses import Use
+from panelrun.study.templates import Template
 from panelrun.trials.answers import imported_parent
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.trials import Origin, StageTrials, Trial

@@ -21,7 +21,7 @@ from panelrun.study.prompt import stand_in
 from panelrun.study.references import Problems
 from panelrun.study.stage_schema import SamplesBy
 from panelrun.study.table import column_name
-from panelrun.study.templates import Use
+from panelrun.study.template_uses import Use
 
 _NO_EXAMPLES = "give the stage some, as in `examples: {items: dev.csv, count: 5}`"
 _BRACED = re.compile(r"(?<!\{)\{ *(\w+)(\.\w+)? *\}(?!\})")

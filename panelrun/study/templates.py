@@ -1,9 +1,8 @@
 """Prompt templates: Jinja in a sandbox, with a direct join for those that only fill in values."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta, nodes
 from jinja2.filters import do_default
@@ -14,13 +13,21 @@ from panelrun.errors import InputError
 from panelrun.study import limits
 from panelrun.study.draws import ShownItem
 from panelrun.study.rows import Null
-from panelrun.study.table import column_name
+from panelrun.study.template_uses import (
+    Use,
+    as_use,
+    columns_taken_for_lists,
+    computed_uses,
+    item_and_examples,
+    record_key,
+    tested_columns,
+    uses_in,
+)
 
 Render = Callable[[Mapping[str, str], Mapping[str, Any]], str]  # from an item and a parent
 ROW = ""  # the key, which no field can have, under which a parent holds the row from a table
 _TOO_LONG = f"a template may make {limits.MESSAGE_CHARACTERS:,} characters in {limits.TEMPLATE_STEPS:,} steps at most"
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)  # a number keeps its spelling
-_FILTERS_FOR_ANY_TEXT = ("upper", "lower", "title", "capitalize", "trim", "tojson")
 
 
 class Level(str):
@@ -46,12 +53,7 @@ class _Record:
     __repr__ = __str__
 
     def __contains__(self, key: str) -> bool:
-        return _key(self.name, key) in self.named
-
-
-@lru_cache(1024)
-def _key(name: str, attribute: str) -> str:
-    return column_name(attribute) if name == "item" else attribute
+        return record_key(self.name, key) in self.named
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -68,7 +70,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if isinstance(obj, _Record):
-            key = _key(obj.name, attribute)
+            key = record_key(obj.name, attribute)
             return obj.named[key] if key in obj.named else self.undefined(f"`{obj.name}` has no {attribute!r}")
         if isinstance(obj, Level):
             return obj.named.get(attribute, self.undefined(f"the level {obj!r} has no {attribute!r}"))
@@ -105,14 +107,6 @@ _ENVIRONMENT.filters.update(fromjson=_from_json, default=_default, d=_default)
 _ENVIRONMENT.tests["none"] = lambda value: value is None or isinstance(value, Null)
 
 
-class Use(NamedTuple):
-    """A value that a template reads, such as item.text."""
-
-    name: str
-    attribute: str | None
-    always: bool  # printed whatever the conditions in the template
-
-
 class Template:
     """One prompt's text, checked and ready to be filled in."""
 
@@ -126,15 +120,19 @@ class Template:
             self.texts = [node.data for node in tree.find_all(nodes.TemplateData)]
             self._pieces = _plain_pieces(tree)
             self.uses_examples = of_example or "examples" in self.names
-            own, theirs = _item_and_examples(source, of_example) if self.uses_examples else (tree, nodes.Template([]))
-            self.uses = list(dict.fromkeys(use for use in _uses(own, always=True) if use.name in self.names))
-            self.computed = {(use.name, use.attribute) for use in _computed(own)}
-            self.tested_columns = _tested_columns(own)
+            own, theirs = (
+                item_and_examples(_ENVIRONMENT, source, of_example)
+                if self.uses_examples
+                else (tree, nodes.Template([]))
+            )
+            self.uses = list(dict.fromkeys(use for use in uses_in(own, always=True) if use.name in self.names))
+            self.computed = {(use.name, use.attribute) for use in computed_uses(own)}
+            self.tested_columns = tested_columns(own)
             self.example_columns = {
-                use.attribute for use in _uses(theirs, True) if use.name == "item" and use.attribute
+                use.attribute for use in uses_in(theirs, True) if use.name == "item" and use.attribute
             }
-            self.needed_example_columns = self.example_columns - _tested_columns(theirs)
-            taken_for_lists = _columns_taken_for_lists(own) + _columns_taken_for_lists(theirs)
+            self.needed_example_columns = self.example_columns - tested_columns(theirs)
+            taken_for_lists = columns_taken_for_lists(own) + columns_taken_for_lists(theirs)
             self._compiled = _ENVIRONMENT.from_string(_with_counted_loops(tree))
         except TemplateSyntaxError as error:
             raise InputError(
@@ -189,81 +187,10 @@ class Template:
         return render
 
 
-def _item_and_examples(source: str, of_example: bool) -> tuple[nodes.Template, nodes.Template]:
-    """The template twice, to be analysed: where `item` is only ever the item, and where it is only ever an example."""
-    views = _ENVIRONMENT.parse(source), _ENVIRONMENT.parse(source)
-    for tree, wanted in zip(views, (False, True), strict=True):
-        examples = {
-            id(name)
-            for loop in tree.find_all(nodes.For)
-            if any(use.name == "examples" for use in _uses(loop.iter, False)) and isinstance(loop.target, nodes.Name)
-            for name in loop.find_all(nodes.Name)
-            if name.name == loop.target.name
-        }
-        for name in tree.find_all(nodes.Name):
-            if id(name) in examples or name.name == "item":
-                name.name = "item" if (of_example or id(name) in examples) == wanted else ""
-    return views
-
-
 def _with_counted_loops(tree: nodes.Template) -> nodes.Template:
     for loop in list(tree.find_all(nodes.For)):
         loop.body.insert(0, nodes.Output([nodes.TemplateData("")]))  # so that a turn which prints nothing is a step
     return tree.set_environment(_ENVIRONMENT)  # type: ignore[return-value]
-
-
-def _tested_columns(tree: nodes.Template) -> set[str]:
-    """Those that decide which way the template goes, or that have a fallback."""
-    tests = [
-        node
-        for each in tree.find_all((nodes.If, nodes.CondExpr, nodes.For))
-        for node in each.iter_child_nodes(only=("test",))
-    ]
-    tests += [node.left for node in tree.find_all((nodes.Or, nodes.And))]
-    tests += [node.node for node in tree.find_all(nodes.Filter) if node.node and node.name in ("default", "d")]
-    tests += [node.node for node in tree.find_all(nodes.Assign)]  # it may be tested under its new name
-    uses = (use for test in tests for use in _uses(test, always=False))
-    return {use.attribute for use in uses if use.name == "item" and use.attribute}
-
-
-def _computed(node: nodes.Node) -> Iterator[Use]:
-    """The values that are more than printed or tested for being empty, and so may make a template raise."""
-    children = list(node.iter_child_nodes())
-    is_harmless = isinstance(node, nodes.Filter) and node.name in _FILTERS_FOR_ANY_TEXT and len(children) == 1
-    if is_harmless or isinstance(node, nodes.Template | nodes.Output | nodes.If):
-        for child in children:
-            yield from _computed(child)
-    elif not _as_use(node, always=False):
-        yield from _uses(node, always=False)
-
-
-def _columns_taken_for_lists(tree: nodes.Template) -> list[str]:
-    lists: list[nodes.Node | None] = [loop.iter for loop in tree.find_all(nodes.For)]
-    lists += [node.node for node in tree.find_all(nodes.Filter) if node.name in ("join", "first", "last")]
-    lists += [node.node for node in tree.find_all(nodes.Getitem) if not isinstance(node.arg, nodes.Slice)]
-    uses = (_as_use(node, always=False) for node in lists if node)
-    return [use.attribute for use in uses if use and use.name == "item" and use.attribute]
-
-
-def _as_use(node: nodes.Node, always: bool) -> Use | None:
-    if isinstance(node, nodes.Name):
-        return Use(node.name, None, always)
-    if isinstance(node, nodes.Getattr) and isinstance(node.node, nodes.Name):
-        return Use(node.node.name, _key(node.node.name, node.attr), always)
-    if isinstance(node, nodes.Getitem) and isinstance(node.node, nodes.Name):
-        key = node.arg.value if isinstance(node.arg, nodes.Const) else None
-        return Use(node.node.name, _key(node.node.name, key), always) if isinstance(key, str) else None
-    return None
-
-
-def _uses(node: nodes.Node, always: bool) -> Iterator[Use]:
-    if use := _as_use(node, always):
-        yield use
-        return
-    has_fallback = isinstance(node, nodes.Filter) and node.name in ("default", "d")
-    passes_on = nodes.Template | nodes.Output | nodes.Filter | nodes.Concat | nodes.Add | nodes.Call | nodes.Getattr
-    for child in node.iter_child_nodes():
-        yield from _uses(child, always and isinstance(node, passes_on) and not has_fallback)
 
 
 def _plain_pieces(tree: nodes.Template) -> list[str | Use] | None:
@@ -273,7 +200,7 @@ def _plain_pieces(tree: nodes.Template) -> list[str | Use] | None:
         if not isinstance(statement, nodes.Output):
             return None
         for node in statement.nodes:
-            piece = node.data if isinstance(node, nodes.TemplateData) else _as_use(node, True)
+            piece = node.data if isinstance(node, nodes.TemplateData) else as_use(node, True)
             if piece is None or (isinstance(piece, Use) and piece.name in (*_ENVIRONMENT.globals, "self", "examples")):
                 return None
             pieces.append(piece)
