@@ -56,6 +56,7 @@ def test_replies_that_now_read_differently_are_shown_as_corrected(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_judges_of_such_replies_are_not_bought_again(tmp_path):
     folder = copy("format-1-reread", tmp_path)
     study, run = folder / "study.yaml", folder / "unfinished"

@@ -139,7 +139,7 @@ def test_probabilities_of_shuffled_options_map_back():
             assert by_place == approx(expected) and fields["prob_outside"] == approx(0.2 * row)
 
 
-def test_live_and_imported_probabilities_reach_the_table_the_lock_and_a_rehearsal(lab):
+def test_live_and_imported_probabilities_reach_the_table_and_verify(lab):
     top = [{"token": "4", "logprob": log(0.75)}, {"token": "2", "logprob": log(0.25)}]
     rows = [
         {"item_id": 1, "model": "m", "text": "4", "lp": {"content": [top[0] | {"top_logprobs": top}]}},
