@@ -57,7 +57,7 @@ CASES = [
         According to the student, the answer is B. | It is 5 °C. | Is it B? | I don't think the answer is B.
         The reply says:¶¶B | B. Actually, I take that back. | I would not choose B. | B, if it is inert
         B. Nitrogen, probably. | Answer: B. But C is a better fit. | Answer: B. Oder C passt.
-        It is A. The answer is B. | The answer used to be B. | B: no""")),
+        It is A. The answer is B. | A or B is correct. | A, B is right. | The answer used to be B. | B: no""")),
     (YES_NO, "YES", each("""
         Yes! | Yes, it is. | Yes it is. | Yes, there is no doubt. | Yes. No other planet has one. | My answer is yes.
         ✅ Yes | Yes, ice melts if it is heated.""")),
@@ -99,7 +99,7 @@ CASES = [
     ("{number: {}, thousands: '.'}", 1234.5, ["1.234,5", "Antwort: 1.234,50 €"]),
     ("{number: {}, thousands: ' ', decimal: ','}", 1234.5, ["1\u202f234,5"]),
     ("{number: {}, last: true}", 7, ["3 and 4 make 7", "Answer: 6. Answer: 7"]),
-    ("{number: {}, last: true}", None, ["It is 7, not 8."]),
+    ("{number: {}, last: true}", None, ["It is 7, not 8.", "I don't think it is 7."]),
     ("{choice: [A, B], last: true}", "B", ["Answer: A¶Answer: B"]),
     (r"{regex: 'Rating: (?P<r>\d)', search: true, last: true, types: {r: int}}", 4, ["Rating: 2. Rating: ٤"]),
     (r"{regex: '#### (?P<v>.+)', types: {v: float}, thousands: ','}", 64000, ["#### 64,000"]),
@@ -123,7 +123,8 @@ CASES = [
     (LABELS, "a,c", each("""
         A, C | A、C | A and C | (A), (C) | [A, C] | ["A", "C"] | AC | Answer: A, C. | Ａ，Ｃ。 | A C
         Answers:¶- A¶- C""")),
-    (LABELS, None, each("A or C | A/C | A, not C | A, X | CA | A, NONE | A? | A,")),
+    (LABELS, None, each("A or C | A/C | A, not C | A, X | CA | A, NONE | A? | A, | Options: A, B, C")),
+    (LABELS, None, ["Answer: A\nAnswer: C"]),
     (CODE, "    import math\n    return math.e", ["\n    import math\n    return math.e\n"]),
     (CODE, "    return n % 2", ["    return n % 2"]),
     (CODE, "x = 1", [f"Here it is: {FENCE}python\nx = 1\n{FENCE}", f"{FENCE}python\nx = 1{FENCE}"]),

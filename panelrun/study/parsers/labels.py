@@ -12,7 +12,7 @@ from panelrun.study.parsers.short_answers import undecorated
 _BULLET = re.compile(r"(?:[-*•+–]|\(?[0-9]+[.)])\s+")
 _NONE = ""  # in place of a field's name
 _HEADING = w.Wording(
-    rf"{w.OPENERS}(?:(?:the |my )?(?:final |correct )?(?:answers|labels|options|choices|categories)"
+    rf"{w.OPENERS}(?:(?:the |my )?(?:final |correct )?(?:answers|labels|(?<=correct )(?:options|choices))"
     rf"(?: are:?|[*]{{0,2}}:)|(?:the |my )?(?:final |correct )?{w.STATES.pattern})"
 )
 _SEPARATOR = rf"(?:[,;、&+](?: ?{w.words('and')})?|{w.words('and und et y e и', '和 与 及 と')})"
@@ -31,7 +31,7 @@ def labels_parser(spec: LabelsSpec, declared: ParseSpec) -> Parser:
     spelt = "|".join(map(re.escape, sorted(field_of, key=len, reverse=True)))
     label = re.compile(rf"(?:{spelt})" + (r"\Z" if spec.match == "whole_line" else r"(?![^\W_])"))
     folded = {w.fold(spelling): field for spelling, field in field_of.items()}
-    one = rf"(?P<label>{'|'.join(map(re.escape, sorted(folded, key=len, reverse=True)))})(?!{w.LETTER}|\d)"
+    one = rf"(?P<label>(?-i:{'|'.join(map(re.escape, sorted(folded, key=len, reverse=True)))}))(?!{w.LETTER}|\d)"
     listed = w.Wording(rf"(?:\A|{_SEPARATOR}|(?<= )){w.OPENERS}{one}{w.CLOSERS}")
 
     def in_list(line: str) -> list[str] | None:
@@ -44,7 +44,7 @@ def labels_parser(spec: LabelsSpec, declared: ParseSpec) -> Parser:
             line = ",".join(letters) if _plain(line) not in folded else line  # ACD
         plain, end, fields = _plain(line).rstrip(".!。।"), 0, []
         while end < len(plain) and (found := listed.forward.match(plain, end)):
-            fields.append(folded.get(found["label"], _NONE))
+            fields.append(folded[found["label"]])
             end = found.end()
         return fields if end == len(plain) and (fields or heading) else None
 
@@ -57,10 +57,15 @@ def labels_parser(spec: LabelsSpec, declared: ParseSpec) -> Parser:
 
     def parse(text: str, _item: Mapping[str, str]) -> Parsed:
         found: set[str] = set()
+        headed: dict[frozenset[str], str] = {}
         for line in filter(None, map(str.strip, text.splitlines())):
             if (fields := in_line(line)) is None and spec.other_lines == "unparseable":
                 return Unparseable("unknown_label", f"{excerpt(line)} is not a label")
             found.update(fields or ())
+            if fields and ":" in line and not declared.strict and spec.match == "whole_line" and _HEADING.starts(line):
+                headed[frozenset(fields)] = line
+        if len(headed) > 1:
+            return conflict(*list(headed.values())[:2])
         if not found:
             return Unparseable("no_labels", f"neither a label nor {spec.none[0]}")
         marked = sorted(found - {_NONE})

@@ -31,10 +31,14 @@ class _Stance(IntEnum):
     QUOTED = 0
     DENIED = 1
     DOUBTED = 2
-    PASSING = 3
-    IMPLIED = 4  # The sum is 12.
-    ALONE = 5  # B. Nitrogen
-    STATED = 6  # Answer: B
+    DISOWNED = 3  # it stands in a negation, a report or a condition
+    PASSING = 4
+    IMPLIED = 5  # The sum is 12.
+    ALONE = 6  # B. Nitrogen
+    STATED = 7  # Answer: B
+
+
+_MERE_MENTIONS = (_Stance.DISOWNED, _Stance.PASSING)
 
 
 class _Claim(NamedTuple):
@@ -120,7 +124,7 @@ class _Passage:
             if claim.mention.start < end:
                 is_aside = is_closing and claim.stance != _Stance.IMPLIED
             else:
-                is_later = explains and claim.stance == _Stance.PASSING and claim.sentence > chosen.sentence
+                is_later = explains and claim.sentence > chosen.sentence and claim.stance in _MERE_MENTIONS
                 is_aside = is_later and w.IS_ENGLISH.within("".join(self._around(claim.mention, claim.sentence)))
             if not is_aside:
                 yield claim
@@ -160,14 +164,14 @@ class _Passage:
         is_hedged = w.HEDGES.within(before) or w.MODAL.within(clause) or w.IS_HEDGED.starts(after)
         if is_hedged or self._is_question(sentence) or w.QUALIFIES.starts(after):
             return _Stance.DOUBTED
-        if self._kind != "option" and w.BOUNDS.ends(before):
+        if (w.LISTS if self._kind == "option" else w.BOUNDS).ends(before):
             return _Stance.DOUBTED
         if w.NEGATES.within(clause) or w.REPORTS.within(clause) or w.ACCORDING_TO.within(before):
-            return _Stance.PASSING
+            return _Stance.DISOWNED
         # "If he has 5 and gets 3, he has 8" only restates the question.
         restates = self._kind != "option" and at and self._mentions[at - 1].start > self._starts[sentence]
         if w.SUPPOSES.within(clause if restates else before):
-            return _Stance.PASSING
+            return _Stance.DISOWNED
         return self._option_stance(before, after) if self._kind == "option" else self._number_stance(at, before, after)
 
     def _option_stance(self, before: str, after: str) -> _Stance:
@@ -227,7 +231,7 @@ def _without_working(given: list[_Claim], claims: list[_Claim]) -> list[_Claim]:
     earlier = {claim.mention.value: claim for claim in claims if claim.mention.start < result.start}
     if result.value in earlier:  # as when a sum is checked by working backwards
         return given
-    used = {value: claim.sentence for value, claim in earlier.items() if claim.stance == _Stance.PASSING}
+    used = {value: claim.sentence for value, claim in earlier.items() if claim.stance in _MERE_MENTIONS}
     return [claim for claim in given if used.get(claim.mention.value, -1) <= claim.sentence]
 
 

@@ -112,6 +112,7 @@ OPERATOR = (
 _OPERATES = "add(?:ing)? subtract(?:ing)? multiply(?:ing)? divid(?:e|ing) doubl(?:e|ing) twice half"
 OPERAND = Wording(words(f"{OPERATOR} {_OPERATES} of by and or to from for on per after before") + OPENERS)
 CIRCUMSTANCE = Wording(rf"{words('in at per for of on with each every')}(?: the| an?)? {OPENERS}")
+LISTS = Wording(rf"(?:{words('or and', '或')}|[/&、]|(?<!{LETTER})(?-i:[A-Z\d])\)?,){_NAMED}")
 BOUNDS = Wording(
     words(
         "about around approx(?:imately|\\.)? roughly nearly almost over under above below between than least most "
