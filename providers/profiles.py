@@ -20,7 +20,7 @@ SNAPSHOT_DATE = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d)$")
 _FILE = "litellm/model_prices_and_context_window_backup.json"
 # Around a maker's own name for a model: a router's or a cloud's prefix, and its version or variant.
 _WRAPPING = re.compile(r"^.*/|^(?:[a-z-]+\.)+(?=claude|gpt|grok)|(?:-v\d+)?:[\w-]+$")
-_VERSIONED = re.compile(r"(\D+-)(\d{1,2})(?:[.-](\d{1,2}))?((?:-\D+)?)")
+_VERSIONED = re.compile(r"(\D+-)(\d)(?:[.-](\d{1,2}))?((?:-\D+)?)")
 # Only these makers' models behave alike wherever they are served. Each has its prefix in the table.
 _CLOSED_MAKERS = {"openai": "", "anthropic": "", "gemini": "gemini/", "xai": "xai/"}
 # Their entries are complete: what they do not claim, the model lacks. Other hosts' entries leave much out.

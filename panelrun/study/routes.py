@@ -59,7 +59,7 @@ class Endpoint(NamedTuple):
 
 def resolve_endpoint(name: str, spec: StudySpec, document: Document) -> Endpoint:
     written = spec.endpoints.get(name) or EndpointSpec()
-    dialect = written.preset or (name if name in PRESETS else preset_at(written.base_url))
+    dialect = written.preset or (name if _is_presets_name(name, written) else preset_at(written.base_url))
     if dialect is None:
         if written.api is None or written.base_url is None:
             raise document.fail(("endpoints", name), "needs `api` and `base_url`, or else a `preset`")
@@ -87,6 +87,13 @@ def resolve_endpoint(name: str, spec: StudySpec, document: Document) -> Endpoint
     for place, problem in _credential_problems(endpoint, preset):
         raise document.fail(("endpoints", name, *place), problem)
     return endpoint
+
+
+def _is_presets_name(name: str, written: EndpointSpec) -> bool:
+    """An endpoint that is merely called `bedrock` or `vertex`, such as a proxy, must not be signed in to."""
+    if (preset := PRESETS.get(name)) and preset.auth and not preset.key_env and written.api and written.base_url:
+        return is_own_host(preset.auth, written.base_url) and "key_env" not in written.model_fields_set
+    return preset is not None
 
 
 def _header(name: str, value: str | SecretSpec) -> Header:

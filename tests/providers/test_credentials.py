@@ -45,13 +45,13 @@ def no_ambient_credentials(monkeypatch, tmp_path):
     monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
 
 
-def study_at(endpoint):
+def study_at(endpoint, name="lab"):
     study = {
         "format": 1,
         "name": "test",
         "budget": {"max_usd": 1},
-        "endpoints": {"lab": endpoint},
-        "models": {"m": {"endpoint": "lab", "id": "m-1", "price": {"input": 1, "output": 2}}},
+        "endpoints": {name: endpoint},
+        "models": {"m": {"endpoint": name, "id": "m-1", "price": {"input": 1, "output": 2}}},
         "stages": {"ask": {"items": [{"id": "a"}], "prompt": {"user": "Q"}, "settings": {"max_tokens": 9}}},
     }
     return open_study(json.dumps(study).encode(), {})
@@ -279,3 +279,10 @@ def test_calls_go_on_while_a_token_is_renewed_and_none_leaves_with_an_expired_on
 def test_azures_key_goes_to_its_own_hosts_with_nothing_said_and_to_no_other():
     assert route_at(preset="azure", base_url=AZURE).key_env == "AZURE_OPENAI_API_KEY"
     assert route_at(preset="azure", base_url=LAB["base_url"]).key_env is None
+
+
+def test_an_endpoint_named_for_a_cloud_takes_its_preset_unless_it_says_all_for_itself():
+    own = {"api": "openai-chat", "base_url": f"{BEDROCK}/openai/v1"}
+    assert study_at(own, "bedrock").route("m").auth == "aws"
+    for endpoint in (LAB, own | {"key_env": "GATE"}):  # as a study of format 1 could
+        assert study_at(endpoint, "bedrock").route("m").dialect is None

@@ -62,6 +62,7 @@ def test_a_setting_that_the_table_rules_out_is_refused(name, model_id, settings)
         ("@anthropic", "claude-opus-5", {"reasoning": "off"}),
         ("@deepseek", "deepseek-v4-pro", {"reasoning": "off"}),
         ("@xai", "grok-4.3", {"reasoning": "off"}),
+        ("@azure", "gpt-41", {"temperature": 0}),  # a deployment's name, and no later version
         ("@vllm", "gpt-6-luna", {"stop": ("X",)}),
     ],
 )
