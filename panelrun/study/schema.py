@@ -41,7 +41,6 @@ _EXAMPLES = {
     "stages.*.items": "items: {file: items.csv}",
     "stages.*.items.#": "items: [{id: a, text: Hello}]` or, for several files, `items: {file: [a.csv, b.csv]}",
     "stages.*.import": "import: {file: [a.jsonl, b.jsonl]}",
-    "stages.*.from": "from: ask` or, with a table that joins several stages, `from: pairs",
     "tables.*": "NAME: SELECT …` or `NAME: {file: [a.csv, b.csv]}",
     "stages.*.models": "models: [small, large]",
     "stages.*.factors": "factors: {tone: [plain, warm]}",

@@ -178,6 +178,8 @@ def test_a_subset_depends_only_on_its_seed_and_the_ids():
     files = {f"{name}.jsonl": lines(*({"q": f"{name}{n}"} for n in range(9))) for name in "ab"}
     one, other = (bank(f"{{file: [{a}.jsonl, {b}.jsonl], subset: 5}}", files) for a, b in ("ab", "ba"))
     assert sorted(one.columns["q"]) == sorted(other.columns["q"])
+    side_by_side = replies("{file: [a.jsonl, b.jsonl], models: {x: q, y: q}, subset: 5}", files)
+    assert [reply[3] for reply in side_by_side] == [text for text in one.columns["q"] for _ in "xy"]
 
 
 def test_sql_may_not_read_a_column_that_is_a_number_only_in_some_subsets():
@@ -269,7 +271,7 @@ def test_inspect_logs_keep_their_meaning():
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
-        ("items: items.csv", "from: [a, b]", "not a list; write it as in `from: ask` or, with a table"),
+        ("items: items.csv", "from: [a, b]", "join them in a table"),
         ("items.csv", "[a.csv, b.csv]", "`items: {file: [a.csv, b.csv]}`"),
         ("items.csv", "{file: [items.csv, items.csv]}", "items.csv is named twice"),
         ("samples: 2", "samples: [1, 2]", "must be a whole number, not a list"),

@@ -41,6 +41,8 @@ def batch_records(data: bytes, packer: Packer) -> _Records:
         if not isinstance(dig(fields, "custom_id"), str) or not fields.keys() & {"response", "error"}:
             raise packer.fail(number, "not a result of an OpenAI batch, which has `custom_id` and `response`")
         status, body = dig(fields, "response", "status_code"), dig(fields, "response", "body")
+        if fields.get("response") and type(status) is not int:
+            raise packer.fail(number, "`status_code` must be a whole number; import the file as it was downloaded")
         choices = dig(body, "choices")
         for one in [{**body, "choices": [each]} for each in choices] if choices and type(choices) is list else [body]:
             reply = _batch_reply(status, one)
@@ -50,8 +52,8 @@ def batch_records(data: bytes, packer: Packer) -> _Records:
             yield number, _record(_logprobs(reply), item_id=name, model=model, text=text, finish_reason=finish)
 
 
-def _batch_reply(status: Any, body: Any) -> Reply | None:
-    if type(status) is not int or not isinstance(body, dict):
+def _batch_reply(status: int | None, body: Any) -> Reply | None:
+    if status is None or not isinstance(body, dict):
         return None
     api: Api = "openai-responses" if "output" in body else "openai-chat"
     route = Route(model="", model_id="", endpoint="", api=api, dialect="openai", base_url="", price=Price(0, 0))

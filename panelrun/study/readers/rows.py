@@ -6,7 +6,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, groupby, takewhile
+from itertools import accumulate, chain, takewhile
 from typing import overload
 
 from panelrun.errors import InputError
@@ -128,8 +128,7 @@ def drawn(table: Table, subset: Subset | None, key: str = ID) -> Table:
     else:  # by the place in its own file, since a row's number depends on the order of the files
         names = sorted(name for name, _ in table.parts)
         ranks = [bisect_right(names, name) for name, _ in table.parts] or [1]
-        files = groupby(position // FILE_STRIDE for position in table.positions)
-        units = [f"{ranks[part]}/{row}" for part, rows in files for row, _ in enumerate(rows, 1)]
+        units = [f"{ranks[position // FILE_STRIDE]}/{position % FILE_STRIDE}" for position in table.positions]
     distinct = set(units)
     if subset.count > len(distinct):
         what = "clusters" if subset.cluster else "items"
