@@ -51,7 +51,12 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
         counts != [1] and f"with {' or '.join(map(str, counts))} independent samples of each",
     ]
     settings = _settings(stage, models)
-    return ", ".join(clause for clause in clauses if clause) + (f" ({settings})." if settings else ".") + _draws(stage)
+    return (
+        ", ".join(clause for clause in clauses if clause)
+        + (f" ({settings})." if settings else ".")
+        + _draws(stage)
+        + _tools(stage)
+    )
 
 
 def _draws(stage: Stage) -> str:
@@ -69,6 +74,14 @@ def _draws(stage: Stage) -> str:
 def _scores(stage: Stage) -> str:
     scores = [f"{name} is {' '.join(score.sql.split())}" for name, score in stage.spec.scores.items()]
     return f" The score {'; the score '.join(scores)}." if scores else ""
+
+
+def _tools(stage: Stage) -> str:
+    if not (names := dict.fromkeys(tool.name for tool in stage.spec.all_tools)):
+        return ""
+    choice = f" (tool choice: {stage.spec.tool_choice})" if stage.spec.tool_choice else ""
+    several = "counts by its first" if stage.spec.several_calls == "first" else "is unparseable"
+    return f" Tools on offer: {', '.join(names)}{choice}. A reply with several calls {several}."
 
 
 def _settings(stage: Stage, models: Sequence[str]) -> str:

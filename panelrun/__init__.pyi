@@ -23,5 +23,6 @@ from .errors import DamagedRunError as DamagedRunError
 from .errors import InputError as InputError
 from .errors import PanelrunError as PanelrunError
 from .errors import StoppedError as StoppedError
+from .providers.wire import ToolCall as ToolCall
 from .study.hooks import Dialogue as Dialogue
 from .study.parsers.result import Unparseable as Unparseable

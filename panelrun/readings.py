@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Message, ToolCall
 
 Status = Literal["ok", "unparseable", "truncated", "refused", "empty", "failed", "unavailable", "not_sent"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -42,6 +42,7 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
     call_id: str | None = None
     turns: int = 1
     transcript: list[Message] | None = None  # of a dialogue, as far as it got
+    tool_calls: tuple[ToolCall, ...] = ()
     imported: bool = False
     reasoned: bool = False  # a reply held reasoning that its usage did not count
     answered: bool = True  # False when the model never replied, so that the call may be sent again
@@ -50,7 +51,8 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
 
 _SHOWN_AS = {
     **dict.fromkeys(
-        ("stage", "trial", "row", "condition", "fields", "transcript", "reasoned", "answered", "cells"), ()
+        ("stage", "trial", "row", "condition", "fields", "transcript", "reasoned", "answered", "cells", "tool_calls"),
+        (),
     ),
     "cost": ("cost_usd",),
     "call_id": ("call_id", "trial"),

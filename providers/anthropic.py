@@ -11,6 +11,7 @@ from panelrun.providers.formats import JsonFormat, base64_of, joined, leading_sy
 from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.spellings import ANTHROPIC, Fields
 from panelrun.providers.streams import anthropic_reply
+from panelrun.providers.tools import AnthropicTools
 from panelrun.providers.wire import (
     Attachment,
     Fault,
@@ -73,6 +74,7 @@ class Anthropic(JsonFormat[_Message]):
     api_headers: ClassVar[Mapping[str, str]] = {"anthropic-version": API_VERSION}
     reader = ShapeReader(_Message)
     assemble = staticmethod(anthropic_reply)
+    tools = AnthropicTools()
     spelling = ANTHROPIC
 
     def path(self) -> str:
@@ -80,7 +82,7 @@ class Anthropic(JsonFormat[_Message]):
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
         system, messages = leading_system(messages, "anthropic")
-        turns = [_turn(each) if each.parts else each for each in messages]
+        turns = self.turns(messages, _turn)
         if system is None:
             return {"model": self.route.model_id, "messages": turns}
         return {"model": self.route.model_id, "system": system, "messages": turns}

@@ -16,6 +16,7 @@ from panelrun.providers.wire import Fault, Message, Price, Reply, Route, Setting
 # Tokens that a server adds to what we send: its chat template, and its instructions for following a schema.
 TEMPLATE_TOKENS = 256
 SCHEMA_TOKENS = 512
+TOOL_TOKENS = 1024  # and for calling tools; Claude's are up to 804
 
 _RATE_UNITS_PER_NANO = 10**6
 _RATE_UNITS_PER_PRICE = 10**3 * _RATE_UNITS_PER_NANO  # one dollar per million tokens is 1,000 nano-dollars a token
@@ -75,6 +76,7 @@ def worst_case(route: Route, body_bytes: int, settings: Settings) -> int:
     """
     tariff = _tariff(route)
     most_input = body_bytes + tariff.margin + (0 if settings.json_schema is None else SCHEMA_TOKENS)
+    most_input += TOOL_TOKENS if settings.tools else 0
     most_output = _output_bound(route, tariff, settings)
     units = 0
     for rates in tariff.tiers:

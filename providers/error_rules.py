@@ -122,6 +122,13 @@ SIGNALS = (
         billed=True,
         in_format_1=False,
     ),
+    Signal(
+        "malformed",
+        "invalid_tool_call",
+        phrase="^(error parsing tool call|failed to parse (tool call|input at pos))",  # Ollama, llama.cpp
+        billed=True,
+        in_format_1=False,
+    ),
     Signal("bad_request", "request_too_large", phrase="request too large", statuses=(413, 429)),
     Signal("quota", "daily_quota", phrase=r"per[ _-]?day|\bdaily\b", statuses=(429,)),
     Signal(

@@ -4,13 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
-from panelrun.providers.conversations import check_attachments, checked_prefill
+from panelrun.providers.conversations import check_attachments, check_tools, checked_prefill
 from panelrun.providers.faults import read_error_in_success, read_http_error, request_id, unusable
 from panelrun.providers.lenient_json import ShapeReader, read_json, valid_unicode
 from panelrun.providers.model_rules import rules_for
@@ -18,6 +19,7 @@ from panelrun.providers.presets import quirks
 from panelrun.providers.settings import settings_fields
 from panelrun.providers.spellings import Fields, Spelling
 from panelrun.providers.streams import Json, error_in, is_stream, read_events
+from panelrun.providers.tools import ToolFormat
 from panelrun.providers.wire import (
     ATTACHMENT_MARK,
     FORMATS,
@@ -34,6 +36,7 @@ from panelrun.providers.wire import (
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 
 _encode = msgspec.json.Encoder().encode
+_read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _MOST_REMEMBERED_SETTINGS = 4096
 _LABELS = ("finish_reason", "reasoning", "served_model", "served_by", "fingerprint", "request_id")
 
@@ -46,6 +49,7 @@ class JsonFormat(ABC, Generic[_Body]):
     api_headers: ClassVar[Mapping[str, str]] = {}
     reader: ShapeReader[_Body]
     assemble: Callable[[list[Json]], Json | None] | None = None  # one of `streams`; None: the API never streams
+    tools: ClassVar[ToolFormat | None] = None
 
     def __init__(self, route: Route) -> None:
         self.route = route
@@ -90,11 +94,12 @@ class JsonFormat(ABC, Generic[_Body]):
             if fields is None:
                 if len(self._settings_fields) >= _MOST_REMEMBERED_SETTINGS:
                     self._settings_fields.clear()
-                fields = settings_fields(self.route, self.spelling, settings, self.api_fields(settings))
+                own = {**self.api_fields(settings), **self._tool_fields(settings)}
+                fields = settings_fields(self.route, self.spelling, settings, own)
                 self._settings_fields[identity] = fields
             for message in messages:
                 if message.parts:
-                    check_attachments(self.route, self.spelling, message)
+                    check_attachments(self.route, self.spelling, message, settings)
             body = self.conversation(messages) | fields
             if messages and messages[-1].role == "assistant":
                 prefill = checked_prefill(self.route, self.spelling, messages, settings)
@@ -104,6 +109,30 @@ class JsonFormat(ABC, Generic[_Body]):
             return _encode(body)
         except UnicodeEncodeError:
             raise UnsupportedSettingError("prompt: it holds a lone surrogate, which is not text; remove it") from None
+
+    def turns(
+        self, messages: Sequence[Message], write: Callable[[Message], Any], *, all_of_them: bool = False
+    ) -> list[Any]:
+        """`write` is for a message with attachments, or all of them. The rest are `{role, content}` as they stand."""
+        turns: list[Any] = []
+        for is_result, group in groupby(messages, _is_result):
+            if is_result and self.tools:
+                turns += self.tools.results([(each.tool_calls[0], each.content) for each in group])
+                continue
+            for each in group:
+                if each.native:
+                    turns += _read_items(each.native.items)
+                else:
+                    turns.append(write(each) if each.parts or all_of_them else each)
+        return turns
+
+    def _tool_fields(self, settings: Settings) -> Fields:
+        if not (settings.tools or settings.tool_choice):
+            return {}
+        if self.tools is None:
+            raise UnsupportedSettingError(f"tools: the {self.route.api} API has none; remove them for this model")
+        check_tools(self.route, self.spelling, settings)
+        return self.tools.offer(settings.tools, settings.tool_choice)
 
     def streams(self, most_output: int) -> bool:
         """Whether a live call streams. Only if it has to, as a stream takes many times the room of its reply."""
@@ -122,7 +151,7 @@ class JsonFormat(ABC, Generic[_Body]):
             if self.assemble and is_stream(payload.body):
                 return self._decode_stream(self.assemble, payload)
             return self._decode_leniently(read_json(payload.body), payload)
-        return self._completed(self.read(body, payload), payload)
+        return self._completed(self.read(body, payload), payload, payload.had_tools and read_json(payload.body))
 
     def _decode_stream(self, assemble: Callable[[list[Json]], Json | None], payload: RawPayload) -> Reply | Fault:
         try:
@@ -148,7 +177,7 @@ class JsonFormat(ABC, Generic[_Body]):
             if not payload.body.strip():
                 return unusable("blank_body", "the server sent nothing but white space")
             return unusable("unreadable_body", f"not a JSON object: {payload.body[:400].decode(errors='replace')}")
-        answer = self._completed(self.read(body, payload), payload)
+        answer = self._completed(self.read(body, payload), payload, document)
         if isinstance(answer, Reply):
             text = valid_unicode(answer.text)
             answer.invalid_unicode, answer.text = text != answer.text, text
@@ -157,11 +186,17 @@ class JsonFormat(ABC, Generic[_Body]):
                     setattr(answer, name, valid_unicode(label))
         return answer
 
-    def _completed(self, answer: Reply | Fault, payload: RawPayload) -> Reply | Fault:
+    def _completed(self, answer: Reply | Fault, payload: RawPayload, document: Any) -> Reply | Fault:
         if isinstance(answer, Reply):
+            if payload.had_tools and self.tools:
+                try:
+                    self.tools.add_calls(answer, document)
+                except (TypeError, LookupError, AttributeError, RecursionError):
+                    return unusable("malformed_reply", "its tool calls make no sense", answer.usage)
             answer.request_id = request_id(payload) or answer.request_id
             usage = answer.usage
-            if usage and not usage.output and answer.text and self.route.price.output and usage.stated_cost is None:
+            made = answer.text or answer.tool_calls
+            if usage and not usage.output and made and self.route.price.output and usage.stated_cost is None:
                 answer.usage = None  # text was made, so this count is a placeholder and the bill is unknown
         return answer
 
@@ -170,6 +205,10 @@ class JsonFormat(ABC, Generic[_Body]):
 def wire_format(route: Route) -> JsonFormat[Any]:
     kind: type[JsonFormat[Any]] = resolve_name(FORMATS[route.api])
     return kind(route)
+
+
+def _is_result(message: Message) -> bool:
+    return message.role == "tool"
 
 
 def base64_of(attachment: Attachment, *, as_url: bool = False) -> msgspec.Raw:

@@ -13,6 +13,7 @@ from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.spellings import EFFORTS, IMAGES_AND_PDF, Prefill, Spelling
 from panelrun.providers.streams import gemini_reply
+from panelrun.providers.tools import GeminiTools
 from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Route, Usage
 
 _ROLES = {"user": "user", "assistant": "model"}
@@ -82,6 +83,7 @@ class Gemini(JsonFormat[_Response]):
     key_header: ClassVar[str | None] = "x-goog-api-key"
     reader = ShapeReader(_Response)
     assemble = staticmethod(gemini_reply)
+    tools = GeminiTools()
     spelling = Spelling(
         max_tokens="generationConfig.maxOutputTokens",
         temperature="generationConfig.temperature",
@@ -113,7 +115,7 @@ class Gemini(JsonFormat[_Response]):
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
         system, turns = leading_system(messages, "gemini")
-        contents = [_turn(turn) for turn in turns]
+        contents = self.turns(turns, _turn, all_of_them=True)
         if system is None:
             return {"contents": contents}
         return {"systemInstruction": {"role": "user", "parts": [{"text": system}]}, "contents": contents}

@@ -25,8 +25,8 @@ class ModelRule(msgspec.Struct, frozen=True, kw_only=True):
     ignores: tuple[str, ...] = ()
     rejects: tuple[str, ...] = ()
     only_default: tuple[str, ...] = ()  # sampling settings that it rejects at any value but 1
-    under_reasoning: tuple[str | None, ...] | None = None  # the three above hold only under these reasoning words
-    lacks: Mapping[str, str] = {}  # "prefill", "attachments" or "pdfs", with why and the fix
+    under_reasoning: tuple[str | None, ...] | None = None  # the three above and `lacks` hold only under these words
+    lacks: Mapping[str, str] = {}  # prefill, attachments, pdfs, tools or forced_tools, with why and the fix
     lacks_reasoning: tuple[str, ...] = ()
     reasoning: Mapping[str, Fields] = {}  # its own spelling of a word
     stream_above: int | None = None  # past this `max_tokens`, a call has to stream
@@ -40,6 +40,8 @@ _THINKING = ("hidden", *EFFORTS)
 _OPENAI = ("openai", "azure")
 _GEMINI_3_6_ON = r"gemini-(3\.5-flash-lite|3\.[6-9]|[4-9])"
 _SEARCHES = "adds a search fee that no token price covers"
+_NO_FORCING = {"forced_tools": "cannot be made to call a tool; leave `tool_choice` out for this model"}
+_NO_CHAT_TOOLS = {"tools": "takes none in this API while it reasons; use `api: openai-responses`, or `reasoning: off`"}
 _NO_PREFILL = {"prefill": "does not continue a prefill; end the prompt with a user message"}
 _BETWEEN_TOOLS = {"off": {"thinking.type": "between_tools"}}
 
@@ -54,6 +56,8 @@ RULES = (
         address=r"//api\.deepseek\.com(?!/beta|/anthropic)",
         lacks={"prefill": "continues a prefill only with the endpoint's `base_url: https://api.deepseek.com/beta`"},
     ),
+    ModelRule(model=r"claude-((opus|sonnet)-5[-.][5-9]|fable-5[-.][1-9])(?!\d)", lacks=_NO_FORCING),
+    ModelRule(presets=("deepseek",), lacks=_NO_FORCING, under_reasoning=(None, *_THINKING)),
     ModelRule(api="anthropic", model="claude-", only_default=("temperature",), under_reasoning=_THINKING),
     ModelRule(api="anthropic", model=r"claude-(opus-4([-.][01])?(\D\d{8}|$)|4-opus)", stream_above=8192),
     ModelRule(address=r"//api\.fireworks\.ai\b", stream_above=4096),
@@ -79,6 +83,7 @@ RULES = (
 )
 # What follows from each thing that a profile lacks.
 _WITHOUT = {
+    "tools": ModelRule(lacks={"tools": "takes no tools"}),
     **{setting: ModelRule(rejects=(setting,)) for setting in ("stop", "logprobs", "json_schema", "tools")},
     "prefill": ModelRule(lacks=_NO_PREFILL),
     "images": ModelRule(lacks={"attachments": "reads only text"}),
@@ -116,6 +121,13 @@ def _rules_of(profile: Profile) -> Iterator[ModelRule]:
         yield ModelRule(presets=("openrouter",), rejects=_SAMPLING)  # none of its hosts lists them
         reasoning = EFFORTS if profile.default_effort == "none" else (None, *_THINKING)
         yield ModelRule(only_default=_SAMPLING, rejects=("logprobs",), under_reasoning=reasoning)
+        yield ModelRule(
+            presets=_OPENAI,
+            api="openai-chat",
+            model=r"gpt-(5\.[4-9]|[6-9])",
+            lacks=_NO_CHAT_TOOLS,
+            under_reasoning=reasoning,
+        )
 
 
 def by_table(route: Route) -> str:

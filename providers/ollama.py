@@ -13,6 +13,7 @@ from panelrun.providers.lenient_json import ShapeReader
 from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.spellings import IMAGES, Fields, Prefill, Spelling, efforts
 from panelrun.providers.streams import ollama_reply
+from panelrun.providers.tools import OllamaTools
 from panelrun.providers.wire import Fault, Finish, Message, RawPayload, Reply, Settings, UnsupportedSettingError
 
 _FINISHES: dict[str | None, Finish] = {"stop": "complete", "length": "truncated"}
@@ -40,6 +41,7 @@ class _Response(Struct, gc=False):
 class Ollama(JsonFormat[_Response]):
     reader = ShapeReader(_Response)
     assemble = staticmethod(ollama_reply)
+    tools = OllamaTools()
     spelling = Spelling(
         max_tokens="options.num_predict",
         temperature="options.temperature",
@@ -51,6 +53,7 @@ class Ollama(JsonFormat[_Response]):
         beside_logprobs={"logprobs": True},
         media_types=IMAGES,
         prefill=Prefill(),
+        tool_choices=("auto",),
         reasoning={"off": {"think": False}, **efforts("think", ("low", "medium", "high"))},
         # Left to itself, Ollama drops the front of a long prompt and answers 200.
         always={"stream": False, "truncate": False, "shift": False},
@@ -65,7 +68,7 @@ class Ollama(JsonFormat[_Response]):
         return super().address(path if has_api else f"/api{path}")
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
-        return {"model": self.route.model_id, "messages": [_turn(each) if each.parts else each for each in messages]}
+        return {"model": self.route.model_id, "messages": self.turns(messages, _turn)}
 
     def streamed(self, end: bytes) -> bytes:
         return b'"stream":true,"truncate"'.join(end.rsplit(b'"stream":false,"truncate"', 1))

@@ -13,6 +13,7 @@ from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.presets import quirks
 from panelrun.providers.spellings import CHAT
 from panelrun.providers.streams import chat_reply
+from panelrun.providers.tools import ChatTools
 from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Route, Usage
 
 _FINISHES: dict[str | None, Finish] = {
@@ -94,13 +95,14 @@ NO_DETAILS = TokenDetails()
 class OpenAIChat(JsonFormat[_Completion]):
     reader = ShapeReader(_Completion)
     assemble = staticmethod(chat_reply)
+    tools = ChatTools()
     spelling = CHAT
 
     def path(self) -> str:
         return "/chat/completions"
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
-        return {"model": self.route.model_id, "messages": [_turn(each) if each.parts else each for each in messages]}
+        return {"model": self.route.model_id, "messages": self.turns(messages, _turn)}
 
     def read(self, body: _Completion, payload: RawPayload) -> Reply | Fault:
         usage = self._usage(body.usage) if body.usage else None

@@ -13,6 +13,7 @@ from panelrun.providers.logprobs import reply_logprobs
 from panelrun.providers.openai_chat import NO_DETAILS, StatedCost, TokenDetails
 from panelrun.providers.spellings import RESPONSES
 from panelrun.providers.streams import responses_reply
+from panelrun.providers.tools import ResponsesTools
 from panelrun.providers.wire import Attachment, Fault, Finish, Message, RawPayload, Reply, Usage
 
 _FINISHES: dict[str | None, Finish] = {
@@ -64,6 +65,7 @@ class _Response(Struct, gc=False):
 class OpenAIResponses(JsonFormat[_Response]):
     reader = ShapeReader(_Response)
     assemble = staticmethod(responses_reply)
+    tools = ResponsesTools()
     spelling = RESPONSES
 
     def path(self) -> str:
@@ -76,7 +78,7 @@ class OpenAIResponses(JsonFormat[_Response]):
         if len(messages) == 1 and messages[0].role == "user" and not messages[0].parts:
             body["input"] = messages[0].content
         else:
-            body["input"] = [_turn(each) if each.parts else each for each in messages]
+            body["input"] = self.turns(messages, _turn)
         return body
 
     def read(self, body: _Response, payload: RawPayload) -> Reply | Fault:

@@ -18,7 +18,7 @@ from panelrun.providers.spellings import (
     Spelling,
     efforts,
 )
-from panelrun.providers.wire import Api, Limits, Route
+from panelrun.providers.wire import TOOL_CHOICES, Api, Limits, Route
 
 
 class Preset(msgspec.Struct, frozen=True, kw_only=True):
@@ -266,6 +266,7 @@ PRESETS: dict[str, Preset] = {
             "openai-chat": replace(
                 CHAT,
                 most_logprobs=1000,
+                tool_choices=TOOL_CHOICES,  # it takes a name for `auto`
                 media_types=_PNG_AND_JPEG,
                 # Without `echo` it repeats the prefill only when it does not stream.
                 prefill=Prefill(in_body={**_CONTINUE, "echo": True}, echoed=True),

@@ -5,13 +5,14 @@ from typing import Any
 
 import msgspec
 
-from panelrun.providers.wire import MediaType
+from panelrun.providers.wire import TOOL_CHOICES, MediaType
 
 Fields = Mapping[str, Any]  # path -> value
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 IMAGES: tuple[MediaType, ...] = ("image/png", "image/jpeg", "image/webp")
 IMAGES_AND_PDF: tuple[MediaType, ...] = (*IMAGES, "application/pdf")
+NAMED_TOOL = "a tool's name"
 SLOW_TOKENS_PER_HOUR = 128_000  # what Anthropic's SDK allows for
 CHAT_STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 
@@ -38,6 +39,7 @@ class Spelling(msgspec.Struct, frozen=True, kw_only=True):
     beside_logprobs: Fields = {}
     most_logprobs: int = 20
     media_types: tuple[MediaType, ...] = ()
+    tool_choices: tuple[str, ...] = (*TOOL_CHOICES, NAMED_TOOL)
     prefill: Prefill | None = None  # None: a closing assistant turn is rejected, or taken as finished
     reasoning: Mapping[str, Fields] = {}
     always: Fields = {}

@@ -6,6 +6,7 @@ Each API's function takes the events and gives that reply's JSON, or None if the
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -67,6 +68,10 @@ def chat_reply(events: list[Json]) -> Json | None:
         message["content"] = [chunk for chunks in listed for chunk in chunks]
     else:
         message["content"] = _text(deltas, "content")
+    message["tool_calls"] = [_whole_call(parts) for parts in _by_call(_listed(deltas, "tool_calls"))]
+    message["reasoning_details"] = [
+        _whole_detail(list(parts)) for _, parts in groupby(_listed(deltas, "reasoning_details"), _detail_key)
+    ]
     return reply | {"choices": [choice | {"message": message, "logprobs": logprobs}]}
 
 
@@ -95,6 +100,9 @@ def anthropic_reply(events: list[Json]) -> Json | None:
                     for name in {_ANTHROPIC_DELTAS.get(part["type"]) for part in parts}:
                         if name:
                             blocks[index][name] = _text([blocks[index], *parts], name)
+                    if written := _text(parts, "partial_json"):
+                        read = read_json(written.encode(errors="backslashreplace"))
+                        blocks[index]["input"] = read if isinstance(read, dict) else written
                 return message | {"content": list(blocks.values())}
     return None
 
@@ -122,8 +130,47 @@ def ollama_reply(events: list[Json]) -> Json | None:
     if not events or events[-1].get("done") is not True:
         return None
     deltas = [event.get("message") or {} for event in events]
-    message = {"content": _text(deltas, "content"), "thinking": _text(deltas, "thinking")}
+    message = {
+        "content": _text(deltas, "content"),
+        "thinking": _text(deltas, "thinking"),
+        "tool_calls": _listed(deltas, "tool_calls"),
+    }
     return events[-1] | {"message": message, "logprobs": _listed(events, "logprobs")}
+
+
+def _by_call(parts: list[Json]) -> list[list[Json]]:
+    """Some servers give no `index`, or the same one to every call, and then only a new id starts a call."""
+    calls: list[list[Json]] = []
+    latest: dict[Any, list[Json]] = {}
+    for part in parts:
+        call = latest.get(index := part.get("index"))
+        if call is None or part.get("id") not in (None, "", "null", call[0].get("id")):
+            calls.append(call := [])
+            latest[index] = call
+        call.append(part)
+    return calls
+
+
+def _whole_call(parts: list[Json]) -> Json:
+    functions = [part.get("function") or {} for part in parts]
+    name = next((function["name"] for function in functions if function.get("name")), None)
+    return _overlaid(parts) | {
+        "id": parts[0].get("id"),
+        "function": {"name": name, "arguments": _text(functions, "arguments")},
+    }
+
+
+def _detail_key(part: Json) -> tuple[Any, ...]:
+    """OpenRouter sends the text of a block of reasoning in pieces, and an encrypted one whole."""
+    return part.get("type"), part.get("index"), part.get("data")
+
+
+def _whole_detail(parts: list[Json]) -> Json:
+    return _overlaid(parts) | {name: text for name in ("text", "summary") if (text := _text(parts, name))}
+
+
+def _overlaid(parts: list[Json]) -> Json:
+    return {name: value for part in parts for name, value in part.items() if value not in (None, "")}
 
 
 def _event_data(lines: list[bytes]) -> Iterable[bytes]:

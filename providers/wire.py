@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 
+_json = msgspec.json.encode
+
 FORMATS = {  # the registry of wire formats: each value of `api`, and its class
     "openai-chat": "panelrun.providers.openai_chat:OpenAIChat",
     "openai-responses": "panelrun.providers.openai_responses:OpenAIResponses",
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 else:
     Api = Literal[tuple(FORMATS)]
 Finish = Literal["complete", "truncated", "refused", "malformed", "other"]  # malformed: the server could not parse it
-Role = Literal["system", "user", "assistant"]
+Role = Literal["system", "user", "assistant", "tool"]
 MediaType = Literal["image/png", "image/jpeg", "image/webp", "application/pdf"]
 # An encoded body holds MARK + sha256 + MARK where an attachment's base64 belongs. JSON writes this byte as an escape,
 # so no text can pass for a mark, and `body.split(ATTACHMENT_MARK)` has the hashes at its odd places.
@@ -42,12 +44,43 @@ class Attachment(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return f"[{self.media_type}, {self.size:,} bytes, sha256:{self.sha256[:12]}]"
 
 
+TOOL_CHOICES = ("auto", "required", "none")  # or else a tool's name
+
+
+class Tool(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A function that a model is told it may call."""
+
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any]  # the JSON Schema of its arguments
+
+
+class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A model's call of a tool."""
+
+    name: str
+    arguments: dict[str, Any] | str = {}  # as written, if they are not one JSON object
+    id: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.arguments if isinstance(self.arguments, str) else _json(self.arguments).decode()})"
+
+
+class NativeTurn(msgspec.Struct, frozen=True, gc=False):
+    """A reply in its API's own form, which goes back unchanged, as it may hold signed reasoning."""
+
+    items: str  # a JSON list
+    tokens: int  # that it may be billed for as input, however short a signature it is packed into
+
+
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """One turn of a conversation. An assistant's turn that comes last is a prefill, which the model continues."""
 
     role: Role
     content: str  # all of its text
     parts: tuple[str | Attachment, ...] = ()  # only if it has attachments: they and the text, in order
+    tool_calls: tuple[ToolCall, ...] = ()  # those that the assistant makes, or the one that a tool's message answers
+    native: NativeTurn | None = None
 
     @classmethod
     def of(cls, role: Role, parts: Sequence[str | Attachment]) -> "Message":
@@ -63,8 +96,9 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def shown(self) -> str:
-        """For people: its text, with a line in the place of each attachment."""
-        return "\n".join(map(str, self.parts)) or self.content
+        """For people: its text, with a line for each attachment and each call that it makes."""
+        lines = (*(self.parts or (self.content,)), *(self.tool_calls if self.role == "assistant" else ()))
+        return "\n".join(map(str, filter(None, lines)))
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -83,6 +117,8 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     json_schema: dict[str, Any] | None = None
     extra: dict[str, Any] | None = None
     logprobs: int | None = None  # how many of the likeliest tokens to list at each place in the answer
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str | None = None
 
 
 class Usage(msgspec.Struct, frozen=True, gc=False):
@@ -119,6 +155,8 @@ class Reply(msgspec.Struct, gc=False):
     fingerprint: str | None = None
     request_id: str | None = None
     logprobs: tuple[TokenLogprob, ...] | None = None  # as sent: some servers list reasoning and end-of-turn tokens too
+    tool_calls: tuple[ToolCall, ...] = ()  # these two are read only if the request offered tools
+    native: str | None = None  # for a `NativeTurn`
 
 
 FaultKind = Literal[
@@ -166,6 +204,7 @@ class RawPayload(msgspec.Struct, gc=False):
     headers: Mapping[str, str]  # names in lower case
     body: bytes
     received_at: float = 0.0  # Unix time, to read a Retry-After date against
+    had_tools: bool = False  # its request offered some
 
 
 class Price(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -115,7 +115,7 @@ class ModelClient:
 
     def settle(self, call: Call, outcome: Outcome, expected: tuple[int, int]) -> int:
         """Read a stored outcome for what it cost and what it says about limits."""
-        answer, report = outcome.answer(self.wire), self._report
+        answer, report = outcome.answer(self.wire, had_tools=call.has_tools), self._report
         usage = answer.usage
         throttled = isinstance(answer, Fault) and answer.kind == "throttled"
         if not isinstance(answer, Fault):

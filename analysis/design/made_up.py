@@ -1,5 +1,6 @@
 """Rows for trials that the design plans but no reading covers, and made-up answers for them."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from panelrun.study.parsers.probabilities import MARGIN, OUTSIDE, WITHHELD, Prob
 from panelrun.study.parsers.schema import FieldSpec
 from panelrun.study.preflight import most_trials
 from panelrun.study.stage_schema import SamplesBy
+from panelrun.study.tools import CALLS, NO_CALL, TOOL
 
 TRIALS_TRIED, FEWEST_ITEMS_TRIED = 4_000, 40
 FEW_LEVELS, SMALL_GROUP = 60, 8
@@ -154,6 +156,7 @@ def with_made_up_answers(
     parse, choices, named = stage.spec.parse, stage.choices, _words_of_analysis(catalog.study)
     specs: dict[str, FieldSpec] = {**parse.types, **(parse.json_ or {})} if parse else {}
     specs |= {parse.number.field: parse.number} if parse and parse.number else {}
+    specs |= stage.tools.specs if stage.tools else {}
     item_types = catalog.database.columns(bank.name)
     line = f"'<{stage.name} reply ' || trial || '>'"
     prose = f"repeat({line} || '. One, two; three.\n\n', {style.lines - 1}) || {line}" if style.lines else None
@@ -164,6 +167,8 @@ def with_made_up_answers(
         highest = spec.max if spec.max is not None else lowest + 100
         if field in choices:
             values = list(map(literal, choices[field]))
+        elif stage.tools and field == CALLS:
+            values = [literal(json.dumps([{"name": name}] * (name != NO_CALL))) for name in choices[TOOL]]
         elif kind == "BOOLEAN":
             values = ["true", "false"]
         elif kind == "VARCHAR" and prose:

@@ -19,7 +19,7 @@ _SQL_TYPES: dict[object, str] = {
 READING_TYPES = {"position": "BIGINT"} | {
     name: _SQL_TYPES.get(kind, "JSON")
     for name, kind in get_type_hints(Reading).items()
-    if name not in ("stage", "trial", "answered")  # no table reads these; `position` is the trial
+    if name not in ("stage", "trial", "tool_calls", "answered")  # no table reads these; `position` is the trial
 }
 
 

@@ -39,7 +39,8 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     request: msgspec.Raw  # the body, unless it is in `parts`
     parts: Parts | None = None
     may_stream: bool = True  # if a worker finds that it has to. The body here is the one that does not stream.
-    attached_tokens: int = 0  # the most that its attachments can count as
+    attached_tokens: int = 0  # the most that its attachments, and the signed reasoning that it sends back, can count as
+    has_tools: bool = False
 
     @property
     def input_bound(self) -> int:
@@ -73,6 +74,7 @@ class Call(msgspec.Struct, array_like=True, gc=False):
             epoch=epoch,
             reserved=self.reserve,
             at=at,
+            has_tools=self.has_tools,
             request=self.request,
             parts=self.parts and [part if isinstance(part, str) else part.named() for part in self.parts],
         )

@@ -76,6 +76,8 @@ def call_lines(shown: "ShownCall") -> Iterator[str]:
                 yield from (f"  {message.role}:", indented(message.shown))
         elif reading.text is not None:
             yield from ("  text:", indented(reading.text))
+            for call in reading.tool_calls:
+                yield from ("  tool call:", indented(str(call)))
     if shown.attempts:
         yield from ("  request:", indented(shown.outline(lambda attachment, _: str(attachment))))
     for number, attempt in enumerate(shown.attempts, 1):

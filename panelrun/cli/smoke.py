@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -114,13 +115,15 @@ def _trial_lines(trial: "SmokeTrial", most: int | None) -> Iterator[str]:
     for message in trial.prompt:
         yield from (f"  {message.role}:", indented(message.shown, most))
     said = ((reading and reading.transcript) or [])[len(trial.prompt) :]
-    asked = [message.content for message in said if message.role == "user"]
+    asked = [list(group) for is_reply, group in groupby(said, lambda each: each.role == "assistant") if not is_reply]
     for turn, reply in enumerate(trial.replies):
         if reply.reasoning:
             yield from ("  reasoning:", indented(reply.reasoning, most))
         yield from ("  reply:", indented(reply.text, most)) if reply.text else ("  reply: no text",)
-        if turn < len(asked):
-            yield from ("  user:", indented(asked[turn], most))
+        for call in reply.tool_calls:
+            yield from ("  tool call:", indented(str(call), most))
+        for message in asked[turn] if turn < len(asked) else ():
+            yield from (f"  {message.role}:", indented(message.content, most))
     if reading is None:
         yield f"  status: not finished: {trial.held_up}"
         return

@@ -85,7 +85,7 @@ class Rereading:
         self._places[tuple(lineage)].extend((self._file.seek(0, os.SEEK_END), self._file.write(_encode(reading))))
         counts = self.counts[reading.stage][reading.model]
         counts.planned += 1
-        counts.answered += bool(reading.text and not reading.text.isspace())
+        counts.answered += bool(reading.tool_calls or (reading.text and not reading.text.isspace()))
         counts.usable += reading.status == "ok"
         for field in SERVING:
             if value := getattr(reading, field):
@@ -149,7 +149,9 @@ def _stage(study: Study, first: Stage, own: Stage) -> StageSpec:
         written = _with_own_files(own.spec).model_copy(update=how_to_read)
         return written.model_copy(update={"overrides": [_by_model(study, each) for each in written.overrides]})
     overrides = [each.model_copy(update={"settings": None}) for each in first.spec.overrides]
-    overrides += [_by_model(study, each).model_copy(update={"prompt": None}) for each in own.spec.overrides]
+    overrides += [
+        _by_model(study, each).model_copy(update={"prompt": None, "tools": None}) for each in own.spec.overrides
+    ]
     return first.spec.model_copy(
         update={"samples": own.spec.samples, "settings": own.spec.settings, "overrides": overrides}
         | ({"max_rows": own.spec.max_rows} if own.spec.max_rows else {})

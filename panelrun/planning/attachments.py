@@ -10,7 +10,7 @@ from panelrun.errors import InputError
 from panelrun.providers.attachments import check_size
 from panelrun.providers.conversations import check_attachments
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Attachment, Message, Route
+from panelrun.providers.wire import Attachment, Message, Route, Settings
 from panelrun.study.attachments import names_by_row
 from panelrun.study.base import KeyPath
 from panelrun.study.model import Stage, Study
@@ -43,7 +43,7 @@ def refuse_unfit_attachments(study: Study, stage: Stage, planned: NDArray[Any]) 
 
 def _check(route: Route, name: str, attachment: Attachment) -> None:
     try:
-        check_attachments(route, wire_format(route).spelling, Message.of("user", [attachment]))
+        check_attachments(route, wire_format(route).spelling, Message.of("user", [attachment]), Settings())
         check_size(route, attachment)
     except ValueError as error:
         raise ValueError(f"{name}, for model {route.model!r}: {str(error).removeprefix('prompt: ')}") from None

@@ -15,7 +15,7 @@ from panelrun.errors import InputError
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Message, Reply, Route, Usage
 from panelrun.readings import Reading, Status
-from panelrun.simulator.exchange import count_input_tokens
+from panelrun.simulator.exchange import TOOL_PROMPT_TOKENS, count_input_tokens
 from panelrun.simulator.logprobs import token_logprobs
 from panelrun.simulator.script import Script
 from panelrun.storage.attempts import NO_REQUEST
@@ -83,8 +83,9 @@ class _UnsentCalls(CallMaker):
         messages = continued(self.messages(stage, trial, item), later_messages)
         parent = origin.parent and {**origin.parent, "model": origin.models[-1], "sample": origin.samples[-1]}
         factors = {**origin.factors, **stage.stage.conditions[trial.condition]}
-        logprobs = self.settings(stage, trial)[0].logprobs
-        return _Question(stage.shown(trial, item), factors, messages, parent, count_input_tokens(messages), logprobs)
+        settings = self.settings(stage, trial)[0]
+        input_tokens = count_input_tokens(messages) + TOOL_PROMPT_TOKENS * bool(settings.tools)
+        return _Question(stage.shown(trial, item), factors, messages, parent, input_tokens, settings.logprobs)
 
 
 class _CachedTrials(StageTrials):
@@ -182,7 +183,7 @@ class SimulatedRun:
         self.spent += billed
         if like and like.status != "ok":
             return collection.give_up(call, like.status, like.reason, None)
-        reply = Reply(answer.finish, answer.text, usage=usage)
+        reply = Reply(answer.finish, answer.text, usage=usage, tool_calls=answer.tool_calls)
         if asked.logprobs is not None:
             reply.logprobs = token_logprobs(answer, asked.logprobs)
         return collection.count(call, reply, billed, None)

@@ -146,7 +146,7 @@ class Ledger:
     def _land(self, outcome: Outcome) -> Landed:
         intent = self.books.open.pop(outcome.attempt, None) or self._recall(outcome.attempt)
         route, wire = self.pricing(intent)
-        answer = outcome.answer(wire)
+        answer = outcome.answer(wire, had_tools=intent.has_tools)
         billed, unconfirmed = charge(route, answer, intent.reserved)
         totals = self._totals(intent.model)
         totals.billed += billed

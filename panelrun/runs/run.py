@@ -136,7 +136,9 @@ class Run:
     def outcomes(self) -> Iterator[Reading]:
         """How each call ended and what it used, without what it said. That is no look."""
         for reading in self._records().journal.readings():
-            yield msgspec.structs.replace(reading, text=None, fields=None, detail=None, transcript=None, cells=None)
+            yield msgspec.structs.replace(
+                reading, text=None, fields=None, detail=None, transcript=None, cells=None, tool_calls=()
+            )
 
     def replies(self, *, is_look: bool = True) -> StoredReplies:
         """The raw record, to replay under this design or another. It is no look if no answer or figure is shown."""

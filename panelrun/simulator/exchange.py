@@ -6,11 +6,12 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from panelrun.providers.wire import Message, TokenLogprob
+from panelrun.providers.wire import Message, TokenLogprob, ToolCall
 
 CHARACTERS_PER_TOKEN = 4
 SURROGATE_MARK = "\uf8ff"  # stands in until the JSON is written, as no encoder will write a lone surrogate
 REASONING_TEXT = "Simulated reasoning."
+TOOL_PROMPT_TOKENS = 346  # that a vendor adds to explain tools
 _ATTACHMENT_TOKENS = 85
 _REFUSAL = "I cannot help with that."
 
@@ -82,6 +83,7 @@ class Prompt(msgspec.Struct, gc=False):
     cap: int | None  # on output tokens, reasoning included
     logprobs: int | None = None  # how many of the likeliest tokens to list
     echo: str = ""  # a prefill that the reply is to repeat
+    has_tools: bool = False
     stream: bool = False
     stream_usage: bool = False  # a chat stream has none unless it is asked
 
@@ -94,6 +96,7 @@ class Answer(msgspec.Struct, frozen=True, gc=False):
     output_tokens: int
     fault: Literal["failed", "unavailable"] | None = None  # then there is no reply, and nothing to pay
     chances: tuple[tuple[str, float], ...] = ()  # of each text that it might have written
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 class Completion(msgspec.Struct, gc=False):
@@ -108,6 +111,7 @@ class Completion(msgspec.Struct, gc=False):
     cache_write_tokens: int
     cost: int = 0  # nano-dollars
     logprobs: tuple[TokenLogprob, ...] | None = None
+    tool_calls: tuple[ToolCall, ...] = ()  # each with an id
 
     @property
     def output_tokens(self) -> int:
@@ -122,6 +126,8 @@ def count_input_tokens(messages: list[Message]) -> int:
     tokens = 0
     for message in messages:
         tokens += count_tokens(message.content) + 3  # a turn has markers around it
+        if message.tool_calls and message.role == "assistant":
+            tokens += sum(count_tokens(str(call)) for call in message.tool_calls)
         if message.parts:
             tokens += sum(min(each.size // CHARACTERS_PER_TOKEN, _ATTACHMENT_TOKENS) for each in message.attachments)
     return tokens

@@ -10,6 +10,7 @@ import msgspec
 from panelrun.simulator.config import Behaviour, FaultRule, RetryAfter
 from panelrun.simulator.exchange import (
     SURROGATE_MARK,
+    TOOL_PROMPT_TOKENS,
     Answer,
     Completion,
     Prompt,
@@ -53,7 +54,9 @@ def complete(wire: Format, reply_id: str, answer: Answer, prompt: Prompt, behavi
     if prompt.cap is not None:
         reasoning = min(reasoning, prompt.cap)
         answer = within(answer, prompt.cap - reasoning)
-    input_tokens = count_input_tokens(prompt.messages) if behaviour.input_tokens is None else behaviour.input_tokens
+    input_tokens = behaviour.input_tokens
+    if input_tokens is None:
+        input_tokens = count_input_tokens(prompt.messages) + TOOL_PROMPT_TOKENS * prompt.has_tools
     cached = written = 0
     if behaviour.cached_tokens or behaviour.cache_write_tokens:
         cached = min(behaviour.cached_tokens, input_tokens) if wire.counts_cache_reads else 0
@@ -64,6 +67,9 @@ def complete(wire: Format, reply_id: str, answer: Answer, prompt: Prompt, behavi
     completion = Completion(
         reply_id, model, text, answer.finish, input_tokens, answer.output_tokens, reasoning, cached, written
     )
+    if answer.tool_calls:
+        calls = enumerate(answer.tool_calls)
+        completion.tool_calls = tuple(msgspec.structs.replace(call, id=f"call_{reply_id}_{at}") for at, call in calls)
     if prompt.logprobs is not None and answer.finish != "refused":
         completion.logprobs = token_logprobs(answer, prompt.logprobs)
     return completion

@@ -13,7 +13,7 @@ from typing import Any, Self
 import msgspec
 
 from panelrun.errors import InputError, suggest
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Message, ToolCall
 from panelrun.simulator.exchange import Answer, count_tokens, spoil, within
 from panelrun.simulator.scripting.outcomes import Value, normal_quantile
 from panelrun.simulator.scripting.stage_plan import Cell, StagePlan
@@ -31,7 +31,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 @dataclass(frozen=True)
 class SimulatedCall:
-    """What a `python:` hook under `simulate:` is given. It returns the reply's text."""
+    """What a `python:` hook under `simulate:` is given. It returns the reply's text, or its tool calls."""
 
     stage: str
     item: Mapping[str, str]
@@ -123,8 +123,8 @@ class Script:
             return absent
         plan = self._plans[stage]
         cell = plan.cell(item, factors, model, parent or _NOTHING, row)
-        # Not the attachments, of which a server knows less than a rehearsal does.
-        said = [Message(each.role, each.content) if each.parts else each for each in messages]
+        # Not the attachments or tool calls, which a server and a rehearsal know differently.
+        said = [Message(each.role, each.content) if each.parts or each.tool_calls else each for each in messages]
         identity = _encode((self._seed, cell.identity, sample, said)) + self._wave
         for_mishap, for_template, *for_outcomes = _uniforms(identity, 2 + len(plan.outcomes))
 
@@ -135,37 +135,47 @@ class Script:
             values.append(outcome.draw(centre, uniform))
             centres.append(centre)
         chances: tuple[tuple[str, float], ...] = ()
+        calls: tuple[ToolCall, ...] = ()
         if hook := plan.script.python:
             outcomes = {outcome.name: value for outcome, value in zip(plan.outcomes, values, strict=True)}
             tags, parameters = self._study.spec.models[model].tags, self.scenario.parameters
             author = self._study.spec.models.get(parent["model"]) if parent else None  # an import may name others
             trial = stage, item, factors, model, tags, sample, messages, parent
-            turn = 1 + sum(message.role == "user" for message in messages) - cell.user_messages
+            answered = sum(each.role == "assistant" and bool(each.tool_calls) for each in messages)
+            turn = 1 + answered + sum(message.role == "user" for message in messages) - cell.user_messages
             parent_tags = author.tags if author else {}
             call = SimulatedCall(*trial, outcomes, parameters, self._seed, identity, parent_tags, turn, row)
-            text = self._ask(hook, call)
+            text, calls = self._ask(hook, call, may_call=bool(cell.settings.tools))
+        elif cell.settings.tools and (calls := plan.tool_calls(for_template, values, cell)):
+            text = ""
         else:
             text = plan.after_prefill(plan.write(for_template, values, cell), messages)
-            if cell.has_logprobs:
+            if cell.settings.logprobs is not None:
                 whole = plan.chances(for_template, values, centres, cell)
                 chances = tuple((plan.after_prefill(other, messages), chance) for other, chance in whole)
-        answer = Answer(text, "complete", plan.script.output_tokens or count_tokens(text), chances=chances)
+        tokens = plan.script.output_tokens or count_tokens(text + "".join(map(str, calls)))
+        answer = Answer(text, "complete", tokens, chances=chances, tool_calls=calls)
         return _with_mishaps(answer, cell, for_mishap if mishaps else math.inf)
 
     def _draw_effect(self, name: str) -> float:
         effect = self._effects[name] = normal_quantile(_uniforms(_encode((self._seed, name)), 1)[0])
         return effect
 
-    def _ask(self, hook: Hook, call: SimulatedCall) -> str:
+    def _ask(self, hook: Hook, call: SimulatedCall, *, may_call: bool) -> tuple[str, tuple[ToolCall, ...]]:
         function = self._study.hook(hook)
         try:
             text = function(call)
+            calls = text if isinstance(text, list) else [text]
+            if calls and all(isinstance(each, ToolCall) for each in calls):
+                if not may_call:
+                    raise TypeError("it returned a tool call, but this call offers no tools")
+                return "", msgspec.json.decode(msgspec.json.encode(calls), type=tuple[ToolCall, ...])
             if not isinstance(text, str):
                 raise TypeError(f"it returned {type(text).__name__}, not the reply's text")
             text.encode()  # half a surrogate pair could not be sent
         except (Exception, SystemExit) as error:
             raise InputError(f"the simulation {hook} failed: {describe_failure(error, hook.file)}") from None
-        return text
+        return text, ()
 
 
 def check_scenarios(study: Study) -> None:
@@ -181,11 +191,13 @@ def _uniforms(identity: bytes, count: int) -> list[float]:
 
 
 def _with_mishaps(answer: Answer, cell: Cell, uniform: float) -> Answer:
+    cap = cell.settings.max_tokens
     for share, mishap in cell.mishaps:
         if uniform < share:
             if mishap == "failed":
                 return _FAILED
-            prosy = Answer(_PROSE + answer.text, "complete", answer.output_tokens + count_tokens(_PROSE))
-            answer = prosy if mishap == "prose" else spoil(answer, mishap, cell.cap)
+            tokens = answer.output_tokens + count_tokens(_PROSE)
+            prosy = Answer(_PROSE + answer.text, "complete", tokens, tool_calls=answer.tool_calls)
+            answer = prosy if mishap == "prose" else spoil(answer, mishap, cap)
             break
-    return answer if cell.cap is None else within(answer, cell.cap)
+    return answer if cap is None else within(answer, cap)

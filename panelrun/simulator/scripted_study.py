@@ -132,8 +132,12 @@ class ScriptedStudy:
             return {"model": model, "sample": sample}  # its text would take a whole dialogue, or a whole row
         inherited = {name: level for name, level in factors.items() if name not in stage.spec.factors}
         messages = stage.render(model, trial.conditions[-1], item, parent, inherited)
-        text = self._script.answer(stage.name, item, factors, model, sample, messages, parent).text
+        answer = self._script.answer(stage.name, item, factors, model, sample, messages, parent)
         prefill = prefill_of(messages) * stage.parses_prefill
-        text = read_answer(stage, Reply("complete", text), model)[0].text
-        fields = stage.mapped_back(stage.parse(prefill + text, item), item)
+        reply = read_answer(stage, Reply("complete", answer.text, tool_calls=answer.tool_calls), model)[0]
+        text, settings = reply.text, stage.settings(model, trial.conditions[-1])
+        fields = stage.parse(prefill + text, item)
+        if tools := stage.tools:
+            fields = tools.problem(reply, settings) or tools.read(reply, settings, fields)
+        fields = stage.mapped_back(fields, item)
         return (fields if isinstance(fields, dict) else {}) | {"model": model, "sample": sample, "text": text}

@@ -19,7 +19,8 @@ from panelrun.simulator.formats.anthropic import ANTHROPIC
 from panelrun.simulator.formats.base import Format
 from panelrun.simulator.formats.gemini import GEMINI
 from panelrun.simulator.formats.ollama import OLLAMA
-from panelrun.simulator.formats.openai import CHAT, RESPONSES
+from panelrun.simulator.formats.openai import CHAT
+from panelrun.simulator.formats.responses import RESPONSES
 from panelrun.simulator.replies import rejection_response
 
 _GENERATION: dict[str, Format] = {

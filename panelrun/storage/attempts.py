@@ -35,6 +35,7 @@ class Intent(Entry, tag="intent", kw_only=True, omit_defaults=True, gc=False):
     reserved: int
     at: float
     batch: str | None = None  # the token of the batch that carries it
+    has_tools: bool = False
     request: msgspec.Raw = NO_REQUEST
     parts: Parts | None = None  # in place of a long request
 
@@ -78,9 +79,9 @@ class Outcome(Entry, tag="outcome", kw_only=True, omit_defaults=True, gc=False):
         except UnicodeDecodeError:
             self.body, self.base64 = base64.b64encode(body).decode(), True
 
-    def answer(self, wire: WireFormat) -> Reply | Fault:
+    def answer(self, wire: WireFormat, *, had_tools: bool = False) -> Reply | Fault:
         if self.status is not None and (self.error is None or self.headers):
-            answer = wire.decode(RawPayload(self.status, self.headers, self.body_bytes, self.at))
+            answer = wire.decode(RawPayload(self.status, self.headers, self.body_bytes, self.at, had_tools))
             answer.billed |= self.late
             # A reply shows by itself that it is whole, even if its connection then failed.
             if self.error is None or isinstance(answer, Reply):

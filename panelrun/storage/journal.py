@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from panelrun.providers.wire import NativeTurn
 from panelrun.readings import Reading
 from panelrun.storage.log import Cursor, Entry, LogIndex, LogReader
 from panelrun.storage.store import Store
@@ -15,7 +16,9 @@ JOURNAL = "journal"
 class Counted(Entry, tag="counted", kw_only=True, omit_defaults=True, gc=False):
     reading: Reading
     attempt: str | None = None  # whose reply counts; None when the model gave none, or it was imported
-    next_message: str | None = None  # the dialogue goes on, and `reading` holds its totals so far
+    # The dialogue goes on, with this or with each tool call's result, and `reading` holds its totals so far.
+    next_message: str | tuple[str, ...] | None = None
+    native: NativeTurn | None = None  # the reply, to be sent back
 
 
 class Admitted(Entry, tag="admitted", kw_only=True, gc=False):

@@ -23,6 +23,7 @@ from panelrun.study.stage import Stage
 from panelrun.study.stage_schema import StageSpec
 from panelrun.study.table import Table
 from panelrun.study.templates import Level, Template
+from panelrun.study.tools import Tools
 
 
 def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes], hooks: Hooks) -> dict[str, Stage]:
@@ -40,6 +41,9 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
         if sources:
             items = shared_items([each.bank for each in sources])
         taken = RESERVED_COLUMNS.union(map(str.lower, levels), [TRANSCRIPT] if written.protocol else [])
+        with document.blame((*place, "tools")):
+            tools = _tools(written, taken)
+        taken = taken.union(tools.specs) if tools else taken
         with document.blame((*place, "parse")):
             parser = build_parser(written.parse, hooks, taken)
         step = protocol_step(written.protocol, hooks, taken) if written.protocol else None
@@ -68,7 +72,7 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
             named = {name.lower() for name in (*taken, *(parser.field_types or ()), *written.scores)}
             for column in named.intersection(stage.probabilities.field_types if stage.probabilities else ()):
                 raise InputError(f"`logprobs` gives the stage a column {column!r}; rename that factor, field or score")
-        stage.attached = attached
+        stage.attached, stage.tools = attached, tools
         with document.blame((*place, "examples", "items")):
             examples = (_bank(written.examples.items, files, banks) or bank) if written.examples else None
         add_draws(stage, examples, spec.seed, document)
@@ -88,6 +92,15 @@ def _levels(stage: StageSpec) -> dict[str, dict[str, Level]]:
         factor: {level: Level(level, levels[level] if isinstance(levels, dict) else {}) for level in levels}
         for factor, levels in stage.factors.items()
     }
+
+
+def _tools(stage: StageSpec, taken: Collection[str]) -> Tools | None:
+    if not stage.all_tools:
+        return None
+    tools = Tools([tool.offered() for tool in stage.all_tools], takes_first=stage.several_calls == "first")
+    if clash := next((name for name in tools.specs if name in taken), None):
+        raise InputError(f"its tools give the stage's table a column {clash!r}; give that factor another name")
+    return tools
 
 
 def _replies(stage: StageSpec, files: Mapping[str, bytes]) -> ImportedReplies | None:

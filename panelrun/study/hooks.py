@@ -1,19 +1,20 @@
 """The study's Python functions, such as parsers and protocols. They run from the very bytes that were hashed."""
 
+import copy
 import hashlib
 import inspect
 import math
 import symtable
 import sys
 import types
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from traceback import walk_tb
 from typing import Any
 
 from panelrun.errors import InputError, suggest
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Message, ToolCall
 from panelrun.study import limits
 from panelrun.study.base import Hook
 from panelrun.study.parsers.result import Parsed, Parser, Tokens, Unparseable, excerpt
@@ -183,18 +184,25 @@ class Dialogue:
     def replies(self) -> list[str]:
         return [message.content for message in self.messages if message.role == "assistant"][-self.turns :]
 
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """Those of the latest reply."""
+        return self.messages[-1].tool_calls
 
-# The next user message; or the trial's result; or None, to leave the last reply to the stage's parser.
-Step = Callable[[Dialogue], str | Parsed | None]
+
+# The next user message, or each tool call's result; or the trial's result; or None, to leave that to the parser.
+Step = Callable[[Dialogue], str | tuple[str, ...] | Parsed | None]
 
 
 def protocol_step(hook: Hook, hooks: Hooks, taken: Collection[str]) -> Step:
     """The function answers each of a model's replies. `taken` is as for `as_parsed`."""
 
-    def step(dialogue: Dialogue) -> str | Parsed | None:
+    def step(dialogue: Dialogue) -> str | tuple[str, ...] | Parsed | None:
         function = hooks.function(hook)
         try:
-            result = function(dialogue)
+            result = function(replace(dialogue, messages=tuple(map(_own_copy, dialogue.messages))))
+            if dialogue.tool_calls and isinstance(result, str | list | tuple):
+                return _tool_results([result] if isinstance(result, str) else result, len(dialogue.tool_calls))
             if isinstance(result, str):
                 result = result.encode().decode()  # half a surrogate pair could not be sent
         except (Exception, SystemExit) as error:
@@ -204,6 +212,17 @@ def protocol_step(hook: Hook, hooks: Hooks, taken: Collection[str]) -> Step:
         return None if result is None else as_parsed(result, taken, "invalid_protocol_result")
 
     return step
+
+
+def _own_copy(message: Message) -> Message:
+    """A hook may change a call's arguments, which must not change the record."""
+    return copy.deepcopy(message) if message.tool_calls else message
+
+
+def _tool_results(results: Sequence[Any], calls: int) -> tuple[str, ...] | Unparseable:
+    if len(results) != calls or not all(isinstance(each, str) and each.strip() for each in results):
+        return Unparseable("invalid_protocol_result", f"the reply makes {calls} tool calls; return a text for each")
+    return tuple(each.encode().decode() for each in results)
 
 
 def check_step(function: Callable[..., Any], hook: Hook) -> None:

@@ -26,6 +26,7 @@ from panelrun.study.shuffle import LabelFields, Shuffle, shown_name
 from panelrun.study.stage_schema import Override, SamplesBy, StageSpec
 from panelrun.study.table import Table
 from panelrun.study.templates import ROW, Level, Template
+from panelrun.study.tools import Tools
 
 T = TypeVar("T")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -59,6 +60,7 @@ class Stage:
     examples: Examples | None = None
     attached: dict[KeyPath, str] = field(default_factory=dict)  # the templates that name an `image` or a `pdf`
     attach: Attach = stand_in  # until it is its study's
+    tools: Tools | None = None
     _example_counts: dict[tuple[str, int], int] = field(default_factory=dict)
     _prompts: dict[tuple[Any, ...], RenderPrompt] = field(default_factory=dict)
     _settings: dict[tuple[str, int], Settings] = field(default_factory=dict)
@@ -95,6 +97,8 @@ class Stage:
     def field_types(self) -> dict[str, str] | None:
         """None when the study's own code may name fields."""
         types = None if self.step else self._parser.field_types
+        if self.tools and types is not None:
+            types = self.tools.field_types | types
         added = self.probabilities.field_types if self.probabilities else {}
         return types and types | self._of_shown_fields(types) | added
 
@@ -118,6 +122,8 @@ class Stage:
     def choices(self) -> dict[str, Sequence[str]]:
         """By field, where the parser allows only some."""
         choices = declared_choices(self.spec.parse)
+        if self.tools:
+            choices = {name: spec.choices for name, spec in self.tools.specs.items() if spec.choices} | choices
         return choices | self._of_shown_fields(choices)
 
     @cached_property
@@ -152,8 +158,8 @@ class Stage:
     def settings(self, model: str, condition: int) -> Settings:
         if (model, condition) not in self._settings:
             written = {name: value for name, (value, _) in self.written_settings(model, condition).items()}
-            stop = written.pop("stop", None)
-            self._settings[model, condition] = Settings(**written, stop=stop and tuple(stop))
+            stop, tools = written.pop("stop", None), tuple(tool.offered() for tool in written.pop("tools", ()))
+            self._settings[model, condition] = Settings(**written, stop=stop and tuple(stop), tools=tools)
         return self._settings[model, condition]
 
     def most_output(self, model: str) -> int:
@@ -169,12 +175,18 @@ class Stage:
             (("stages", self.name), self.spec.settings),
             *((place, override.settings) for place, override in self._overrides(model, condition)),
         ]
-        return {
+        written = {
             name: (getattr(layer, name), (*place, "settings", name))
             for place, layer in layers
             if layer is not None
             for name in layer.model_fields_set
         }
+        for place, own in self._layers(model, condition):
+            if own.tools is not None:
+                written["tools"] = own.tools, (*place, "tools")
+            if "tool_choice" in own.model_fields_set:
+                written["tool_choice"] = own.tool_choice, (*place, "tool_choice")
+        return written
 
     def turns(self, model: str, condition: int) -> list[Turn]:
         return repeated(self._written_turns(model, condition), self.example_count(model, condition))
@@ -298,9 +310,11 @@ class Stage:
         return {shown_name(name): by_field[name] for name in fields if name in by_field}
 
     def _written_turns(self, model: str, condition: int) -> list[Turn]:
-        layers: list[tuple[KeyPath, StageSpec | Override]] = [(("stages", self.name), self.spec)]
-        layers += self._overrides(model, condition)
+        layers = self._layers(model, condition)
         return overridden(((*place, "prompt"), layer.prompt) for place, layer in layers if layer.prompt)
+
+    def _layers(self, model: str, condition: int) -> list[tuple[KeyPath, StageSpec | Override]]:
+        return [(("stages", self.name), self.spec), *self._overrides(model, condition)]
 
     def _overrides(self, model: str, condition: int) -> list[tuple[KeyPath, Override]]:
         facts = {**self._study.models[model].tags, **self.conditions[condition], "model": model}

@@ -24,6 +24,7 @@ from panelrun.study.model_schema import SettingsSpec
 from panelrun.study.parsers.reasoning import InlineReasoning
 from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.prompt_schema import ExamplesSpec, Items, PromptSpec, ShuffleSpec
+from panelrun.study.tool_schema import ToolSpec, ToolSpecs
 
 Levels = Annotated[
     Annotated[Annotated[list[Text], Field(min_length=1)], Tag("<names>")]
@@ -60,6 +61,8 @@ class Override(Spec):
     when: Annotated[dict[Text, Texts], Field(min_length=1)]
     settings: SettingsSpec | None = None
     prompt: PromptSpec | None = None
+    tools: ToolSpecs | None = None  # in place of the stage's
+    tool_choice: Text | None = None
 
 
 def _named(names: Any) -> dict[str, Any]:
@@ -95,6 +98,9 @@ class StageSpec(Spec):
     prompt: PromptSpec | None = None
     examples: ExamplesSpec | None = None
     shuffle: ShuffleSpec | None = None
+    tools: ToolSpecs | None = None
+    tool_choice: Text | None = None
+    several_calls: Literal["unparseable", "first"] | None = None  # None: unparseable
     protocol: Hook | None = None
     max_turns: Annotated[Count, Field(le=limits.MAX_TURNS)] = 20
     inline_reasoning: InlineReasoning = "marked"
@@ -113,6 +119,11 @@ class StageSpec(Spec):
             )
         return written
 
+    @property
+    def all_tools(self) -> list[ToolSpec]:
+        layers: list[StageSpec | Override] = [self, *self.overrides]
+        return [tool for layer in layers for tool in layer.tools or ()]
+
     @model_validator(mode="after")
     def _is_one_kind_of_stage(self) -> Self:
         if sum(rows is not None for rows in (self.items, self.from_, self.import_)) != 1:
@@ -124,6 +135,10 @@ class StageSpec(Spec):
                 )
         elif self.prompt is None or (self.prompt.user is None and self.prompt.messages is None):
             raise ValueError('needs a prompt, as in `prompt: {user: "{{ item.text }}"}`')
+        if self.several_calls and not self.all_tools:
+            raise ValueError("`several_calls` needs `tools`")
+        if self.truncated == "parse" and self.all_tools:
+            raise ValueError("a reply that is cut off may have been about to call a tool; remove `truncated: parse`")
         if "max_turns" in self.model_fields_set and self.protocol is None:
             raise ValueError("`max_turns` needs a `protocol`")
         return self

@@ -22,12 +22,14 @@ def read_answer(stage: Stage, reply: Reply, model: str) -> tuple[Reply, tuple[St
 def parse_answer(reading: Reading, trials: StageTrials, answer: Reply, text: str, item: Mapping[str, str]) -> None:
     """`text` is the answer's, after any prefill that the parser reads too."""
     stage, tokens = trials.stage, None
-    if stage.has_logprobs and stage.asks_for_logprobs(reading.model, reading.condition):
+    if stage.has_logprobs and not answer.tool_calls and stage.asks_for_logprobs(reading.model, reading.condition):
         if not answer.logprobs:  # the server's fault, so it is never scored as the model's non-answer
             reading.status, reading.reason = "failed", "no_logprobs"
             return
         tokens = answer_tokens(answer)
     parsed = trials.parse(text, item) if tokens is None else stage.parse(text, item, tokens)
+    if stage.tools:
+        parsed = stage.tools.read(answer, stage.settings(reading.model, reading.condition), parsed)
     if answer.finish == "truncated" and isinstance(parsed, Unparseable):
         reading.status, reading.reason = "truncated", answer.finish_reason or "length"
     elif answer.finish == "truncated" and _may_go_on(stage, text, item, tokens):
@@ -84,4 +86,4 @@ def _non_answer(reply: Reply, *, parse_truncated: bool) -> tuple[Status, str] | 
         return "failed", f"finish_{reply.finish_reason or 'missing'}"
     if reply.invalid_unicode:
         return "unparseable", "invalid_unicode"
-    return None if reply.text.strip() else ("empty", "no_text")
+    return None if reply.text.strip() or reply.tool_calls else ("empty", "no_text")

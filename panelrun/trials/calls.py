@@ -123,11 +123,12 @@ class CallMaker:
             route.base_url,
             route.model_id,
             trial.sample,
-            len(later_messages) // 2,
+            sum(each.role == "assistant" for each in later_messages),
         )
         call_id = digest(_encode_identity(identity) + body)
+        carried = sum(each.native.tokens for each in later_messages if each.native)
         return Call(
-            worst_case(route, len(body) + attached.most, settings),
+            worst_case(route, len(body) + attached.most + carried, settings),
             estimated_input_tokens(len(body)) + attached.usual,
             most_output,
             call_id,
@@ -140,7 +141,8 @@ class CallMaker:
             NO_REQUEST if parts else msgspec.Raw(body),
             parts,
             not settings.extra or "stream" not in settings.extra,
-            attached.most,
+            attached.most + carried,
+            bool(settings.tools),
         )
 
 

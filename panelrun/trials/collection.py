@@ -3,8 +3,10 @@ verification and a rehearsal all go through the same steps."""
 
 from collections.abc import Callable, Container, Iterator
 
+from msgspec.structs import replace
+
 from panelrun.broker.jobs import Call
-from panelrun.providers.wire import Message, Reply
+from panelrun.providers.wire import Message, NativeTurn, Reply
 from panelrun.readings import Reading, Status
 from panelrun.storage.journal import Admitted, Counted, JournalEntry
 from panelrun.study.hooks import Dialogue
@@ -143,7 +145,7 @@ class Collection:
         if state.trials.stage.step and (call or trial.number in state.dialogues):
             reading.transcript = self.calls.messages(state.trials, trial, state.trials.item(trial.origin.item_row))
             if dialogue := state.dialogues.get(trial.number):
-                reading.transcript += dialogue[0]
+                reading.transcript += [replace(each, native=None) if each.native else each for each in dialogue[0]]
                 continue_from(reading, dialogue[1])
         return reading
 
@@ -168,13 +170,16 @@ class Collection:
     def _read(self, state: StageState, trial: Trial, reply: Reply, counted: Counted) -> None:
         reading, stage = counted.reading, state.trials.stage
         reply, missing = read_answer(stage, reply, reading.model)
-        reading.text = reply.text
+        reading.text, reading.tool_calls = reply.text, reply.tool_calls
         if reply.reasoning and not (reading.reasoning_tokens or reading.imported or self.study.migrated):
             reading.reasoned = True
         if reading.transcript:
-            reading.transcript.append(Message("assistant", reply.text))
+            reading.transcript.append(Message("assistant", reply.text, tool_calls=reply.tool_calls))
         if missing:
             reading.status, reading.reason = missing
+            return
+        if stage.tools and (problem := stage.tools.problem(reply, stage.settings(trial.model, trial.condition))):
+            take_parsed(reading, problem)
             return
         item = state.trials.item(trial.origin.item_row)
         shown, result = state.trials.shown(trial, item), None
@@ -186,10 +191,13 @@ class Collection:
             if stage.parses_prefill and reading.turns == 1:
                 text = prefill_of(self.calls.messages(state.trials, trial, item)) + text
             parse_answer(reading, state.trials, reply, text, shown)
-        elif not isinstance(result, str):
+        elif not isinstance(result, str | tuple):
             take_parsed(reading, stage.mapped_back(result, shown))
         elif reading.turns < stage.spec.max_turns:
             counted.next_message, reading.transcript = result, None  # only the last turn's entry keeps one
+            if reply.native:
+                tokens = reply.usage.output if reply.usage else self.calls.settings(state.trials, trial)[1]
+                counted.native = NativeTurn(reply.native, tokens)
         else:
             reading.status, reading.reason = "truncated", "max_turns"
 
@@ -197,8 +205,8 @@ class Collection:
         reading, number = counted.reading, trial.number
         if counted.next_message is not None:
             later, _ = state.dialogues.get(number, ([], None))
-            turn = [Message("assistant", reading.text or ""), Message("user", counted.next_message)]
-            state.dialogues[number] = [*later, *turn], reading
+            said = Message("assistant", reading.text or "", tool_calls=reading.tool_calls, native=counted.native)
+            state.dialogues[number] = [*later, said, *_answers(counted.next_message, said)], reading
             state.stacks[trial.model].append(number)
             return counted
         state.finish(trial, reading)
@@ -209,6 +217,12 @@ class Collection:
         for observe in self.observers:
             observe(trial, reading)
         return counted
+
+
+def _answers(next_message: str | tuple[str, ...], said: Message) -> list[Message]:
+    if isinstance(next_message, str):
+        return [Message("user", next_message)]
+    return [Message("tool", text, tool_calls=(call,)) for call, text in zip(said.tool_calls, next_message, strict=True)]
 
 
 def _origin_of_children(state: StageState, trial: Trial, reading: Reading) -> Origin:

@@ -17,7 +17,7 @@ from urllib.parse import urlencode
 from jinja2 import FileSystemLoader
 
 from panelrun.errors import InputError, PanelrunError, suggest
-from panelrun.providers.wire import Attachment
+from panelrun.providers.wire import Attachment, ToolCall
 from panelrun.readings import STATUSES
 from panelrun.report import html
 from panelrun.runs.calls import CallIndex, ShownCall
@@ -35,6 +35,8 @@ REPORT_POLICY = f"{_NOTHING}; style-src 'unsafe-inline'; form-action 'none'; san
 SYSTEM_KEYS = ("system", "instructions", "systemInstruction")
 MESSAGE_KEYS = ("messages", "input", "contents")
 TEXT_KEYS = ("content", "parts", "text")
+TOOL_KEYS = ("tool_calls", "function", "functionCall", "functionResponse", "response", "output")
+ARGUMENT_KEYS = ("arguments", "input", "args")
 
 
 @dataclass(frozen=True)
@@ -197,20 +199,24 @@ def sent_messages(call: ShownCall) -> list[tuple[str, list[str | SentFile]]]:
         return key  # which no text can hold
 
     def parts(value: Any, is_text: bool = True) -> Iterator[str | SentFile]:
-        if isinstance(value, dict):
+        if isinstance(value, dict) and is_text and (given := [value[key] for key in ARGUMENT_KEYS if key in value]):
+            yield str(ToolCall(str(value.get("name")), given[0]))
+        elif isinstance(value, dict):
             for key in sorted(value, key=lambda key: key != "images"):  # Ollama's go before their message's text
-                yield from parts(value[key], is_text and key in TEXT_KEYS)
+                yield from parts(value[key], is_text and key in (*TEXT_KEYS, *TOOL_KEYS))
         elif isinstance(value, list):
             for entry in value:
                 yield from parts(entry, is_text)
         elif file := files.get(str(value)[-32:]):
             yield file
-        elif is_text:
+        elif is_text and value is not None:
             yield str(value)
 
     body = json.loads(call.outline(mark))
     messages = [("system", list(parts(body[key]))) for key in SYSTEM_KEYS if key in body]
+    if body.get("tools"):
+        messages.append(("tools", [json.dumps(body["tools"], ensure_ascii=False, indent=1)]))
     for key in MESSAGE_KEYS:
         turns = [{"role": "user", "content": body[key]}] if isinstance(body.get(key), str) else body.get(key, ())
-        messages += [(each["role"], list(parts(each))) for each in turns]
+        messages += [(each.get("role") or each["type"], list(parts(each))) for each in turns]
     return messages

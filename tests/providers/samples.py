@@ -11,8 +11,14 @@ from panelrun.providers.formats import wire_format
 from panelrun.providers.presets import PRESETS
 from panelrun.providers.profiles import look_up
 from panelrun.providers.wire import ATTACHMENT_MARK, Attachment, Message, Price, RawPayload, Route, Settings
+from panelrun.simulator.formats.anthropic import ANTHROPIC
+from panelrun.simulator.formats.gemini import GEMINI
+from panelrun.simulator.formats.ollama import OLLAMA
+from panelrun.simulator.formats.openai import CHAT
+from panelrun.simulator.formats.responses import RESPONSES
 
 APIS = ("openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
+SERVERS = dict(zip(APIS, (CHAT, RESPONSES, ANTHROPIC, GEMINI, OLLAMA), strict=True))
 QUESTION = [Message("user", "Q")]
 NOW = 1_800_000_000.0  # Fri, 15 Jan 2027 08:00:00 GMT
 
@@ -56,9 +62,9 @@ def encoded(a_route, messages=QUESTION, **settings):
     return json.loads(request_bytes(a_route, messages, **{"max_tokens": 50} | settings))
 
 
-def decoded(name, body, status=200, headers=None):
+def decoded(name, body, status=200, headers=None, had_tools=False):
     raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return wire_format(route(name)).decode(RawPayload(status, headers or {}, raw, NOW))
+    return wire_format(route(name)).decode(RawPayload(status, headers or {}, raw, NOW, had_tools))
 
 
 def reply_body(api, text="Yes", finish=..., tokens=(10, 5)):

@@ -14,8 +14,23 @@ from google import genai
 
 from panelrun.providers.batches.apis import batch_api
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Message, RawPayload
-from tests.providers.samples import FILES, JPEG, PDF, PNG, WEBP, Script, base64_text, drive, request_bytes, route
+from panelrun.providers.wire import Message, NativeTurn, RawPayload, Tool, ToolCall
+from panelrun.simulator.config import Behaviour
+from panelrun.simulator.exchange import Completion
+from tests.providers.samples import (
+    FILES,
+    JPEG,
+    PDF,
+    PNG,
+    SERVERS,
+    WEBP,
+    Script,
+    base64_text,
+    decoded,
+    drive,
+    request_bytes,
+    route,
+)
 
 KEY = "made-up-key"
 AUTH_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
@@ -260,6 +275,94 @@ def test_ollama_with_images_a_prefill_and_logprobs(server, monkeypatch):
     assert body.pop("tools") == []
     messages = [Message.of("user", ["Q é", JPEG, WEBP]), PREFILL]
     assert (url, headers, body) == ours("@ollama", server.url, messages, logprobs=5)
+
+
+TOOL = Tool(name="look", description="Looks.", parameters=SCHEMA)
+FUNCTION = {"name": "look", "description": "Looks.", "parameters": SCHEMA}
+CALLS = (ToolCall("look", {"a": "é"}, "c1"), ToolCall("look", {"a": "b"}, "c2"))
+
+
+def after_calls(api):
+    """A reply with reasoning and two calls, and our dialogue once both have a result."""
+    completion = Completion("r", "m", "So.", "complete", 9, 9, 9, 0, 0, tool_calls=CALLS)
+    body = SERVERS[api].reply(completion, Behaviour())
+    reply = decoded(api, body, had_tools=True)
+    said = Message("assistant", reply.text, tool_calls=reply.tool_calls, native=NativeTurn(reply.native, 9))
+    return body, [TURNS[0], said, *(Message("tool", "R", tool_calls=(call,)) for call in reply.tool_calls)]
+
+
+@pytest.mark.parametrize("choice", ["required", "look"])
+def test_tools_and_their_results(server, openai_sdk, anthropic_sdk, gemini_sdk, choice):
+    settings, is_named = {"tools": (TOOL,), "tool_choice": choice}, choice == "look"
+
+    body, dialogue = after_calls("openai-chat")
+    said = openai.types.chat.ChatCompletion(**body).choices[0].message
+    results = [{"role": "tool", "tool_call_id": call.id, "content": "R"} for call in said.tool_calls]
+    chosen = {"type": "function", "function": {"name": "look"}} if is_named else choice
+    openai_sdk.chat.completions.create(
+        model="m-1",
+        messages=[TURNS[0], said.model_dump(exclude_none=True), *results],
+        tools=typed(
+            list[openai.types.chat.ChatCompletionFunctionToolParam], [{"type": "function", "function": FUNCTION}]
+        ),
+        tool_choice=typed(openai.types.chat.ChatCompletionToolChoiceOptionParam, chosen),
+    )
+    assert theirs(server) == ours("openai-chat", f"{server.url}/v1", dialogue, **settings)
+
+    body, dialogue = after_calls("openai-responses")
+    output = openai.types.responses.Response.construct(**body).output
+    results = [{"type": "function_call_output", "call_id": item.call_id, "output": "R"} for item in output[2:]]
+    openai_sdk.responses.create(
+        model="m-1",
+        input=[TURNS[0], *output, *results],
+        tools=typed(
+            list[openai.types.responses.FunctionToolParam], [{"type": "function", **FUNCTION, "strict": False}]
+        ),
+        tool_choice={"type": "function", "name": "look"} if is_named else choice,
+        store=False,
+    )
+    assert theirs(server) == ours("openai-responses", f"{server.url}/v1", dialogue, **settings)
+
+    body, dialogue = after_calls("anthropic")
+    content = anthropic.types.Message.construct(**body).content
+    results = [{"type": "tool_result", "tool_use_id": block.id, "content": "R"} for block in content[2:]]
+    anthropic_sdk.messages.create(
+        model="m-1",
+        max_tokens=9,
+        messages=[TURNS[0], {"role": "assistant", "content": content}, {"role": "user", "content": results}],
+        tools=[{"name": "look", "description": "Looks.", "input_schema": SCHEMA}],
+        tool_choice=typed(
+            anthropic.types.ToolChoiceParam, {"type": "tool", "name": "look"} if is_named else {"type": "any"}
+        ),
+    )
+    assert theirs(server) == ours("@anthropic", f"{server.url}/v1", dialogue, max_tokens=9, **settings)
+
+    body, dialogue = after_calls("gemini")
+    content = genai.types.Content.model_validate_json(json.dumps(body["candidates"][0]["content"]))
+    results = [genai.types.Part.from_function_response(name="look", response={"output": "R"})] * 2
+    declared = {"name": "look", "description": "Looks.", "parameters_json_schema": SCHEMA}
+    calling = {"mode": "ANY", "allowed_function_names": ["look"] if is_named else None}
+    gemini_sdk.models.generate_content(
+        model="m-1",
+        contents=[genai.types.UserContent("Q é"), content, genai.types.UserContent(results)],
+        config={"tools": [{"function_declarations": [declared]}], "tool_config": {"function_calling_config": calling}},
+    )
+    url, headers, sent = theirs(server)
+    assert sent.pop("generationConfig") == {}
+    sent = json.loads(json.dumps(sent).replace("parameters_json_schema", "parametersJsonSchema"))
+    assert (url, headers, sent) == ours("@gemini", f"{server.url}/v1beta", dialogue, **settings)
+
+
+def test_tools_and_their_results_at_ollama(server):
+    body, dialogue = after_calls("ollama")
+    said = ollama.ChatResponse(**body).message
+    results = [{"role": "tool", "content": "R", "tool_name": "look"}] * 2
+    schema = {key: value for key, value in SCHEMA.items() if key != "additionalProperties"}  # which the SDK drops
+    tools = [{"type": "function", "function": FUNCTION | {"parameters": schema}}]
+    ollama.Client(host=server.url).chat("m-1", [TURNS[0], said, *results], tools=tools, options={"num_ctx": 8192})
+    offered = (Tool(**tools[0]["function"]),)
+    sent = theirs(server)[2] | {"truncate": False, "shift": False}
+    assert sent == ours("@ollama", server.url, dialogue, tools=offered, tool_choice="auto")[2]
 
 
 def streamed(name, base_url, **settings):

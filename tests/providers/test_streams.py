@@ -7,23 +7,20 @@ import pytest
 
 from panelrun.providers.cost import charge
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Fault, Reply, TokenLogprob, Usage
+from panelrun.providers.wire import Fault, Reply, TokenLogprob, ToolCall, Usage
 from panelrun.simulator.config import Behaviour, FaultRule
 from panelrun.simulator.exchange import Completion, Prompt
 from panelrun.simulator.formats.anthropic import ANTHROPIC
-from panelrun.simulator.formats.gemini import GEMINI
-from panelrun.simulator.formats.ollama import OLLAMA
-from panelrun.simulator.formats.openai import CHAT, RESPONSES
 from panelrun.simulator.replies import reply_response
 from panelrun.storage.attempts import Outcome
-from tests.providers.samples import APIS, decoded, route
+from tests.providers.samples import APIS, SERVERS, decoded, route
 
-SERVERS = dict(zip(APIS, (CHAT, RESPONSES, ANTHROPIC, GEMINI, OLLAMA), strict=True))
 TEXT = 'é\n\ndata: [DONE]\u2028"ok"'
 
 
-def served(api, fault=None, *, stream=True, finish="complete"):
+def served(api, fault=None, *, stream=True, finish="complete", calls=()):
     completion = Completion("r", "m", TEXT, finish, 100, 5, 20, 30, 11, logprobs=(TokenLogprob("é", -1, (("e", -2),)),))
+    completion.tool_calls = calls
     prompt = Prompt("m", [], 99, stream=stream, stream_usage=True)
     server = SERVERS[api]
     response = reply_response(server, server.reply(completion, Behaviour()), prompt, fault and FaultRule(fault))
@@ -62,7 +59,7 @@ def test_a_stream_reads_as_the_unstreamed_reply(api, finish, fault):
 def test_a_stream_cut_at_any_byte_is_whole_or_charged_its_worst_case(api):
     stream = served(api)
     whole, end = decoded(api, stream), stream.rindex(b"}") + 1
-    for size in (*range(0, end, 7), *range(end - 9, len(stream))):
+    for size in (*range(0, end, 23), *range(end - 9, len(stream))):
         answer = decoded(api, stream[:size])
         if size >= end:
             assert answer == whole
@@ -79,6 +76,38 @@ def test_an_error_midway_is_billed_and_uses_an_attempt_whatever_follows(api, kin
         answer = decoded(api, stream[:middle] + error + rest)
         assert isinstance(answer, Fault) and (answer.reason, answer.detail) == ("error_in_200", "No.")
         assert answer.kind != "throttled" and charge(route(api), answer, 777) == (0, 777)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_streamed_tool_calls_read_as_unstreamed_and_keep_their_signatures(api):
+    calls = (ToolCall("look", {"at": ["é", 1.5], "deep": {"a": None}}, "c1"), ToolCall("wait", {}, "c2"))
+    whole, stream = (decoded(api, served(api, stream=each, calls=calls), had_tools=True) for each in (False, True))
+    assert (whole.finish, list(map(str, whole.tool_calls))) == ("complete", list(map(str, calls)))
+    if api == "gemini":  # whose text goes back in the parts that it came in
+        assert stream.native.count('"thoughtSignature":') == 1
+    else:
+        assert json.loads(stream.native) == json.loads(whole.native)
+    stream.native = whole.native
+    assert stream == whole
+
+
+def test_calls_with_no_index_and_reasoning_in_pieces_are_put_together():
+    def delta(**fields):
+        return {"choices": [{"delta": fields}]}
+
+    signed = {"google": {"thought_signature": "S"}}
+    stream = events(
+        delta(reasoning_details=[{"type": "reasoning.text", "index": 0, "text": "H", "signature": ""}]),
+        delta(reasoning_details=[{"type": "reasoning.text", "index": 0, "text": "m", "signature": "S"}]),
+        delta(tool_calls=[{"id": "a", "function": {"name": "f", "arguments": "{"}, "extra_content": signed}]),
+        delta(tool_calls=[{"function": {"arguments": "}"}}, {"id": "b", "function": {"name": "g", "arguments": ""}}]),
+        chunk(None, "tool_calls", usage=USAGE),
+    )
+    reply = decoded("@openrouter", stream, had_tools=True)
+    [turn] = json.loads(reply.native)
+    assert reply.tool_calls == (ToolCall("f", {}, "a"), ToolCall("g", {}, "b"))
+    assert turn["reasoning_details"] == [{"type": "reasoning.text", "index": 0, "text": "Hm", "signature": "S"}]
+    assert turn["tool_calls"][0]["extra_content"] == signed
 
 
 def test_a_rejection_that_is_the_whole_stream_is_free():

@@ -9,7 +9,10 @@ import openai
 import pytest
 from google import genai
 
-from panelrun.simulator.config import Batches, FaultRule, Price
+from panelrun.providers.wire import ToolCall
+from panelrun.simulator.config import Batches, Behaviour, FaultRule, Price
+from panelrun.simulator.exchange import Completion, Prompt
+from tests.providers.samples import SERVERS
 
 KEY = "made-up-key"
 MESSAGES = [{"role": "user", "content": "héllo"}]
@@ -257,3 +260,31 @@ def test_the_sdks_raise_an_error_that_comes_midway(gpt, claude, gemini, llama, s
         assert next(stream)
         with pytest.raises(error, match="overloaded"):
             list(stream)
+
+
+def test_the_sdks_put_streamed_tool_calls_together(gpt, claude, gemini, llama, simulator):
+    arguments = {"at": ["héllo", 1.5]}
+
+    def serve(api):
+        completion = Completion("r", "m", "", "complete", 9, 9, 9, 0, 0, tool_calls=(ToolCall("look", arguments, "c"),))
+        server = SERVERS[api]
+        body = b"".join(server.events(server.reply(completion, Behaviour()), Prompt("m", [], 99)))
+        simulator.configure(faults=[FaultRule("scripted", headers={"content-type": server.stream_type}, body=body)])
+
+    serve("openai-chat")
+    with gpt.chat.completions.stream(model="m", messages=MESSAGES) as stream:
+        assert (
+            json.loads(stream.get_final_completion().choices[0].message.tool_calls[0].function.arguments) == arguments
+        )
+    serve("openai-responses")
+    with gpt.responses.stream(model="m", input="Q") as stream:
+        assert json.loads(stream.get_final_response().output[1].arguments) == arguments
+    serve("anthropic")
+    with claude.messages.stream(model="m", messages=MESSAGES, max_tokens=99) as stream:
+        assert stream.get_final_message().content[1].input == arguments
+    serve("gemini")
+    chunks = gemini.models.generate_content_stream(model="m", contents="Q")
+    assert [call.args for chunk in chunks for call in chunk.function_calls or ()] == [arguments]
+    serve("ollama")
+    chunks = llama.chat("m", MESSAGES, stream=True)
+    assert [call.function.arguments for chunk in chunks for call in chunk.message.tool_calls or ()] == [arguments]

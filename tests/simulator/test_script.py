@@ -315,7 +315,7 @@ def test_a_stage_that_judges_imported_replies_is_simulated(tmp_path, http):
     [
         ({"choice": ["YES", "NO"]}, {"choice": {"rate": 0.3, "labels": ["YES", "NO"]}}),
         ({"choice": ["a b", "a c", "d"]}, {"choice": {"choices": {"a b": 1, "a c": 3, "d": 4}}}),
-        ({"number": {"min": 1, "max": 5}}, {"number": {"mean": 3.8, "sd": 1.2, "digits": 0}}),
+        ({"number": {"type": "int", "min": 1, "max": 5}}, {"number": {"mean": 3.8, "sd": 1.2, "digits": 0}}),
     ],
 )
 def test_logprobs_are_the_chances_of_the_replies(parse, outcome):

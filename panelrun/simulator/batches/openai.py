@@ -9,7 +9,8 @@ import msgspec
 from panelrun.simulator.batches.queue import DAY, Batch, BatchApi, Line, json_lines, line_request
 from panelrun.simulator.exchange import Handler, RejectedError, Request, Response, json_response
 from panelrun.simulator.formats.base import Format, Json, decode
-from panelrun.simulator.formats.openai import CHAT, RESPONSES
+from panelrun.simulator.formats.openai import CHAT
+from panelrun.simulator.formats.responses import RESPONSES
 
 _ENDPOINTS: dict[str, Format] = {"/v1/chat/completions": CHAT, "/v1/responses": RESPONSES}
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from panelrun.providers.wire import Attachment
+from panelrun.providers.wire import Attachment, Message, ToolCall
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, RejectedError, Request
 from panelrun.simulator.formats import events
@@ -17,7 +18,9 @@ from panelrun.simulator.formats.base import (
     attachment,
     decode,
     message,
+    result,
     rfc3339,
+    with_results_matched,
 )
 from panelrun.simulator.limits import LimitStatus
 
@@ -53,9 +56,40 @@ class _Document(_Image, tag="document", gc=False):
     pass
 
 
+class _Thinking(msgspec.Struct, tag="thinking", gc=False):
+    thinking: str
+    signature: str
+
+
+class _ToolUse(msgspec.Struct, tag="tool_use", gc=False):
+    id: str
+    name: str
+    input: Json
+
+
+class _ToolResult(msgspec.Struct, tag="tool_result", gc=False):
+    tool_use_id: str
+    content: str
+
+
+class _Tool(msgspec.Struct, gc=False):
+    name: str
+    input_schema: Json
+
+
 class _Turn(msgspec.Struct, gc=False):
     role: Literal["user", "assistant"]
-    content: str | list[TextPart | _Image | _Document]
+    content: str | list[TextPart | _Image | _Document | _Thinking | _ToolUse | _ToolResult]
+
+    def read(self) -> list[Message]:
+        if isinstance(blocks := self.content, str):
+            return [Message(self.role, blocks)]
+        if any(block != _THOUGHT for block in blocks if isinstance(block, _Thinking)):
+            raise RejectedError("bad_request", "messages: `thinking` blocks cannot be modified")
+        results = [result(block.content, block.tool_use_id) for block in blocks if isinstance(block, _ToolResult)]
+        said = message(self.role, [block for block in blocks if isinstance(block, TextPart | _Image)])
+        calls = tuple(ToolCall(block.name, block.input, block.id) for block in blocks if isinstance(block, _ToolUse))
+        return results if len(results) == len(blocks) > 0 else [*results, replace(said, tool_calls=calls)]
 
 
 class _Body(msgspec.Struct, gc=False):
@@ -66,9 +100,11 @@ class _Body(msgspec.Struct, gc=False):
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
+    tools: tuple[_Tool, ...] = ()
     stream: bool = False
 
 
+_THOUGHT = _Thinking(REASONING_TEXT, "simulated")
 _BODY = msgspec.json.Decoder(_Body)
 
 
@@ -84,24 +120,26 @@ class Anthropic(Format):
         for setting in ("temperature", "top_p", "top_k") if version == _VERSION_WITHOUT_SAMPLING else ():
             if getattr(body, setting) is not None:
                 raise RejectedError("rejected_setting", f"`{setting}` is not supported under this anthropic-version.")
-        messages = [message(turn.role, turn.content) for turn in body.messages]
+        messages = with_results_matched([each for turn in body.messages for each in turn.read()])
         if body.system is not None:
             messages.insert(0, message("system", body.system))
         if messages[-1].role == "assistant" and messages[-1].content[-1:].isspace():
             raise RejectedError("bad_request", "messages: final assistant content cannot end with trailing whitespace")
-        return Prompt(body.model, messages, body.max_tokens, stream=body.stream)
+        return Prompt(body.model, messages, body.max_tokens, has_tools=bool(body.tools), stream=body.stream)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
-        content = [{"type": "text", "text": completion.text}] if completion.text else []
+        content: list[Json] = [{"type": "text", "text": completion.text}] if completion.text else []
+        for call in completion.tool_calls:
+            content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments})
         if completion.reasoning_tokens:
-            content.insert(0, {"type": "thinking", "thinking": REASONING_TEXT, "signature": "simulated"})
+            content.insert(0, msgspec.to_builtins(_THOUGHT))
         return {
             "id": completion.id,
             "type": "message",
             "role": "assistant",
             "model": completion.model,
             "content": content,
-            "stop_reason": _STOP_REASONS[completion.finish],
+            "stop_reason": "tool_use" if completion.tool_calls else _STOP_REASONS[completion.finish],
             "stop_sequence": None,
             "stop_details": {"type": "refusal", "category": "frontier_llm"} if completion.finish == "refused" else None,
             "usage": {

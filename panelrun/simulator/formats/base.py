@@ -8,12 +8,14 @@ from typing import Annotated, Any, Protocol, TypeVar, cast, get_args
 
 import msgspec
 
-from panelrun.providers.wire import Attachment, MediaType, Message, Role, TokenLogprob
+from panelrun.providers.wire import Attachment, MediaType, Message, Role, TokenLogprob, ToolCall
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion, ErrorKind, Prompt, RejectedError, Request
 from panelrun.simulator.limits import LimitStatus
 
 Json = dict[str, Any]
+_ARGUMENTS = msgspec.json.Decoder(Json)
+SIGNATURE = "c2ltdWxhdGVk"  # of reasoning, which has to come back with a tool's result
 TopLogprobs = Annotated[int, msgspec.Meta(ge=0, le=20)]
 Body = TypeVar("Body")
 
@@ -56,6 +58,36 @@ class TextPart(msgspec.Struct, tag="text", gc=False):
 
 def message(role: Role, content: str | Sequence[Part]) -> Message:
     return Message(role, content) if isinstance(content, str) else Message.of(role, [part.read() for part in content])
+
+
+def read_call(name: str, arguments: str, call_id: str | None) -> ToolCall:
+    return ToolCall(name, decode(_ARGUMENTS, arguments.encode()), call_id)
+
+
+def written_arguments(call: ToolCall) -> str:
+    return call.arguments if isinstance(call.arguments, str) else msgspec.json.encode(call.arguments).decode()
+
+
+def result(text: str, call_id: str | None, name: str = "") -> Message:
+    return Message("tool", text, tool_calls=(ToolCall(name, id=call_id),))
+
+
+def with_results_matched(messages: list[Message]) -> list[Message]:
+    """Each call must be answered at once and in order, by its id or else its name."""
+    waiting: list[ToolCall] = []
+    for at, each in enumerate(messages):
+        if each.role == "tool":
+            named, call = each.tool_calls[0], waiting.pop(0) if waiting else None
+            if call is None or (named.id != call.id if named.id else named.name != call.name):
+                raise RejectedError("bad_request", "A tool result does not answer the call before it.")
+            messages[at] = msgspec.structs.replace(each, tool_calls=(call,))
+        elif waiting:
+            break
+        elif each.tool_calls:
+            waiting = list(each.tool_calls)
+    if waiting:
+        raise RejectedError("bad_request", "A tool call has no result.")
+    return messages
 
 
 def attachment(media_type: str, data: str) -> Attachment:

@@ -32,6 +32,10 @@ def chat_events(reply: Json, with_usage: bool) -> Iterator[Json]:
     yield delta({"role": "assistant", "content": ""})
     for name in ("reasoning", "content", "refusal"):
         yield from (delta({name: piece}) for piece in _pieces(choice["message"].get(name)))
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        yield delta({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
+        for piece in _pieces(call["function"]["arguments"]):
+            yield delta({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     yield delta({}, **_without(choice, "message"))
     if with_usage and "usage" in reply:
         yield chunk | {"choices": [], "usage": reply["usage"]}
@@ -67,7 +71,11 @@ def anthropic_events(reply: Json) -> Iterator[Json]:
     yield {"type": "ping"}
     for index, block in enumerate(reply["content"]):
         texts = [name for name in ("text", "thinking", "signature") if name in block]
-        yield {"type": "content_block_start", "index": index, "content_block": block | dict.fromkeys(texts, "")}
+        blank = block | dict.fromkeys(texts, "") | ({"input": {}} if "input" in block else {})
+        yield {"type": "content_block_start", "index": index, "content_block": blank}
+        for piece in _pieces(msgspec.json.encode(block["input"]).decode() if block.get("input") else None):
+            delta = {"type": "input_json_delta", "partial_json": piece}
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
         for name in texts:
             for piece in [block[name]] if name == "signature" else _pieces(block[name]):
                 yield {"type": "content_block_delta", "index": index, "delta": {"type": f"{name}_delta", name: piece}}
@@ -91,6 +99,9 @@ def ollama_events(reply: Json) -> Iterator[Json]:
     nothing = {"role": "assistant", "content": ""}
     for name in ("thinking", "content"):
         yield from (chunk | {"message": nothing | {name: piece}} for piece in _pieces(reply["message"].get(name)))
+    yield from (
+        chunk | {"message": nothing | {"tool_calls": [call]}} for call in reply["message"].get("tool_calls", ())
+    )
     yield reply | {"message": nothing}
 
 

@@ -3,12 +3,23 @@
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from panelrun.providers.wire import Attachment
+from panelrun.providers.wire import Attachment, Message, ToolCall
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, RejectedError, Request
 from panelrun.simulator.formats import events
-from panelrun.simulator.formats.base import Format, Json, TopLogprobs, attachment, decode, message
+from panelrun.simulator.formats.base import (
+    SIGNATURE,
+    Format,
+    Json,
+    TopLogprobs,
+    attachment,
+    decode,
+    message,
+    result,
+    with_results_matched,
+)
 
 _FINISH_REASONS = {"complete": "STOP", "truncated": "MAX_TOKENS", "refused": "SAFETY"}
 _ERRORS: dict[ErrorKind, tuple[int, str]] = {
@@ -30,9 +41,27 @@ class _Blob(msgspec.Struct, rename="camel", gc=False):
     data: str
 
 
+class _Call(msgspec.Struct, gc=False):
+    name: str
+    args: Json = {}
+
+
+class _Result(msgspec.Struct, gc=False):
+    name: str
+    response: Json
+
+
+class _Tools(msgspec.Struct, rename="camel", gc=False):
+    function_declarations: list[_Call]
+
+
 class _Part(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
     text: str = ""
     inline_data: _Blob | None = None
+    thought: bool = False
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+    function_response: _Result | None = None
 
     def read(self) -> str | Attachment:
         return attachment(self.inline_data.mime_type, self.inline_data.data) if self.inline_data else self.text
@@ -41,6 +70,17 @@ class _Part(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False
 class _Content(msgspec.Struct, gc=False):
     parts: list[_Part]
     role: Literal["user", "model"] = "user"
+
+    def read(self) -> list[Message]:
+        if answers := [part.function_response for part in self.parts if part.function_response]:
+            return [result(str(each.response.get("output", each.response)), None, each.name) for each in answers]
+        said = message(
+            "user" if self.role == "user" else "assistant", [part for part in self.parts if not part.thought]
+        )
+        calls = [(part.function_call, part.thought_signature) for part in self.parts if part.function_call]
+        if calls and calls[0][1] != SIGNATURE:
+            raise RejectedError("bad_request", "Function call is missing a thought_signature in functionCall parts.")
+        return [replace(said, tool_calls=tuple(ToolCall(call.name, call.args) for call, _ in calls))]
 
 
 class _GenerationConfig(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -51,6 +91,7 @@ class _GenerationConfig(msgspec.Struct, rename="camel", frozen=True, gc=False):
 
 class _Body(msgspec.Struct, rename="camel", gc=False):
     contents: Annotated[list[_Content], msgspec.Meta(min_length=1)]
+    tools: tuple[_Tools, ...] = ()
     system_instruction: _Content | None = None
     generation_config: _GenerationConfig = _GenerationConfig()
 
@@ -66,7 +107,7 @@ class Gemini(Format):
 
     def read(self, request: Request) -> Prompt:
         body = decode(_BODY, request.body)
-        messages = [message("user" if turn.role == "user" else "assistant", turn.parts) for turn in body.contents]
+        messages = with_results_matched([each for turn in body.contents for each in turn.read()])
         if body.system_instruction:
             messages.insert(0, message("system", body.system_instruction.parts))
         model = request.path.partition("/models/")[2].rpartition(":")[0]
@@ -74,10 +115,13 @@ class Gemini(Format):
         listed, stream = config.logprobs if config.response_logprobs else None, ":stream" in request.path
         if stream and request.query.get("alt") != "sse":
             raise RejectedError("bad_request", "The simulator streams only with ?alt=sse.")
-        return Prompt(model, messages, config.max_output_tokens, listed, stream=stream)
+        return Prompt(model, messages, config.max_output_tokens, listed, has_tools=bool(body.tools), stream=stream)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         parts: list[Json] = [{"text": completion.text}] if completion.text else []
+        for at, call in enumerate(completion.tool_calls):
+            signed = {} if at else {"thoughtSignature": SIGNATURE}
+            parts.append({"functionCall": {"name": call.name, "args": call.arguments}, **signed})
         if completion.reasoning_tokens:
             parts.insert(0, {"text": REASONING_TEXT, "thought": True})
         content = {"role": "model", "parts": parts} if parts else {"role": "model"}

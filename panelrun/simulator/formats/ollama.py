@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from panelrun.providers.wire import Message, Role
+from panelrun.providers.wire import Message, Role, ToolCall
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import REASONING_TEXT, Completion, ErrorKind, Prompt, Request
 from panelrun.simulator.formats import events
@@ -16,7 +16,9 @@ from panelrun.simulator.formats.base import (
     attachment,
     decode,
     listed_logprobs,
+    result,
     rfc3339,
+    with_results_matched,
 )
 
 _MEDIA_TYPES = {"iVBO": "image/png", "/9j/": "image/jpeg", "UklG": "image/webp"}  # by how their base64 starts
@@ -34,12 +36,27 @@ _STATUSES: dict[ErrorKind, int] = {
 }
 
 
+class _Function(msgspec.Struct, gc=False):
+    name: str
+    arguments: Json = {}
+
+
+class _Call(msgspec.Struct, gc=False):
+    function: _Function
+
+
 class _Turn(msgspec.Struct, gc=False):
     role: Role
     content: str = ""
     images: tuple[str, ...] = ()
+    tool_calls: tuple[_Call, ...] = ()
+    tool_name: str = ""
 
     def read(self) -> Message:
+        if self.role == "tool":
+            return result(self.content, None, self.tool_name)
+        if calls := tuple(ToolCall(call.function.name, call.function.arguments) for call in self.tool_calls):
+            return Message(self.role, self.content, tool_calls=calls)
         images = [attachment(_MEDIA_TYPES.get(image[:4], "unknown"), image) for image in self.images]
         return Message.of(self.role, [*images, self.content])
 
@@ -52,6 +69,7 @@ class _Body(msgspec.Struct, gc=False):
     model: str
     messages: Annotated[list[_Turn], msgspec.Meta(min_length=1)]
     options: _Options = _Options()
+    tools: tuple[_Call, ...] = ()
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
     stream: bool = True
@@ -69,13 +87,16 @@ class Ollama(Format):
 
     def read(self, request: Request) -> Prompt:
         body = decode(_BODY, request.body)
+        messages = with_results_matched([turn.read() for turn in body.messages])
         cap, listed = body.options.num_predict, body.top_logprobs if body.logprobs else None
         return Prompt(
-            body.model, [turn.read() for turn in body.messages], cap if cap > 0 else None, listed, stream=body.stream
+            body.model, messages, cap if cap > 0 else None, listed, has_tools=bool(body.tools), stream=body.stream
         )
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
-        message = {"role": "assistant", "content": completion.text}
+        message: Json = {"role": "assistant", "content": completion.text}
+        if calls := completion.tool_calls:
+            message["tool_calls"] = [{"function": {"name": call.name, "arguments": call.arguments}} for call in calls]
         if completion.reasoning_tokens:
             message["thinking"] = REASONING_TEXT
         return {

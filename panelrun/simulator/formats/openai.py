@@ -1,10 +1,11 @@
-"""OpenAI's Chat and Responses formats."""
+"""OpenAI's Chat format, and what its Responses format shares with it."""
 
 import time
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from panelrun.providers.wire import Attachment, Message, Role
 from panelrun.simulator.config import Behaviour
@@ -21,10 +22,14 @@ from panelrun.simulator.formats.base import (
     duration,
     listed_logprobs,
     message,
+    read_call,
+    result,
+    with_results_matched,
+    written_arguments,
 )
 from panelrun.simulator.limits import LimitStatus
 
-_Cap = Annotated[int, msgspec.Meta(ge=1)]
+Cap = Annotated[int, msgspec.Meta(ge=1)]
 
 _ERRORS: dict[ErrorKind, tuple[int, str, str | None]] = {
     "bad_request": (400, "invalid_request_error", None),
@@ -40,11 +45,11 @@ _ERRORS: dict[ErrorKind, tuple[int, str, str | None]] = {
 }
 
 
-def _message(role: Role | Literal["developer"], content: str | Sequence[Part]) -> Message:
+def openai_message(role: Role | Literal["developer"], content: str | Sequence[Part]) -> Message:
     return message("system" if role == "developer" else role, content)
 
 
-class _OpenAI(Format):
+class OpenAI(Format):
     def error(self, kind: ErrorKind, message: str) -> tuple[int, Json]:
         status, error_type, code = _ERRORS[kind]
         param = "temperature" if kind == "rejected_setting" else None
@@ -74,20 +79,46 @@ class _File(msgspec.Struct, tag="file", gc=False):
         return attachment_at(self.file.get("file_data", ""))
 
 
+class _Function(msgspec.Struct, gc=False):
+    name: str
+    arguments: str = "{}"
+
+
+class _Call(msgspec.Struct, tag="function", gc=False):
+    id: str
+    function: _Function
+
+
+class _Tool(msgspec.Struct, tag="function", gc=False):
+    function: _Function
+
+
 class _Turn(msgspec.Struct, gc=False):
     role: Role | Literal["developer"]
-    content: str | list[TextPart | _Image | _File]
+    content: str | list[TextPart | _Image | _File] | None = None
     prefix: bool = False
+    tool_calls: tuple[_Call, ...] = ()
+    tool_call_id: str | None = None
+
+    def read(self) -> Message:
+        said = openai_message(self.role, self.content or "")
+        if self.role == "tool":
+            return result(said.content, self.tool_call_id)
+        if not self.tool_calls:
+            return said
+        calls = (read_call(call.function.name, call.function.arguments, call.id) for call in self.tool_calls)
+        return replace(said, tool_calls=tuple(calls))
 
 
 class _ChatBody(msgspec.Struct, gc=False):
     messages: Annotated[list[_Turn], msgspec.Meta(min_length=1)]
     model: str = ""  # Azure's dated API names the deployment in the path
-    max_completion_tokens: _Cap | None = None
-    max_tokens: _Cap | None = None
+    max_completion_tokens: Cap | None = None
+    max_tokens: Cap | None = None
     logprobs: bool | TopLogprobs = False  # Together takes the number here
     top_logprobs: Annotated[int, msgspec.Meta(ge=0)] = 0  # llama.cpp has no limit
     echo: bool = False
+    tools: tuple[_Tool, ...] = ()
     stream_options: dict[str, bool] = {}
     stream: bool = False
 
@@ -96,14 +127,20 @@ _CHAT_BODY = msgspec.json.Decoder(_ChatBody)
 _CHAT_FINISH = {"complete": "stop", "truncated": "length", "refused": "content_filter"}
 
 
-class Chat(_OpenAI):
+class Chat(OpenAI):
     answer_key = "choices"
 
     def read(self, request: Request) -> Prompt:
         body = decode(_CHAT_BODY, request.body)
         model = request.path.partition("/deployments/")[2].partition("/")[0] or body.model
-        messages = [_message(turn.role, turn.content) for turn in body.messages]
-        prompt = Prompt(model, messages, body.max_completion_tokens or body.max_tokens, stream=body.stream)
+        messages = with_results_matched([turn.read() for turn in body.messages])
+        prompt = Prompt(
+            model,
+            messages,
+            body.max_completion_tokens or body.max_tokens,
+            has_tools=bool(body.tools),
+            stream=body.stream,
+        )
         # Mistral, the one that takes no options, always sends it.
         prompt.stream_usage = body.stream_options.get("include_usage", "stral" in model)
         if body.logprobs is not False:
@@ -114,7 +151,7 @@ class Chat(_OpenAI):
         return prompt
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
-        message = {"role": "assistant", "content": completion.text, "refusal": None}
+        message: Json = {"role": "assistant", "content": completion.text, "refusal": None}
         if completion.finish == "refused":
             message.update(content=None, refusal=completion.text)
         if completion.reasoning_tokens:
@@ -124,7 +161,7 @@ class Chat(_OpenAI):
             "prompt_tokens": completion.input_tokens,
             "completion_tokens": completion.text_tokens if behaviour.reasoning_beside else output_tokens,
             "total_tokens": completion.input_tokens + output_tokens,
-            "prompt_tokens_details": _cache_details(completion),
+            "prompt_tokens_details": cache_details(completion),
             "completion_tokens_details": {"reasoning_tokens": completion.reasoning_tokens},
         }
         if behaviour.stated_cost == "usd":
@@ -132,6 +169,10 @@ class Chat(_OpenAI):
         elif behaviour.stated_cost == "ticks":
             usage["cost_in_usd_ticks"] = completion.cost * 10
         choice: Json = {"index": 0, "message": message, "finish_reason": _CHAT_FINISH[completion.finish]}
+        if calls := completion.tool_calls:
+            functions = [(call.id, {"name": call.name, "arguments": written_arguments(call)}) for call in calls]
+            message["tool_calls"] = [{"id": own, "type": "function", "function": each} for own, each in functions]
+            message["content"], choice["finish_reason"] = completion.text or None, "tool_calls"
         if completion.logprobs is not None:
             choice["logprobs"] = {"content": listed_logprobs(completion.logprobs), "refusal": None}
         reply = {
@@ -157,106 +198,8 @@ class Chat(_OpenAI):
         reply["choices"][0]["finish_reason"] = "newly_invented"
 
 
-class _InputText(TextPart, tag="input_text", gc=False):
-    pass
-
-
-class _OutputText(TextPart, tag="output_text", gc=False):
-    pass
-
-
-class _InputImage(msgspec.Struct, tag="input_image", gc=False):
-    image_url: str
-
-    def read(self) -> Attachment:
-        return attachment_at(self.image_url)
-
-
-class _InputFile(msgspec.Struct, tag="input_file", gc=False):
-    filename: str
-    file_data: str
-
-    def read(self) -> Attachment:
-        return attachment_at(self.file_data)
-
-
-class _Item(msgspec.Struct, gc=False):
-    role: Role | Literal["developer"]
-    content: str | list[_InputText | _OutputText | _InputImage | _InputFile]
-
-
-class _ResponsesBody(msgspec.Struct, gc=False):
-    model: str
-    input: str | Annotated[list[_Item], msgspec.Meta(min_length=1)]
-    instructions: str | None = None
-    max_output_tokens: _Cap | None = None
-    include: tuple[str, ...] = ()
-    top_logprobs: TopLogprobs = 0
-    stream: bool = False
-
-
-_RESPONSES_BODY = msgspec.json.Decoder(_ResponsesBody)
-
-
-class Responses(_OpenAI):
-    answer_key = "output"
-
-    def read(self, request: Request) -> Prompt:
-        body = decode(_RESPONSES_BODY, request.body)
-        items = [_Item("user", body.input)] if isinstance(body.input, str) else body.input
-        messages = [_message(item.role, item.content) for item in items]
-        if body.instructions is not None:
-            messages.insert(0, Message("system", body.instructions))
-        listed = body.top_logprobs if "message.output_text.logprobs" in body.include else None
-        return Prompt(body.model, messages, body.max_output_tokens, listed, stream=body.stream)
-
-    def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
-        truncated = completion.finish == "truncated"
-        status = "incomplete" if truncated else "completed"
-        part: Json = {"type": "output_text", "text": completion.text, "annotations": []}
-        if completion.logprobs is not None:
-            part["logprobs"] = listed_logprobs(completion.logprobs)
-        if completion.finish == "refused":
-            part = {"type": "refusal", "refusal": completion.text}
-        output: list[Json] = [
-            {"id": f"msg_{completion.id}", "type": "message", "role": "assistant", "status": status, "content": [part]}
-        ]
-        if completion.reasoning_tokens:
-            summary = [{"type": "summary_text", "text": REASONING_TEXT}]
-            output.insert(0, {"id": f"rs_{completion.id}", "type": "reasoning", "summary": summary})
-        return {
-            "id": completion.id,
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": completion.model,
-            "status": status,
-            "error": None,
-            "incomplete_details": {"reason": "max_output_tokens"} if truncated else None,
-            "output": output,
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": [],
-            "usage": {
-                "input_tokens": completion.input_tokens,
-                "input_tokens_details": _cache_details(completion),
-                "output_tokens": completion.output_tokens,
-                "output_tokens_details": {"reasoning_tokens": completion.reasoning_tokens},
-                "total_tokens": completion.input_tokens + completion.output_tokens,
-            },
-        }
-
-    def events(self, reply: Json, prompt: Prompt) -> list[bytes]:
-        return list(map(events.named, events.responses_events(reply)))
-
-    def error_event(self, error: Json) -> bytes:
-        return events.named(error["error"] | {"type": "error", "sequence_number": 0})
-
-    def set_unknown_finish(self, reply: Json) -> None:
-        reply.update(status="incomplete", incomplete_details={"reason": "newly_invented"})
-
-
-def _cache_details(completion: Completion) -> Json:
+def cache_details(completion: Completion) -> Json:
     return {"cached_tokens": completion.cached_tokens, "cache_write_tokens": completion.cache_write_tokens}
 
 
-CHAT, RESPONSES = Chat(), Responses()
+CHAT = Chat()

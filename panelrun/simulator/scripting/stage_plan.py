@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from panelrun.errors import InputError, suggest
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import Message, Reply, Settings, ToolCall
 from panelrun.simulator.scripting.design_columns import DesignColumns
 from panelrun.simulator.scripting.examples import Example, ReplyShape, Slot, reply_shape, text_of
 from panelrun.simulator.scripting.outcomes import MOST_CHANCES, Centre, OutcomeModel, Value, matches
+from panelrun.simulator.scripting.tool_calls import simulated_call
 from panelrun.study.base import KeyPath
 from panelrun.study.draws import ShownItem
 from panelrun.study.model import Stage, Study
@@ -16,6 +17,7 @@ from panelrun.study.prompt import prefill_of
 from panelrun.study.shuffle import Shuffle
 from panelrun.study.simulation_schema import Mishap, Outcome, StageScript, When
 from panelrun.study.table import column_name
+from panelrun.study.tools import TOOL
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
 _MISHAP_ORDER: tuple[Mishap, ...] = ("failed", "refused", "empty", "truncated", "prose")
@@ -32,9 +34,8 @@ class Cell(NamedTuple):
     centres: list[Centre]
     mishaps: list[tuple[float, Mishap]]  # cumulative shares
     quoted: list[str]  # the columns that the reply template names
-    cap: int | None
+    settings: Settings
     user_messages: int  # in the prompt, and so in a dialogue's first call
-    has_logprobs: bool
 
 
 class StagePlan:
@@ -49,7 +50,8 @@ class StagePlan:
         self._quoted: list[str] = []
 
         shape = reply_shape(stage.spec.parse)
-        fields = shape.fields if shape else {}
+        self._of_calls = stage.tools.specs if stage.tools else {}  # the outcomes that are not in a reply's text
+        fields = {**(shape.fields if shape else {}), **self._of_calls}
         outcomes = dict(script.outcomes)
         derives = shape is not None and script.reply is None and script.python is None
         examples = self._examples(shape) if shape and derives else []
@@ -87,16 +89,14 @@ class StagePlan:
                 self._cells.clear()
             columns = self._columns.values(item, factors, model, parent)
             condition = self._stage.conditions.index({name: factors[name] for name in self._stage.spec.factors})
-            settings = self._stage.settings(model, condition)
             cell = self._cells[key, order] = Cell(
                 repr((self._stage.name, key[:4], sorted(factors.items()))).encode(),
                 [self._for_item(outcome, item) for outcome in self.outcomes],
                 [outcome.centre(columns) for outcome in self.outcomes],
                 self._mishaps(columns),
                 [columns[name] for name in self._quoted],
-                settings.max_tokens,
+                self._stage.settings(model, condition),
                 sum(turn.role == "user" for turn in self._stage.turns(model, condition)),
-                settings.logprobs is not None,
             )
         return cell
 
@@ -106,6 +106,18 @@ class StagePlan:
             for outcome, write, value in zip(self.outcomes, self._writers, values, strict=True)
         ]
         return self._templates[int(uniform * len(self._templates))].format(*texts, *cell.quoted) or self._if_empty
+
+    def tool_calls(self, uniform: float, values: list[Value], cell: Cell) -> tuple[ToolCall, ...]:
+        drawn = {outcome.name: outcome.text(value) for outcome, value in zip(self.outcomes, values, strict=True)}
+        if drawn.get(TOOL) not in (None, *(known := self._stage.choices[TOOL])):
+            raise self._fail(("outcomes", TOOL), f"no tool {drawn[TOOL]!r}; take its `labels` from {', '.join(known)}")
+        if (call := simulated_call(cell.settings, drawn, uniform)) is None:
+            return ()
+        assert self._stage.tools
+        if problem := self._stage.tools.problem(Reply("complete", "", tool_calls=(call,)), cell.settings):
+            fix = "declare that argument as an outcome that fits, or write the calls in a `python` hook"
+            raise self._fail((), f"cannot work out a valid call ({problem.detail}); {fix}")
+        return (call,)
 
     def after_prefill(self, text: str, messages: Sequence[Message]) -> str:
         """The rest of a reply whose parser reads the prefill too."""
@@ -196,14 +208,15 @@ class StagePlan:
         return isinstance(self._stage.parse(text, self._stage.bank.row(0)), dict)
 
     def _examples(self, shape: ReplyShape) -> list[Example]:
-        for name in self.script.outcomes:
+        in_text = [name for name in self.script.outcomes if name not in self._of_calls]
+        for name in in_text:
             if name not in shape.fields:
                 hint = f"{suggest(name, shape.fields)} (any other name needs a `reply:` template)"
                 raise self._fail(("outcomes", name), f"the stage's parser has no field {name!r}; {hint}")
         examples = [
             example
             for example in shape.examples(self._accepts)
-            if set(self.script.outcomes) <= {piece.field for piece in example if isinstance(piece, Slot)}
+            if set(in_text) <= {piece.field for piece in example if isinstance(piece, Slot)}
         ]
         if not examples:
             raise self._fail((), _NEEDS_A_REPLY)
@@ -211,7 +224,7 @@ class StagePlan:
 
     def _derived(self, examples: list[Example]) -> list[str]:
         for outcome, write in zip(self.outcomes, self._writers, strict=True):
-            for text in outcome.typical_texts():
+            for text in () if outcome.name in self._of_calls else outcome.typical_texts():
                 examples = [
                     one for one in examples if self._accepts(_with(one, outcome.name, write(text)) or self._if_empty)
                 ]
@@ -230,11 +243,15 @@ class StagePlan:
     def _written(self) -> list[str]:
         names = [outcome.name for outcome in self.outcomes]
         if self.script.reply is None:
-            if len(names) > 1:
+            in_text = [at for at, name in enumerate(names) if name not in self._of_calls]
+            if in_text and self._of_calls and not self._stage.spec.parse:
+                name = names[in_text[0]]
+                raise self._fail(("outcomes", name), f"its tools give no {name!r}; {suggest(name, self._of_calls)}")
+            if len(in_text) > 1:
                 raise self._fail(("outcomes",), "several outcomes need a `reply:` template to say how they are written")
-            if not names and self._stage.spec.parse and not self._stage.step and not self._accepts(_PLAIN_REPLIES[0]):
+            if not in_text and self._stage.spec.parse and not self._stage.step and not self._accepts(_PLAIN_REPLIES[0]):
                 raise self._fail((), _NEEDS_A_REPLY)
-            return ["{0}"] if names else _PLAIN_REPLIES
+            return [f"{{{in_text[0]}}}"] if in_text else _PLAIN_REPLIES
         pieces = _PLACEHOLDER.split(self.script.reply)
         self._quoted = [name for name in dict.fromkeys(pieces[1::2]) if name not in names]
         for name in self._quoted:
