@@ -75,7 +75,7 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
             rates = f"${route.price.input:g} in and ${route.price.output:g} out per million tokens"
             yield f"Price of {model}: {rates}, from {route.price_source}"
         if retires := route.profile.retires:
-            yield f"Retirement of {model}: {retires}, by {route.profile.source}"
+            yield f"Retirement of {model}: {retires}, by litellm's table"
     yield from _basis_lines(plan)
     yield from (cost_line(plan), *_time_lines(plan))
 
