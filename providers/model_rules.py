@@ -56,7 +56,6 @@ RULES = (
         address=r"//api\.deepseek\.com(?!/beta|/anthropic)",
         lacks={"prefill": "continues a prefill only with the endpoint's `base_url: https://api.deepseek.com/beta`"},
     ),
-    ModelRule(model=r"claude-((opus|sonnet)-5[-.][5-9]|fable-5[-.][1-9])(?!\d)", lacks=_NO_FORCING),
     ModelRule(presets=("deepseek",), lacks=_NO_FORCING, under_reasoning=(None, *_THINKING)),
     ModelRule(api="anthropic", model="claude-", only_default=("temperature",), under_reasoning=_THINKING),
     ModelRule(api="anthropic", model=r"claude-(opus-4([-.][01])?(\D\d{8}|$)|4-opus)", stream_above=8192),
@@ -84,7 +83,8 @@ RULES = (
 # What follows from each thing that a profile lacks.
 _WITHOUT = {
     "tools": ModelRule(lacks={"tools": "takes no tools"}),
-    **{setting: ModelRule(rejects=(setting,)) for setting in ("stop", "logprobs", "json_schema", "tools")},
+    "forced_tools": ModelRule(lacks=_NO_FORCING),
+    **{setting: ModelRule(rejects=(setting,)) for setting in ("stop", "logprobs", "json_schema")},
     "prefill": ModelRule(lacks=_NO_PREFILL),
     "images": ModelRule(lacks={"attachments": "reads only text"}),
     "pdfs": ModelRule(lacks={"pdfs": "reads no PDFs; give it their text, or their pages as images"}),
@@ -148,7 +148,7 @@ def check_model_rules(route: Route, settings: Settings) -> None:
         objections += [(name, "rejects it") for name in rule.rejects]
         objections += [(name, "takes only 1") for name in rule.only_default if getattr(settings, name) != 1]
         for name, objection in objections:
-            if getattr(settings, name, None) is not None:
+            if getattr(settings, name) is not None:
                 when = " while it reasons" if rule.under_reasoning else ""
                 other_fix = ", or `reasoning: off`" if when and "off" not in route.profile.lacks_reasoning else ""
                 raise UnsupportedSettingError(

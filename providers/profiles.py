@@ -31,6 +31,7 @@ _FEATURES = {
     "logprobs": "supports_logprobs",
     "json_schema": "supports_response_schema",
     "tools": "supports_function_calling",
+    "forced_tools": "supports_forced_tool_use",
     "prefill": "supports_assistant_prefill",
     "images": "supports_vision",
     "pdfs": "supports_pdf_input",

@@ -10,7 +10,7 @@ from panelrun.errors import InputError
 from panelrun.providers import profiles
 from panelrun.providers.cost import worst_case
 from panelrun.providers.prices import suggest_price
-from panelrun.providers.wire import Attachment, Message, Price, Profile, Settings, UnsupportedSettingError
+from panelrun.providers.wire import Attachment, Message, Price, Profile, Settings, Tool, UnsupportedSettingError
 from panelrun.study.load import load_study, open_study
 from panelrun.study.model import routes_of
 from tests.lab import REPO
@@ -68,6 +68,19 @@ def test_a_setting_that_the_table_rules_out_is_refused(name, model_id, settings)
 )
 def test_a_setting_that_a_model_takes_is_sent(name, model_id, settings):
     assert encoded(route(name, model_id=model_id), **settings)
+
+
+def test_tools_are_refused_only_as_far_as_the_table_rules_them_out():
+    tools = (Tool(name="vote", description="Vote.", parameters={"type": "object"}),)
+    without, unforced = (
+        route("@deepseek", model_id="deepseek-reasoner"),
+        route("@anthropic", model_id="claude-opus-5-5"),
+    )
+    assert encoded(without) and encoded(unforced, tools=tools)
+    with pytest.raises(UnsupportedSettingError, match="takes no tools"):
+        encoded(without, tools=tools)
+    with pytest.raises(UnsupportedSettingError, match="cannot be made to call"):
+        encoded(unforced, tools=tools, tool_choice="required")
 
 
 def showing(media_type):
