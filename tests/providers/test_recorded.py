@@ -6,9 +6,9 @@ import pytest
 
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Fault, RawPayload, Usage
-from panelrun.study.parsers.reasoning import separator
 from tests.lab import REPO
 from tests.providers.samples import route
+from tests.study.studies import study
 
 FILE = REPO.parent / "shared" / "reference" / "provider_responses.jsonl"
 
@@ -16,7 +16,8 @@ FILE = REPO.parent / "shared" / "reference" / "provider_responses.jsonl"
 @pytest.mark.skipif(not FILE.exists(), reason="needs ../shared/reference")
 def test_every_recorded_response_is_read_rightly():
     cases = [json.loads(line) for line in FILE.read_bytes().splitlines()]
-    assert {case["name"]: read(case) for case in cases} == {case["name"]: expected(case) for case in cases}
+    stage = next(iter(study().stages.values()))
+    assert {case["name"]: read(case, stage) for case in cases} == {case["name"]: expected(case) for case in cases}
     assert len(cases) == 39
 
 
@@ -25,7 +26,7 @@ def expected(case):
     return case["expected"] | ({} if usd is None else {"stated_usd": pytest.approx(usd, abs=1e-9)})
 
 
-def read(case):
+def read(case, stage):
     wire = wire_format(route(case["api"], dialect=case["preset"], model_id=case["model"]))
     answer = wire.decode(RawPayload(case["status"], case["headers"], case["body"].encode()))
     if isinstance(answer, Fault):
@@ -35,7 +36,7 @@ def read(case):
             "billed": answer.billed,
             "retry_after": answer.retry_after,
         }
-    answer = separator("marked")(answer)
+    answer = stage.answer(answer, "small")  # which sets reasoning apart
     usage = answer.usage or Usage(0, 0)
     counts = {name: getattr(usage, name) for name in ("input", "output", "cache_read", "cache_write")}
     stated = None if usage.stated_cost is None else usage.stated_cost / 1e9
