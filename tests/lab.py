@@ -14,6 +14,7 @@ import redis
 from panelrun.broker.private import server_program
 from panelrun.simulator.config import SimulatorConfig
 from panelrun.simulator.process import Simulator
+from tests.forked import ForkedCommand
 
 REPO = Path(__file__).parent.parent
 PRICE = {"input": 1, "output": 2}  # the simulator's default
@@ -54,6 +55,15 @@ class Process:
     def kill(self):
         self.popen.kill()
         self.popen.wait()
+
+
+class ForkedProcess(Process):
+    """The same, without the cost of starting Python and loading panelrun."""
+
+    def __init__(self, arguments, log, cwd):
+        self._log = log
+        log.write_bytes(b"")
+        self.popen = ForkedCommand(arguments, log, cwd)
 
 
 class RedisServer:
@@ -115,9 +125,12 @@ class Lab:
 
     def start(self, *arguments, env=None, prefix=(), **options):
         self._processes += 1
-        command = [*prefix, sys.executable, "-P", "-m", "panelrun", *map(str, arguments)]
-        log = self.folder / f"process-{self._processes}.log"
-        process = Process(command, log, env={**os.environ, **(env or {})}, cwd=self.folder, **options)
+        arguments, log = list(map(str, arguments)), self.folder / f"process-{self._processes}.log"
+        if env or prefix or options:  # these may change how Python itself starts
+            command = [*prefix, sys.executable, "-P", "-m", "panelrun", *arguments]
+            process = Process(command, log, env={**os.environ, **(env or {})}, cwd=self.folder, **options)
+        else:
+            process = ForkedProcess(arguments, log, self.folder)
         self._stack.callback(process.kill)
         return process
 
