@@ -63,6 +63,7 @@ def test_a_flagged_prompt_or_a_blocked_model_costs_only_its_own_calls(lab):
     assert said in printed and said in report.partition("Methods")[2] and "probably cut the prompt" in report
 
 
+@pytest.mark.slow
 def test_a_model_that_the_key_may_not_use_pauses_alone(lab):
     with vendor({"barred": FORBIDDEN}) as server:
         study = lab.study(server, 40, models=models("small", "barred"))
