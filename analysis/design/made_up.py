@@ -185,8 +185,8 @@ def with_made_up_answers(
         listed = ", ".join(f"TRY_CAST({value} AS {kind})" for value in values)
         pick = "0" if style.alike else draw(field + " " * style.seed)
         answers[columns.fields[field]] = f"[{listed}][({pick} % {len(values)})::INT + 1]"
-    if stage.probabilities:
-        made_up = _made_up_probabilities(stage.probabilities)
+    if probabilities := stage.reader.probabilities:
+        made_up = _made_up_probabilities(probabilities)
         answers |= {columns.fields[field]: sql for field, sql in made_up.items() if field in field_types}
     tokens = "1::BIGINT" if style.alike else f"(hash(trial + {style.seed}) % 50)::BIGINT + 1"
     answers["text"] = prose or f"({next(iter(answers.values()), tokens)})::VARCHAR"

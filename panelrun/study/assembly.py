@@ -70,7 +70,8 @@ def build_stages(spec: StudySpec, document: Document, files: Mapping[str, bytes]
         )
         with document.blame((*place, "parse")):
             named = {name.lower() for name in (*taken, *(parser.field_types or ()), *written.scores)}
-            for column in named.intersection(stage.probabilities.field_types if stage.probabilities else ()):
+            probabilities = stage.reader.probabilities
+            for column in named.intersection(probabilities.field_types if probabilities else ()):
                 raise InputError(f"`logprobs` gives the stage a column {column!r}; rename that factor, field or score")
         stage.attached, stage.tools = attached, tools
         with document.blame((*place, "examples", "items")):

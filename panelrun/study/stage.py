@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
 from panelrun.errors import InputError
-from panelrun.providers.wire import Message, Reply, Settings
+from panelrun.providers.wire import Message, Settings
 from panelrun.study.base import KeyPath
 from panelrun.study.document import Document
 from panelrun.study.draws import ShownItem
@@ -16,10 +16,9 @@ from panelrun.study.examples import EXAMPLES, Examples, listed_ids
 from panelrun.study.hooks import Step
 from panelrun.study.imports import ImportedReplies, ImportedReply
 from panelrun.study.parsers.choices import declared_choices
-from panelrun.study.parsers.probabilities import Probabilities
-from panelrun.study.parsers.reasoning import Separate, separator
-from panelrun.study.parsers.result import Mention, Parsed, Parser, Tokens, Unparseable
+from panelrun.study.parsers.result import Parsed, Parser, Tokens
 from panelrun.study.prompt import Attach, RenderPrompt, Turn, bind, overridden, repeated, stand_in
+from panelrun.study.reply_reader import ReplyReader
 from panelrun.study.rows import for_prompt
 from panelrun.study.schema import StudySpec
 from panelrun.study.shuffle import LabelFields, Shuffle, shown_name
@@ -64,7 +63,6 @@ class Stage:
     _example_counts: dict[tuple[str, int], int] = field(default_factory=dict)
     _prompts: dict[tuple[Any, ...], RenderPrompt] = field(default_factory=dict)
     _settings: dict[tuple[str, int], Settings] = field(default_factory=dict)
-    _separators: dict[str, Separate] = field(default_factory=dict)
 
     @property
     def parent(self) -> str | None:
@@ -99,7 +97,7 @@ class Stage:
         types = None if self.step else self._parser.field_types
         if self.tools and types is not None:
             types = self.tools.field_types | types
-        added = self.probabilities.field_types if self.probabilities else {}
+        added = self.reader.probabilities.field_types if self.reader.probabilities else {}
         return types and types | self._of_shown_fields(types) | added
 
     @cached_property
@@ -115,8 +113,8 @@ class Stage:
         return self.replies.has_logprobs if self.replies else self.settings(model, condition).logprobs is not None
 
     @cached_property
-    def probabilities(self) -> Probabilities | None:
-        return Probabilities(self.spec.parse) if self.spec.parse and self._parser.find and self.has_logprobs else None
+    def reader(self) -> ReplyReader:
+        return ReplyReader(self.spec, self._study.models, self._parser, has_logprobs=self.has_logprobs)
 
     @cached_property
     def choices(self) -> dict[str, Sequence[str]]:
@@ -231,17 +229,8 @@ class Stage:
         return dict(zip(self.drawn_columns, values, strict=True))
 
     def mapped_back(self, parsed: Parsed, shown: Mapping[str, str]) -> Parsed:
-        if (labels := self.label_fields) is None:
-            return parsed
-        fields, probabilities = labels.mapped_back(parsed, cast(ShownItem, shown)), self.probabilities
-        if isinstance(fields, Unparseable) or probabilities is None or probabilities.field not in labels.choices:
-            return fields
-
-        def original(label: Any) -> Any:
-            mapped = labels.mapped_back({probabilities.field: label}, cast(ShownItem, shown))
-            return None if isinstance(mapped, Unparseable) else mapped[probabilities.field]
-
-        return probabilities.mapped_back(fields, original)
+        labels = self.label_fields
+        return self.reader.mapped_back(parsed, labels, cast(ShownItem, shown)) if labels else parsed
 
     def template_places(self, model: str, condition: int) -> list[KeyPath]:
         """Which of `templates` make its prompt."""
@@ -280,26 +269,8 @@ class Stage:
         except Exception as error:  # a template can raise whatever Python can
             raise self.cannot_render(item, error) from None
 
-    def answer(self, reply: Reply, model: str) -> Reply | None:
-        """With any reasoning in its text set apart. None if the text does not show where the answer starts."""
-        if (separate := self._separators.get(model)) is None:
-            own = self._study.models[model].inline_reasoning if model in self._study.models else None
-            separate = self._separators[model] = separator(own or self.spec.inline_reasoning, self.spec.parse)
-        return separate(reply)
-
     def parse(self, text: str, item: Mapping[str, str], tokens: Tokens | None = None) -> Parsed:
-        parser = self._parser.given(tokens) if tokens is not None and self._parser.given else self._parser
-        parsed = parser.parse(text, item)
-        if self.probabilities is None or isinstance(parsed, Unparseable):
-            return parsed
-        if tokens is None or (answer := self.find(text)) is None:
-            return parsed | self.probabilities.withheld("not_asked")
-        return parsed | self.probabilities.read(text, answer, tokens)
-
-    def find(self, text: str) -> Mention | None:
-        """Where a choice or a number stands in a text."""
-        found = self._parser.find(text) if self._parser.find else None
-        return found if isinstance(found, Mention) else None
+        return self.reader.parse(text, item, tokens)
 
     def imported(self, row: int) -> ImportedReply:
         assert self.replies is not None

@@ -14,7 +14,7 @@ from panelrun.trials.trials import StageTrials
 
 def read_answer(stage: Stage, reply: Reply, model: str) -> tuple[Reply, tuple[Status, str] | None]:
     """The reply with its reasoning set apart, and why it may not be parsed, if it may not."""
-    answer = stage.answer(reply, model)
+    answer = stage.reader.answer(reply, model)
     missing = _non_answer(answer or reply, parse_truncated=stage.spec.truncated == "parse")
     return answer or reply, missing or (None if answer else ("unparseable", "ambiguous_reasoning"))
 
@@ -58,7 +58,7 @@ def imported_parent(stage: Stage, row: int) -> dict[str, Any] | None:
 
 def _may_go_on(stage: Stage, text: str, item: Mapping[str, str], tokens: Tokens | None) -> bool:
     """Whether a reply that was cut off could still have given another answer, as 0 makes 10 of 1."""
-    if (found := stage.find(text)) and found.is_implied:  # it may be only a step of the working
+    if (found := stage.reader.find(text)) and found.is_implied:  # it may be only a step of the working
         return True
     spec = stage.spec.parse
     if spec is None or spec.one_token or spec.python or spec.code:
