@@ -11,6 +11,7 @@ from typing import Any
 
 from panelrun.analysis.design.replies import UNUSABLE, Replies, Rows, differ, project, rounded
 from panelrun.analysis.design.resolve import Resolved, selection_of
+from panelrun.analysis.design.row_survey import stages_that_select
 from panelrun.analysis.estimators.columns import is_level
 from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.results import Labels
@@ -71,8 +72,8 @@ class Dependence:
         """None if any row may. A gate that the estimate names speaks for its groups as a whole, whatever part of
         them its `where` looks at, as a check on control items does."""
         catalog = self._complete.base
-        if not self.keys:
-            return None
+        if not self.keys or gate.source in stages_that_select(catalog.study, self._stages):
+            return None  # the replies that it lost might have brought in any row
         stages = [gate.source] if gate.source in self._stages else self._stages
         if stages := [stage for stage in stages if self._has_groups(stage, gate.by, groups)]:
             condition = all_of(

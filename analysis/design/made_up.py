@@ -12,7 +12,8 @@ from panelrun.analysis.tables.crossings import crossing_shape
 from panelrun.analysis.tables.database import Bulk, private
 from panelrun.analysis.tables.sorted_readings import READING_TYPES
 from panelrun.analysis.tables.sql import literal, quote
-from panelrun.analysis.tables.stage_tables import IMPORTED_MODEL, StageTable
+from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL
+from panelrun.analysis.tables.stage_tables import StageTable
 from panelrun.errors import InputError
 from panelrun.readings import ROW_ID
 from panelrun.study.base import walk

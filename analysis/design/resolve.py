@@ -7,7 +7,7 @@ from typing import Any
 from panelrun.analysis.design.clusters import ITEM, Columns
 from panelrun.analysis.design.non_answers import Treatment, has_a_row_for_each_reply, treatment_of
 from panelrun.analysis.design.replies import Replies, project
-from panelrun.analysis.design.row_survey import spans_items, survey
+from panelrun.analysis.design.row_survey import spans_items, stages_that_select
 from panelrun.analysis.estimators.columns import is_level
 from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.estimators.mixed.formula import parse_formula
@@ -145,9 +145,9 @@ def _cluster(found: Resolved, columns: Columns, *, is_subtracted: bool, is_whole
 def _follow_tables(found: Resolved, columns: Columns) -> None:
     """What it means for the estimate that some of its stages take their rows from tables."""
     spec, catalog = found.spec, columns.complete.base
+    if stages_that_select(catalog.study, found.stages):
+        found.shows_missing = False  # nobody knows which rows a lost reply would have led to
     for stage in (each for name in found.stages if (each := catalog.study.stages[name]).table):
-        if survey(catalog.study, stage).rows_by_item is None:
-            found.shows_missing = False  # nobody knows which rows a lost reply would have led to
         of_items = [set(catalog.stages[name].columns.item_columns.values()) for name in stage.inputs]
         groups = [quote(name) for name in spec.clusters if all(name in each for each in of_items)]
         is_asked = spec.independent or isinstance(spec, OWN_CODE) or found.problem

@@ -1,7 +1,7 @@
 """What a table will give its stage, learnt before any call by running it on made-up replies of several kinds."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from panelrun.analysis.design.made_up import AnswerStyle, draw, items_to_try, load_made_up
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.tables.catalog import AnalysisError, Catalog
+from panelrun.analysis.tables.database import TooSlowError
 from panelrun.analysis.tables.sql import literal, one_of
 from panelrun.analysis.tables.stage_rows import RowsError, StageRows
 from panelrun.errors import InputError, suggest
@@ -42,6 +43,13 @@ def survey(study: Study, stage: Stage) -> RowSurvey:
         with Catalog(study) as catalog:
             known[stage.name] = _survey(catalog, stage)
     return known[stage.name]
+
+
+def stages_that_select(study: Study, stages: Iterable[str]) -> set[str]:
+    """The stages whose answers decide which rows one of these has."""
+    tables = (stage for name in stages if (stage := study.stages[name]).table)
+    chosen = (stage for stage in tables if survey(study, stage).rows_by_item is None)
+    return {each.name for stage in chosen for each in study.upstream(stage)[:-1]}
 
 
 def _survey(catalog: Catalog, stage: Stage) -> RowSurvey:
@@ -102,7 +110,7 @@ def _rows(replies: Replies, stage: Stage) -> StageRows | None:
     try:
         return replies.base.stage_rows(stage, replies.rows)
     except InputError as error:
-        if isinstance(error.__cause__, RowsError):
+        if isinstance(error.__cause__, RowsError | TooSlowError):
             raise
         return None
 

@@ -204,6 +204,7 @@ class Catalog:
                     return action(inputs)
             except TooSlowError as error:
                 self._too_slow[path] = AnalysisError(self.study, path, str(error))
+                self._too_slow[path].__cause__ = error
             except (SqlError, duckdb.Error) as error:
                 if not self._guess_field(inputs, error):
                     raise self._failed_score(inputs, error) or self.failure(path, explain(error), inputs) from error

@@ -103,7 +103,7 @@ def crossing_shape(study: "Study", stage: "Stage") -> tuple[int, ...]:
 def _crossings(catalog: "Catalog", stage: "Stage") -> str:
     """Every crossing with its design columns, under the stage's name."""
     from panelrun.analysis.tables.sql import literal, quote
-    from panelrun.analysis.tables.stage_tables import IMPORTED_MODEL
+    from panelrun.analysis.tables.stage_columns import IMPORTED_MODEL
 
     shape = crossing_shape(catalog.study, stage)
     along = [f"range // {prod(shape[axis + 1 :])} % {size}" for axis, size in enumerate(shape)]

@@ -42,7 +42,7 @@ class StageRows:
     @property
     def origins(self) -> str:
         """SQL for each one's `row`, `item_row`, `row_id` and `cells`."""
-        cells = ", ".join(f"{literal(name).strip('()')}: {quote(name)}" for name in self.types)
+        cells = ", ".join(f"{name}: {name}" for name in quote_all(self.types))
         listed = f"{_ROW} AS row, {_ITEM_ROW} AS item_row, {ROW_ID}, to_json({{{cells}}}) AS cells"
         return f"SELECT {listed} FROM {quote(self.name)}"
 

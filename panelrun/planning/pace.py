@@ -99,7 +99,7 @@ def oversized_items(trials: Mapping[str, StageTrials], routes: Mapping[str, Rout
     """A provider refuses a call that is larger than a whole minute of its limit."""
     calls = CallMaker("", routes)
     for stage in trials.values():
-        if stage.parent or stage.is_imported:
+        if stage.has_origins or stage.is_imported:
             continue
         for model in stage.possible_models:
             route = routes[model]

@@ -12,6 +12,7 @@ from panelrun.errors import InputError
 from panelrun.planning.plan import check_study
 from panelrun.providers.wire import Reply
 from panelrun.scheduler.floors.watch import FloorWatch
+from panelrun.study.load import open_study
 from panelrun.study.model import routes_of
 from panelrun.trials.admission import Admissions
 from panelrun.trials.calls import CallMaker
@@ -66,11 +67,11 @@ def cut_off(*lost):
 class Played:
     """A study collected with no queue. `answer` gives a reply's text, or None for one that is cut off."""
 
-    def __init__(self, loaded, answer=plainly):
+    def __init__(self, loaded, answer=plainly, *, stop=True):
         self.study, self.readings, self.calls = loaded, [], {}
         self.collection = collection = Collection(loaded, number_trials(loaded), CallMaker("run", routes_of(loaded)))
         collection.observers.append(lambda _, reading: self.readings.append(reading))
-        self.floors, admissions = FloorWatch(collection, stop=True, pause=False), Admissions(collection)
+        self.floors, admissions = FloorWatch(collection, stop=stop, pause=False), Admissions(collection)
         list(collection.read_imports())
         while [
             *(self._send(call, answer) for model in "abcj" for call in iter(lambda m=model: self._take(m), None)),
@@ -109,6 +110,7 @@ def test_pairs_of_an_unusable_reply_are_never_judged_and_count_as_missing():
     assert (row["n"], row["missing"], row["clusters"]) == (52, 8, 10)
 
 
+@slow
 def test_a_calls_id_depends_on_its_own_row_alone():
     ids = set(Played(arena()).calls["compare"])
     doubled = f"FROM (SELECT a.trial AS first_trial, {PAIRS[7:]} UNION ALL SELECT 0, {PAIRS[7:]}) ORDER BY 3 DESC"
@@ -256,8 +258,8 @@ def test_a_table_may_read_a_gate_a_python_parsers_fields_and_another_tables_stag
     assert (row["n"], row["clusters"]) == (len(won), 10)
 
 
-def second_round(**keys):
-    return arena(DISPUTED, BIAS, user="{{ item.text }}", ask={"parse": {"choice": ["A", "B"]}}, **keys)
+def second_round(rest=BIAS, **keys):
+    return arena(DISPUTED, rest, user="{{ item.text }}", ask={"parse": {"choice": ["A", "B"]}}, **keys)
 
 
 def disputing(stage, item, model, prompt):
@@ -273,6 +275,37 @@ def test_a_second_round_is_bounded_by_its_items_and_claims_no_count_of_what_is_m
     assert (row["n"], row["missing"]) == (3, None)
 
 
+@slow
+def test_a_failed_floor_reaches_every_row_of_a_second_round():
+    def answer(stage, item, model, prompt):
+        return None if model == "c" and item > "i6" else "B" if (model, item) == ("b", "i0") else "A"
+
+    rest = FLOOR + BIAS.replace("value: won", "value: won, by: item_id")
+    played = Played(second_round(rest), answer, stop=False)
+    assert {row["item_id"]: row["gate_verdict"] for row in played.findings().estimates["bias"].rows}[
+        "i0"
+    ] == BELOW_FLOOR
+
+
+@slow
+def test_a_stage_from_a_table_may_shuffle_hold_a_dialogue_and_have_a_token_limit():
+    items = "id,text,a,b\n" + "".join(f"i{item},claim {item},yes,no\n" for item in range(10))
+    loaded = arena(
+        rest=BIAS,
+        user="{{ row.first_text }} A. {{ item.a }} B. {{ item.b }}",
+        shuffle={"options": ["a", "b"]},
+        protocol="hooks.py:step",
+        items_csv=items,
+        hooks_py="def step(dialogue):\n    return 'Sure?' if len(dialogue.replies) < 2 else None",
+    )
+    limited = open_study(loaded.source.replace(b'/v1"}', b'/v1", limits: {tpm: 9000}}'), loaded.files)
+    assert check_study(limited).plan.calls == 90
+    played = Played(loaded, cut_off(("c", "i0")))
+    (row,) = played.findings().estimates["bias"].rows
+    assert (len(played.calls["compare"]), row["n"], row["missing"]) == (112, 56, 4)
+
+
+@slow
 def test_a_table_that_passes_its_bound_sends_nothing_and_says_how_to_go_on():
     played = Played(second_round(max_rows=2), disputing)
     assert "compare" not in played.calls and "`max_rows: 3`" in played.collection.stages["compare"].obstacle

@@ -7,6 +7,7 @@ import pytest
 import panelrun
 from panelrun.study.load import load_study
 from tests.lab import REPO
+from tests.operations.test_viewer import get
 from tests.study.studies import simulated
 
 STUDY = REPO / "examples" / "arena" / "study.yaml"
@@ -45,3 +46,6 @@ def test_each_verdict_is_filed_under_the_answers_that_were_shown_as_a_rehearsal_
         assert row["choice"] == rehearsed[row["trial"]]
     assert not requests
     panelrun.verify(run[0])
+    with panelrun.browse(run[0]) as viewer:
+        status, page, _ = get(f"{viewer.url}call?stage=compare&trial={row['trial']}")
+    assert status == 200 and f"Answer A:\n{first}" in page and row["row_id"] in page
