@@ -107,9 +107,13 @@ def _forecast(
         settings, most_output = calls.settings(stage, prompt.trial)
         body_bytes = len(calls.encode(stage, prompt.trial, prompt.messages, settings)) + prompt.unseen_bytes
         body_bytes += attachment_tokens(route, attachments_in(prompt.messages)).most
-        reserves = [worst_case(live, body_bytes + turn * 4 * most_output, settings) for turn in range(turns)]
+        # With tools a reply goes back with its reasoning, a signature of about that size, and its count of tokens.
+        each_turn = (4 + 6 * bool(settings.tools)) * most_output
+        reserves = [worst_case(live, body_bytes + turn * each_turn, settings) for turn in range(turns)]
         worst_call, worst_trial = max(worst_call, reserves[0]), max(worst_trial, sum(reserves))
         _add(sums, prompt, live, bases.get(prompt.trial.condition), most_output, sum(reserves))
+        if settings.tools and not (prompt.is_whole and prompt.trial.condition in bases):  # a smoke counts them itself
+            sums.input_tokens += prompt.samples * estimated_input_tokens(len(msgspec.json.encode(settings.tools)))
     scale = total / sums.calls
     # A batch costs half, but its pilot is sent live.
     price_scale = scale * ((1 + min(pilot_size(stage, model) / total, 1)) / 2 if route.batch else 1)

@@ -14,6 +14,7 @@ from tests.lab import PRICE, nano, raw_records, served, stored_replies, wait_for
 from tests.providers.samples import APIS
 
 
+@pytest.mark.slow
 def test_every_api_streams_and_broken_streams_are_bought_again_and_stay_charged(lab):
     faults = [FaultRule(fault, first=1) for fault in ("drop", "error_in_200", "no_choices")]
     provider = lab.simulator(reply="echo", log="bodies", models={api: {"faults": faults} for api in APIS})
@@ -55,6 +56,9 @@ def test_a_run_begun_unstreamed_resumes_streamed_and_batch_lines_never_stream(la
     assert [b'"stream":true' in each.body for each in provider.requests() if each.billed] == [False] * 3 + [True] * 5
     panelrun.verify(lab.out)
     panelrun.run(lab.study(provider, endpoint=endpoint | {"batch": True}, **shared), lab.folder / "batched")
+    before, shared["settings"]["extra"] = len(provider.requests()), {"stream": False}
+    panelrun.run(lab.study(provider, endpoint=endpoint, **shared), lab.folder / "declined")
+    assert [each.body.endswith(b',"stream":false}') for each in provider.requests()[before:]] == [True] * 8
     lines = [json.loads(each.body) for each in provider.requests() if each.custom_id]
     assert lines and not any("stream" in line for line in lines)
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+import panelrun
 from panelrun.errors import InputError
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Usage
@@ -239,3 +240,11 @@ def test_a_simulation_draws_the_tool_and_its_arguments():
 def test_a_simulation_that_does_not_fit_the_tools_is_refused(outcomes, words):
     with pytest.raises(InputError, match=words):
         simulated(study_of(script={"outcomes": outcomes}))
+
+
+def test_plan_counts_the_definitions_as_input(tmp_path):
+    def planned(tools):
+        (tmp_path / "study.yaml").write_bytes(study_of(tools=tools).source)
+        return panelrun.plan(tmp_path / "study.yaml").forecasts[0].input_tokens
+
+    assert planned([{"name": "f", "description": "Long. " * 2000}]) - planned([]) == pytest.approx(3000, abs=30)
