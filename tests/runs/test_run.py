@@ -49,6 +49,7 @@ def commands(run, other, study, folder):
         "init": [lambda: panelrun.init(folder / "restored", from_run=run)],
         "rehearse": [lambda: panelrun.rehearse(study, pilot=run, runs=1, processes=1)],
         "run": [lambda: panelrun.run(study, run)],
+        "bill": [lambda: panelrun.bill(run, 0.01)],
         "register": [lambda: panelrun.register(shutil.copy(study, folder / "again.yaml"), runs=[run])],
         "amend": [lambda: panelrun.amend(folder / "again.yaml", **ACCOUNT, runs=[run])],
     }
@@ -120,7 +121,7 @@ def copied(made, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "needing_trust"),
     [
-        ("hooked-finished", {"show", "analyze", "verify", "compare", "init", "rehearse"}),
+        ("hooked-finished", {"show", "analyze", "verify", "compare", "init", "rehearse", "bill"}),
         ("hooked-unfinished", {"show", "browse", "export", "table", "analyze", "verify", "init", "rehearse"}),
     ],
 )
