@@ -4,6 +4,10 @@ import re
 import pytest
 
 from panelrun.analysis.checks.dry_run import check_analysis
+from panelrun.analysis.design.labels import Suspects, label_problem
+from panelrun.analysis.design.made_up import load_made_up
+from panelrun.analysis.design.replies import Replies
+from panelrun.analysis.design.resolve import Resolved
 from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.pipeline import analyse
 from panelrun.analysis.tables.catalog import Catalog
@@ -40,6 +44,14 @@ def problem(*arguments, **options):
     return problems(made(*arguments, **options)).get("e", "")
 
 
+def label_check(*arguments, **options):
+    """As `problem`, without the design's other checks, which take three times as long."""
+    with Catalog(loaded := made(*arguments, **options)) as catalog:
+        suspects = Suspects.of(catalog)
+        load_made_up(catalog, None)
+        return label_problem(Replies.of(catalog), "e", Resolved(loaded.spec.estimates["e"], ["ask"]), suspects) or ""
+
+
 COMPARISONS = [
     "SELECT item_id, choice = truth AS y FROM ask",
     "SELECT item_id, NOT (truth <> choice) AS y FROM ask WHERE status = 'ok'",
@@ -64,9 +76,9 @@ COMPARISONS = [
 @pytest.mark.parametrize("sql", COMPARISONS)
 def test_every_spelling_of_a_comparison_is_checked(sql):
     assert re.match(r"\w+.csv, row 4: 'Agree' in .* the option 'AGREE'", problem(["AGREE", "DISAGREE", "Agree"], sql))
-    assert "row 2: 'yes' in column" in problem(["yes", "no"], sql)
-    assert "row 4: 'NA' in column" in problem(["AGREE", "DISAGREE", "NA"], sql)
-    assert problems(made(["AGREE", "DISAGREE", "NA", "UNSURE", ""], sql, options=", missing: [NA]")) == {}
+    assert "row 2: 'yes' in column" in label_check(["yes", "no"], sql)
+    assert "row 4: 'NA' in column" in label_check(["AGREE", "DISAGREE", "NA"], sql)
+    assert not label_check(["AGREE", "DISAGREE", "NA", "UNSURE", ""], sql, options=", missing: [NA]")
 
 
 @pytest.mark.parametrize("cell", ["agree", "AGREE.", "(AGREE)", "ＡＧＲＥＥ", "DIS AGREE", "dis_agree", "AGREE\u200b"])
