@@ -41,7 +41,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=10_000)
     parser.add_argument("--images", type=int, default=100)
-    parser.add_argument("--latency", type=float, default=8.0, help="of each reply, in seconds")
+    parser.add_argument("--latency", type=float, default=15.0, help="of each reply, in seconds")
     parser.add_argument("--parquet", action="store_true", help="the images are in the item file")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, provider(options.latency, log="digests") as server:
