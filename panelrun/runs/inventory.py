@@ -1,7 +1,9 @@
 """The hash of each file of a finished run, and the fingerprint that stands for them all."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +12,6 @@ import msgspec
 import panelrun
 from panelrun.errors import DamagedRunError
 from panelrun.runs.progress import CHECKPOINT_FILE
-from panelrun.storage.log import READ_BYTES
 from panelrun.storage.run import (
     EVENTS,
     MANIFEST_FILE,
@@ -119,20 +120,13 @@ def _outputs(run: StoredRun, prefix: str) -> list[str]:
 
 
 def _hashes(store: Store, names: Iterable[str]) -> dict[str, str]:
-    return {name: digest for name in names if (digest := _hash(store, name))}
-
-
-def _hash(store: Store, name: str) -> str | None:
-    folder = name.rpartition("/")[0]
-    try:
-        if not folder.endswith(TABLES):
-            return hashlib.sha256(store.read(name)).hexdigest()
-    except FileNotFoundError:
-        return None
-    digest, size = hashlib.sha256(), store.sizes(folder)[name]  # a table may be too large to hold
-    for start in range(0, size, READ_BYTES):
-        digest.update(store.read(name, start, min(start + READ_BYTES, size)))
-    return digest.hexdigest()
+    """Of those that exist. A table or an item file may be too large to hold."""
+    found = {}
+    with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
+        for name in names:
+            with suppress(FileNotFoundError), store.download(name, Path(scratch)).open("rb") as file:
+                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
 
 
 def _fingerprint(record: dict[str, str]) -> str:
