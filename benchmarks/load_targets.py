@@ -184,7 +184,6 @@ LOADS = [
         server=real_replies(0.25, faults=(FaultRule("server_error", status=504, rate=0.03, delay=2.5, billed=True),)),
         enters_bills=True,
         patience=600,
-        patience=600,
     ),
     replace(
         _BURST,
