@@ -79,10 +79,11 @@ CASES = [
         A week has 7 days. 7 * 6 = 42.""")),
     (NUMBER, -42, each("""
         −42 | **-42** | -$42 | $-42 | The answer is -42. | 8 - 50 = -42 | minus 42 | It is negative 42.""")),
+    (NUMBER, 3198, ["Three thousand, one hundred and ninety-eight."]),
     (NUMBER, 0.5, each(r"½ | .5 | \frac{1}{2} | It is 0.5.")),
     (NUMBER, None, each(r"""
         42% | 8/10 | 3 or 4 | 3-4 | 3 to 4 | 3, 4 | between 3 and 4 | about 42 | at least 42 | <42 | ~42 | 42+ | Not 42
-        42? | maybe 42 | 4² | 4^2 | 10^3 | 42k | 42 million | 4万 | two hundred | one third | 2 and a half | 12:30
+        42? | maybe 42 | 4² | 4^2 | 10^3 | 42k | 42 million | 4万 | a hundred | one third | 2 and a half | 12:30
         1,234 | 1.2.3 | 2024-01-02 | 2x | 2\pi | \sqrt{2} | 1 1/2 | 4 + 2 | GPT-4 | Step 1: think. | No one knows.
         He wrote "42". | I read it 3 times. | There are 3 things to consider. | 42 is wrong. | 42. No wait, 43.
         Answer: 4¶Answer: 5 | It is 5 feet 3 inches. | 不是42 | No es 42. | 1. Read the question. | 42 or so | 3rd
@@ -192,6 +193,16 @@ def test_no_wrapping_quotation_or_reasoning_changes_a_value_into_another(parse, 
         assert found in (None, WRITTEN[parse][answer]), text
         read += found is not None
     assert read > trials / 8  # refusing everything would pass too
+
+
+def test_real_replies_of_a_small_model_are_never_misread():
+    """SmolLM2-360M-Instruct's replies to model-written questions. Each `answer` is model-labelled."""
+    parsers = {"yes_no": "{choice: [Yes, No]}", "letter": LETTER, "number": "{number: {}, thousands: ','}"}
+    rows = map(json.loads, Path(__file__).with_name("small_model_replies.jsonl").read_text("utf-8").splitlines())
+    read = [(row, value(parsers[row["kind"]], row["reply"])) for row in rows]
+    assert [row for row, found in read if found not in (None, row["answer"])] == []
+    clear = [found is not None for row, found in read if row["answer"] is not None]
+    assert sum(clear) >= 0.93 * len(clear)
 
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference"

@@ -18,7 +18,9 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: at for at, word in enumerate(_SMALL.split())} | {
     word: 20 + 10 * at for at, word in enumerate(_TENS.split())
 }
-_IN_WORDS = f"(?:{'|'.join(_TENS.split())})(?:[- ](?:{'|'.join(_SMALL.split()[1:10])}))?|{'|'.join(_SMALL.split())}"
+_TO_99 = f"(?:(?:{'|'.join(_TENS.split())})(?:[- ](?:{'|'.join(_SMALL.split()[1:10])}))?|{'|'.join(_SMALL.split())})"
+_TO_999 = f"{_TO_99}(?: hundred(?:(?: and)? {_TO_99})?)?"
+_IN_WORDS = f"{_TO_999}(?: thousand(?:,?(?: and)? {_TO_999})?)?"
 _HAN = "[一二三四五六七八九]"
 _DIGITS = r"(?:\d|\.(?=\d)(?<![\w.]\.))(?:\d|(?:[.,']|\{,\})(?=\d)| (?=\d{3}(?!\d)))*+(?:e[-+]?\d++)?"
 _NUMBER = w.Wording(
@@ -81,13 +83,23 @@ def _is_a_number(before: str, after: str) -> bool:
     """Of the word "one", which is more often a pronoun."""
     if w.ENDS.starts(after):
         return w.OPENS.fills(before) or w.STATES.ends(before) or w.EQUALS.ends(before)
-    return after.startswith((" or ", " hundred", " thousand")) or before.endswith(" or ")
+    return after.startswith(" or ") or before.endswith(" or ")
+
+
+def _from_words(words: str) -> int:
+    thousands = rest = 0
+    for word in re.split("[-, ]", words.casefold()):
+        if word == "thousand":
+            thousands, rest = rest, 0
+        else:
+            rest = rest * 100 if word == "hundred" else rest + _WORDS.get(word, 0)
+    return thousands * 1000 + rest
 
 
 def _value(found: dict[str, Any], spec: NumberSpec, notation: Notation) -> Decimal | None:
     """None where people would read it in different ways, as they do 8/10 and 42% with no scale to go by."""
     if found["words"]:
-        value: Decimal | None = Decimal(sum(_WORDS.get(word, 0) for word in re.split("[- ]", found["words"].lower())))
+        value: Decimal | None = Decimal(_from_words(found["words"]))
     elif found["han"]:
         tens, ten, ones = found["han"].rpartition("十")
         value = Decimal(10 * unicodedata.numeric(tens or "一") * bool(ten) + unicodedata.numeric(ones or "零"))

@@ -28,7 +28,9 @@ _LONGEST_SCALE = 100  # a number that is bounded by no more than this is taken f
 _ALSO_WORDS = ("a", "i", "no", "none")  # before another word, these are seldom an option
 _NEXT_WORD = w.Wording(
     r" (?!"
-    + w.words("or and is isn't was would could might may seems because since as it they there he she we you I too also")
+    + w.words("or and is isn't was would could might may seems because since as too also to_th(?:is|at)")
+    + "|"
+    + w.words("it they there he she we you I")
     + r")[\"*]{0,2}(?:(?-i:\p{Ll})|\d)|'[a-z]"
 )
 

@@ -175,12 +175,13 @@ class _Passage:
         return self._option_stance(before, after) if self._kind == "option" else self._number_stance(at, before, after)
 
     def _option_stance(self, before: str, after: str) -> _Stance:
-        ends = w.ENDS.starts(after)
-        if (w.STATES.ends(before) and (ends or after[1:2].isupper())) or w.IS_RIGHT.starts(after):
+        ends = w.ENDS.starts(after) or w.GOES_ON.starts(after)
+        is_set_off = after[1:2].isupper() or after.startswith(('"', "”", "*"))
+        if (w.STATES.ends(before) and (ends or is_set_off)) or w.IS_RIGHT.starts(after):
             return _Stance.STATED
-        if _opens(before) and (ends or w.GOES_ON.starts(after)):
+        if _opens(before) and ends:
             return _Stance.ALONE
-        is_described = w.DESCRIBES.ends(before) and (ends or w.GOES_ON.starts(after))
+        is_described = ends and (w.DESCRIBES.ends(before) or w.INTRODUCES.ends(before))
         return _Stance.IMPLIED if is_described else _Stance.PASSING
 
     def _number_stance(self, at: int, before: str, after: str) -> _Stance:
@@ -197,7 +198,8 @@ class _Passage:
             return _Stance.ALONE
         if w.EQUALS.ends(before):
             return _Stance.IMPLIED
-        in_prose = w.ANY_WORD.ends(before) and w.IS_ENGLISH.within(before + after[:40])
+        is_subject = not before and len(self._mentions) == 1 and not w.NEGATES.within(after)
+        in_prose = (is_subject or w.ANY_WORD.ends(before)) and w.IS_ENGLISH.within(before + after[:40])
         if not (is_quantity and in_prose) or w.OPERAND.ends(before) or w.SPEAKS_OF_ITSELF.within(before):
             return _Stance.PASSING
         return _Stance.PASSING if w.CIRCUMSTANCE.ends(before) and len(self._mentions) > 1 else _Stance.IMPLIED

@@ -88,22 +88,24 @@ _IS = words(
     "应该是 是 为 為 は 은 는 คือ",
 )
 _CHOOSE = words(
-    r"I(?:'d|'ll|_would|_will)?_(?:choose|pick|select|go_with|say|guess|answer|vote"
+    r"I(?:'d|'ll|_would|_will|_can)?_(?:choose|pick|select|(?:go|respond)_with|say|guess|answer|vote"
     r"|(?:rate|give|score)(?:_(?:it|this|(?:this|the)_\w{1,15}))?(?:_as)?)",
     "选择 选",
 )
 _OPTION = words("(?:the_)?(?:option|letter|choice|number) opción opção вариант", "选项")
 _NAMED = rf"{OPENERS}(?:(?:{_OPTION}|(?-i:an?) ){OPENERS})?"
+_THEN = r"(?::| ?[-–—] )?"
 _TO_IT = r"(?: (?:to|for|in) (?:the|this|your|that)(?: \w{1,15})?| here| you(?:'re| are) looking for)?"
 
 # What stands just before a mention.
 STATES = Wording(
-    rf"(?:{_ANSWER}{_TO_IT}[\s*_\"']{{0,12}}(?:{_IS}[\s*]{{0,3}}:?|[:=]|[-–—] )|{_CHOOSE}:?"
+    rf"(?:{_ANSWER}{_TO_IT}[\s*_\"']{{0,12}}(?:{_IS}[\s*]{{0,3}}{_THEN}|[:=]|[-–—] )|{_CHOOSE}{_THEN}"
     rf"|{words('(?:score|rating|grade|answer)_of')}|\\boxed\{{|<answer>|\[\[){_NAMED}"
 )
 OPENS = Wording(rf"(?:- ?)?(?:{words('so well therefore thus hence absolutely definitely certainly')},?)?{_NAMED}")
 _LINKS = words("(?<!there_)is are was were (?<!to_)be it's that's so corresponds_to(?:_answer)?")
 DESCRIBES = Wording(rf"(?:{_LINKS}:?|(?<!{LETTER})(?-i:I) ){_NAMED}")
+INTRODUCES = Wording(rf"{words('the an? is it my')}.*: {_NAMED}")
 EQUALS = Wording(rf"(?:=|{words('is are was were be it.s that.s equals? equal_to (?:a|the)_total_of')}:?){OPENERS}")
 ANY_WORD = Wording(rf"(?-i:[a-z])[:,]? {OPENERS}")
 OPERATOR = (
@@ -130,7 +132,9 @@ ENDS = Wording(
     rf"(?:的|です|입니다)?{CLOSERS}(?:है)?(?:\Z|[\r\n,;:、]|{_FULL_STOP}|[-–—] |—|\(|(?<=[)\]】])"
     rf"|{words('because since as')}(?! well))"
 )
-GOES_ON = Wording(" " + words("it they there he she we you I with_(?:this|that|it|the_(?:statement|claim))"))
+GOES_ON = Wording(
+    " " + words("it they there he she we you I to_th(?:is|at) with_(?:this|that|it|the_(?:statement|claim))")
+)
 IS_RIGHT = Wording(
     rf"{CLOSERS}(?:[.:]? [\w ]{{1,30}}?)? is (?:correct|right|the (?:(?:correct|right|best|final) )?"
     rf"(?:answer|option|choice|result)){_TO_IT}{CLOSERS}(?:\Z|[\n,;.!]|because)"
