@@ -14,6 +14,7 @@ from panelrun.readings import Reading
 MOST_CHARACTERS_PER_TOKEN = 5
 # A server's fixed tokens can be told from the prompt's only if the measured prompts differ this much in length.
 LEAST_SPREAD = 1.5
+STRETCHES, STRETCH_CHARACTERS = 16, 256
 _BYTES_PER_TOKEN = 4
 
 
@@ -60,7 +61,14 @@ def prompt_size(route: Route, messages: Sequence[Message]) -> int:
     return text_bytes(messages) + _BYTES_PER_TOKEN * attachment_tokens(route, attachments_in(messages)).usual
 
 
+def _solid_length(text: str) -> int:
+    """With each run of white space as one character. A long text is judged by stretches from all over it."""
+    step = max(len(text) // STRETCHES, STRETCH_CHARACTERS)
+    sample = "".join(text[at : at + STRETCH_CHARACTERS] for at in range(0, len(text), step))
+    return len(" ".join(sample.split())) * len(text) // max(len(sample), 1)
+
+
 def fewest_input_tokens(route: Route, messages: Sequence[Message]) -> int:
     """With nothing measured. A run of white space can be a single token."""
-    characters = sum(len(" ".join(message.content.split())) for message in messages)
+    characters = sum(_solid_length(message.content) for message in messages)
     return characters // MOST_CHARACTERS_PER_TOKEN + fewest_attachment_tokens(route, attachments_in(messages))

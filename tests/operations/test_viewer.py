@@ -2,6 +2,7 @@ import re
 import signal
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from types import SimpleNamespace
 from urllib.parse import urlencode, urlsplit
 
 import pytest
@@ -165,5 +166,6 @@ def test_attempts_are_found_wherever_the_indexs_blocks_end(run, monkeypatch, blo
 def test_the_prompt_is_read_back_from_every_wire_format(api):
     roles = ("system", "user", "assistant", "user")
     messages = [Message(role, f"text {number}\n") for number, role in enumerate(roles)]
-    shown = sent_messages(wire_format(samples.route(api)).encode(messages, Settings(max_tokens=9)).decode())
-    assert [Message("assistant" if each.role == "model" else each.role, each.content) for each in shown] == messages
+    body = wire_format(samples.route(api)).encode(messages, Settings(max_tokens=9)).decode()
+    shown = sent_messages(SimpleNamespace(outline=lambda _: body))
+    assert [Message("assistant" if role == "model" else role, *parts) for role, parts in shown] == messages
