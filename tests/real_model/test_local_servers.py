@@ -1,0 +1,122 @@
+"""Turns, a prefill and log-probabilities, on llama.cpp's server and on Ollama. See docs/real-model.md."""
+
+import json
+import os
+import subprocess
+from collections import Counter
+from contextlib import ExitStack
+from math import sqrt
+
+import pytest
+
+import panelrun
+from tests.lab import Process, free_port, wait_for
+from tests.operations.programs import fetch, program
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+
+CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Egypt": "Cairo", "Spain": "Madrid"}
+CAPITALS |= {"Germany": "Berlin", "Greece": "Athens", "Russia": "Moscow", "Austria": "Vienna", "Peru": "Lima"}
+COUNTRIES = [{"id": country, "capital": capital} for country, capital in CAPITALS.items()]
+# ChatML, with an assistant's last turn left open.
+MODELFILE = '''FROM {gguf}
+TEMPLATE """{{{{ range $at, $_ := .Messages }}}}{{{{ if $at }}}}<|im_end|>
+{{{{ end }}}}<|im_start|>{{{{ .Role }}}}
+{{{{ .Content }}}}{{{{ if and (eq (len (slice $.Messages $at)) 1) (ne .Role "assistant") }}}}<|im_end|>
+<|im_start|>assistant
+{{{{ end }}}}{{{{ end }}}}"""
+PARAMETER stop <|im_end|>
+PARAMETER num_thread 1
+'''
+# Both servers report the model's own probabilities, but by default sample from a trimmed and penalised list.
+UNTRIMMED = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
+
+
+@pytest.fixture(scope="module", params=["llamacpp", "ollama"])
+def endpoint(request, tmp_path_factory):
+    gguf = os.environ.get("SMOLLM2_GGUF") or pytest.skip("SMOLLM2_GGUF does not name the model's file")
+    folder, port = tmp_path_factory.mktemp("server"), free_port()
+    address = f"http://127.0.0.1:{port}"
+    environment = {**os.environ, "HOME": str(folder), "OLLAMA_MODELS": str(folder / "models"), "OLLAMA_HOST": address}
+    environment |= {"OLLAMA_NO_CLOUD": "1", "OMP_NUM_THREADS": "1"}
+    is_ollama = request.param == "ollama"
+    options = ["-m", gguf, "--port", str(port), "--offline", "-t", "1", "-np", "1", "-c", "2048"]
+    command = [program("ollama"), "serve"] if is_ollama else [program("llama-server"), *options]
+    with ExitStack() as stack:
+        server = Process(command, folder / "server.log", env=environment)
+        stack.callback(server.wait)
+        stack.callback(server.popen.terminate)  # killed, Ollama would leave its runner behind
+        wait_for(lambda: server.popen.poll() is not None or fetch(address if is_ollama else f"{address}/health"), 300)
+        assert server.popen.poll() is None, server.output
+        if is_ollama:
+            (folder / "Modelfile").write_text(MODELFILE.format(gguf=os.path.realpath(gguf)))
+            subprocess.run([command[0], "create", "smol"], cwd=folder, env=environment, check=True, capture_output=True)
+        yield {"preset": request.param, "base_url": address + "/v1" * (not is_ollama), "limits": {"concurrency": 1}}
+
+
+def rows_of(lab, endpoint, **stage):
+    study = {
+        "format": 1,
+        "name": "real",
+        "budget": {"max_usd": 0},
+        "endpoints": {"here": endpoint},
+        "models": {"smol": {"endpoint": "here", "id": "smol", "price": {"input": 0, "output": 0}}},
+        "settings": {"temperature": 0, "max_tokens": 8},
+        "stages": {"ask": stage},
+    }
+    (lab.folder / "study.yaml").write_text(json.dumps(study))
+    panelrun.run(lab.folder / "study.yaml", lab.out, keep_going=True)
+    rows = lab.rows()
+    assert panelrun.verify(lab.out).requests == len(rows)
+    return rows
+
+
+def test_examples_as_turns_teach_a_task_that_nothing_else_states(lab, endpoint):
+    asked = {"role": "user", "content": "{{ item.id }}"}
+    turns = [{"each_example": [asked, {"role": "assistant", "content": "{{ item.capital }}"}]}, asked]
+    rows = rows_of(
+        lab,
+        endpoint,
+        items=COUNTRIES,
+        factors={"shots": ["0", "5"]},
+        examples={"count": "shots"},
+        prompt={"messages": turns},
+    )
+    right = Counter(row["shots"] for row in rows if row["text"] == row["capital"])
+    print(f"\n{endpoint['preset']}: of 10, {right['0']} right with no examples, and {right['5']} with five")
+    assert right["0"] <= 1 and right["5"] >= 7
+
+
+def test_a_reply_goes_on_from_its_prefill(lab, endpoint):
+    asked = {"role": "user", "content": "What is the capital of {{ item.id }}? Reply in JSON."}
+    turns = [asked, {"role": "assistant", "content": '{"capital":'}]
+    rows = rows_of(
+        lab, endpoint, items=COUNTRIES, prompt={"messages": turns}, parse={"json": {"said": {"key": "capital"}}}
+    )
+    right = sum(row["said"] == row["capital"] for row in rows)
+    print(f"\n{endpoint['preset']}: of 10, {right} right after a prefill, such as {rows[0]['text']!r}")
+    assert right >= 7 and not any("{" in row["text"] for row in rows)
+
+
+@pytest.mark.parametrize("shuffle", [None, {"options": ["a", "b"]}], ids=["fixed", "shuffled"])
+def test_probabilities_agree_with_200_samples(lab, endpoint, shuffle):
+    asked = "Reply with one letter. Which is the larger animal?\nA. {{ item.a }}\nB. {{ item.b }}"
+    extra = {"options": UNTRIMMED} if endpoint["preset"] == "ollama" else UNTRIMMED
+    rows = rows_of(
+        lab,
+        endpoint,
+        items=[{"id": "size", "a": "mouse", "b": "elephant"}],
+        samples=200,
+        shuffle=shuffle,
+        prompt={"messages": [{"role": "user", "content": asked}, {"role": "assistant", "content": "Answer:"}]},
+        settings={"temperature": 1, "top_p": 1, "max_tokens": 1, "logprobs": 20, "seed": 1, "extra": extra},
+        truncated="parse",
+        parse={"choice": ["A", "B"]},
+    )
+    # Within each order, so that probabilities that were not mapped back could not cancel out.
+    for order in sorted({row.get("shown_order", "A,B") for row in rows}):
+        usable = [row for row in rows if row["status"] == "ok" and row.get("shown_order", "A,B") == order]
+        chose, expected = sum(row["choice"] == "A" for row in usable), sum(row["prob_a"] for row in usable)
+        spread = sqrt(sum(row["prob_a"] * row["prob_b"] for row in usable))
+        print(f"{endpoint['preset']}, {order}: A in {chose} of {len(usable)}; expected {expected:.1f} ± {spread:.1f}")
+        assert spread > 2 and abs(chose - expected) < 3 * spread
