@@ -30,7 +30,8 @@ ELSEWHERE = {
     "docs/scaling.md": {
         "--workers 0": "storage/test_bucket.py::test_workers_need_only_the_bucket_and_a_second_scheduler_is_refused",
     },
-    "docs/real-model.md": dict.fromkeys(["transformers serve", "local/run", "tests/real_model"], REAL_MODEL_TEST),
+    "docs/real-model.md": dict.fromkeys(["transformers serve", "local/run", "test_transformers"], REAL_MODEL_TEST)
+    | {"SMOLLM2_GGUF": "real_model/test_local_servers.py::test_probabilities_agree_with_200_samples"},
 }
 BENCHMARKS = re.compile(
     r"((make (bench|peers)|\S*python -m benchmarks\.).*\n)+"
