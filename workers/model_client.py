@@ -89,9 +89,11 @@ class ModelClient:
                 return
         secrets = self._secrets.values  # as sent: a token may be renewed before the answer comes
         url, more_bytes = self._url, 0
-        if self.streams(call):
+        if is_stream := self.streams(call):
             url, more_bytes = self._stream_url, STREAM_BYTES_PER_TOKEN * call.output_tokens
         request = httpx.Request("POST", url, headers=self._headers, stream=Upload(body))
+        if is_stream:
+            request.headers["connection"] = "close"  # llama.cpp hangs up after a stream, and does not say that it will
         if call.label:
             request.headers[TRIAL_HEADER] = call.label
         self._report.sent += 1

@@ -94,6 +94,8 @@ class Transport(httpx.AsyncBaseTransport):
             headers.update([(name.decode(), value.decode()) for name, value in request.headers.raw])
             if size or request.method != "GET":
                 headers["Content-Length"] = str(size)
+            if headers.get("connection") == "close":
+                protocol.force_close()  # after this request, whatever the server says
             writer = StreamWriter(protocol, loop)
             await writer.write_headers(f"{request.method} {target} HTTP/1.1", headers)
             # Neither way waits for the writing, since a server may answer before it has read it all.

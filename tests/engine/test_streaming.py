@@ -39,6 +39,7 @@ def test_every_api_streams_and_broken_streams_are_bought_again_and_stay_charged(
     assert {call.request.encode() for call in panelrun.show(lab.out, limit=99)} == {
         request.body for request in requests
     }
+    assert {request.headers["connection"] for request in requests} == {"close"}
     assert all(record["body"].count("\n") > 1 for record in stored_replies(lab.out) if "error" not in record)
     panelrun.verify(lab.out)
 

@@ -152,6 +152,18 @@ def test_a_reset_is_not_the_end_of_a_body_that_states_no_length(pause):
     assert (caught.value.reason, caught.value.body) == ("connection_lost", b"half")
 
 
+def test_a_connection_that_we_asked_to_close_is_not_reused_although_it_stays_open():
+    server = Server(sized(b"hello"))
+
+    async def ask():
+        async with server.transport() as transport:
+            request = post(server.url)
+            request.headers["connection"] = "close"
+            return [(await transport.fetch(request))[1] for _ in range(2)]
+
+    assert (uvloop.run(ask()), len(server.writers)) == ([b"hello"] * 2, 2)
+
+
 def test_a_post_that_is_dropped_on_a_reused_connection_is_not_sent_again():
     server = Server(sized(b"hello"), None, sized(b"again"))
     with pytest.raises(CutShort):
