@@ -202,7 +202,7 @@ def test_real_replies_of_a_small_model_are_never_misread():
     read = [(row, value(parsers[row["kind"]], row["reply"])) for row in rows]
     assert [row for row, found in read if found not in (None, row["answer"])] == []
     clear = [found is not None for row, found in read if row["answer"] is not None]
-    assert sum(clear) >= 0.93 * len(clear)
+    assert len(clear) == 461 and sum(clear) >= 435
 
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference"

@@ -112,7 +112,8 @@ OPERATOR = (
     "plus minus times (?:multiplied|divided)_by squared cubed to_the_power percent_of more_than less_than fewer_than"
 )
 _OPERATES = "add(?:ing)? subtract(?:ing)? multiply(?:ing)? divid(?:e|ing) doubl(?:e|ing) twice half"
-OPERAND = Wording(words(f"{OPERATOR} {_OPERATES} of by and or to from for on per after before") + OPENERS)
+_KNOWN = "the these those all both"  # "the four sides" is no news
+OPERAND = Wording(words(f"{OPERATOR} {_OPERATES} {_KNOWN} of by and or to from for on per after before") + OPENERS)
 CIRCUMSTANCE = Wording(rf"{words('in at per for of on with each every')}(?: the| an?)? {OPENERS}")
 LISTS = Wording(rf"(?:{words('or and', '或')}|[/&、]|(?<!{LETTER})(?-i:[A-Z\d])\)?,){_NAMED}")
 BOUNDS = Wording(
