@@ -159,7 +159,8 @@ def _requests(study: Study, stage: Stage) -> Problems:
             attachment_tokens(route, attachments_in(messages))
         except UnsupportedSettingError as error:
             # The message opens with the setting's name, which leads to the line that set it.
-            written = stage.written_settings(model, condition).get(str(error).partition(":")[0].partition(".")[0])
+            setting = str(error).partition(":")[0].partition(".")[0]
+            written = stage.overridden(model, condition).written_settings().get(setting)
             place: KeyPath = written[1] if written else ("models", model)
             if str(error).startswith("prompt"):
                 place = ("stages", stage.name, "prompt")

@@ -1,6 +1,6 @@
-"""A prompt's turns: from the study's declaration, through its overrides, to the messages of one call."""
+"""A prompt's turns: from the study's declaration to the messages of one call."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, product
 from operator import attrgetter
 from pathlib import PurePosixPath
@@ -47,23 +47,6 @@ def _turn(role: Role, content: Content, place: KeyPath) -> Turn:
     if isinstance(content, list):
         return Turn(role, {(*place, at): part for at, part in enumerate(content)})
     return Turn(role, {place: content})
-
-
-def overridden(prompts: Iterable[tuple[KeyPath, PromptSpec]]) -> list[Turn]:
-    """The turns of a stage's prompt, with those of its overrides laid over them in order."""
-    turns: list[Turn] = []
-    for place, prompt in prompts:
-        if prompt.messages or not turns:
-            turns = list(written_turns(prompt, place))
-            continue
-        if "system" in prompt.model_fields_set:
-            turns = [turn for turn in turns if turn.role != "system" or turn.of_example]
-        for turn in written_turns(prompt, place):
-            if turn.role == "system":
-                turns.insert(0, turn)
-            else:
-                turns[-1 if turns[-1].role == "user" else -2] = turn
-    return turns
 
 
 def repeated(turns: Sequence[Turn], examples: int) -> list[Turn]:

@@ -15,14 +15,15 @@ from panelrun.study.draws import ShownItem
 from panelrun.study.examples import EXAMPLES, Examples, listed_ids
 from panelrun.study.hooks import Step
 from panelrun.study.imports import ImportedReplies, ImportedReply
+from panelrun.study.overrides import Overridden
 from panelrun.study.parsers.choices import declared_choices
 from panelrun.study.parsers.result import Parsed, Parser, Tokens
-from panelrun.study.prompt import Attach, RenderPrompt, Turn, bind, overridden, repeated, stand_in
+from panelrun.study.prompt import Attach, RenderPrompt, Turn, bind, repeated, stand_in
 from panelrun.study.reply_reader import ReplyReader
 from panelrun.study.rows import for_prompt
 from panelrun.study.schema import StudySpec
 from panelrun.study.shuffle import LabelFields, Shuffle, shown_name
-from panelrun.study.stage_schema import Override, SamplesBy, StageSpec
+from panelrun.study.stage_schema import SamplesBy, StageSpec
 from panelrun.study.table import Table
 from panelrun.study.templates import ROW, Level, Template
 from panelrun.study.tools import Tools
@@ -153,11 +154,12 @@ class Stage:
         samples = self.spec.samples
         return samples if isinstance(samples, int) else samples.counts[self.bank.column(samples.by)[row]]
 
+    def overridden(self, model: str, condition: int) -> Overridden:
+        return Overridden(self._study, self.name, model, self.conditions[condition])
+
     def settings(self, model: str, condition: int) -> Settings:
         if (model, condition) not in self._settings:
-            written = {name: value for name, (value, _) in self.written_settings(model, condition).items()}
-            stop, tools = written.pop("stop", None), tuple(tool.offered() for tool in written.pop("tools", ()))
-            self._settings[model, condition] = Settings(**written, stop=stop and tuple(stop), tools=tools)
+            self._settings[model, condition] = self.overridden(model, condition).settings()
         return self._settings[model, condition]
 
     def most_output(self, model: str) -> int:
@@ -165,36 +167,15 @@ class Stage:
         conditions = range(len(self.conditions) if self.spec.overrides else 1)
         return max(self.settings(model, condition).max_tokens or 0 for condition in conditions)
 
-    def written_settings(self, model: str, condition: int) -> dict[str, tuple[Any, KeyPath]]:
-        """The last word on each setting, and where it stands."""
-        layers = [
-            ((), self._study.settings),
-            (("models", model), self._study.models[model].settings),
-            (("stages", self.name), self.spec.settings),
-            *((place, override.settings) for place, override in self._overrides(model, condition)),
-        ]
-        written = {
-            name: (getattr(layer, name), (*place, "settings", name))
-            for place, layer in layers
-            if layer is not None
-            for name in layer.model_fields_set
-        }
-        for place, own in self._layers(model, condition):
-            if own.tools is not None:
-                written["tools"] = own.tools, (*place, "tools")
-            if "tool_choice" in own.model_fields_set:
-                written["tool_choice"] = own.tool_choice, (*place, "tool_choice")
-        return written
-
     def turns(self, model: str, condition: int) -> list[Turn]:
-        return repeated(self._written_turns(model, condition), self.example_count(model, condition))
+        return repeated(self.overridden(model, condition).turns(), self.example_count(model, condition))
 
     def example_count(self, model: str, condition: int) -> int:
         """0 where an override's prompt shows none."""
         if self.spec.examples is None:
             return 0
         if (count := self._example_counts.get((model, condition))) is None:
-            written, turns = self.spec.examples.count, self._written_turns(model, condition)
+            written, turns = self.spec.examples.count, self.overridden(model, condition).turns()
             count = written if isinstance(written, int) else int(self.conditions[condition][written])
             count *= any(self.templates[place].uses_examples for turn in turns for place in turn.parts)
             self._example_counts[model, condition] = count
@@ -279,21 +260,6 @@ class Stage:
     def _of_shown_fields(self, by_field: Mapping[str, T]) -> dict[str, T]:
         fields = self.label_fields.choices if self.label_fields else ()
         return {shown_name(name): by_field[name] for name in fields if name in by_field}
-
-    def _written_turns(self, model: str, condition: int) -> list[Turn]:
-        layers = self._layers(model, condition)
-        return overridden(((*place, "prompt"), layer.prompt) for place, layer in layers if layer.prompt)
-
-    def _layers(self, model: str, condition: int) -> list[tuple[KeyPath, StageSpec | Override]]:
-        return [(("stages", self.name), self.spec), *self._overrides(model, condition)]
-
-    def _overrides(self, model: str, condition: int) -> list[tuple[KeyPath, Override]]:
-        facts = {**self._study.models[model].tags, **self.conditions[condition], "model": model}
-        return [
-            (("stages", self.name, "overrides", at), override)
-            for at, override in enumerate(self.spec.overrides)
-            if all(facts.get(name) in values for name, values in override.when.items())
-        ]
 
     def _bind(self, key: tuple[Any, ...], model: str, condition: int, inherited: Mapping[str, str]) -> RenderPrompt:
         chosen = {**inherited, **self.conditions[condition]}

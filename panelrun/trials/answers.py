@@ -1,4 +1,4 @@
-"""From a live, batch or imported reply to its status and fields. Nothing is repaired."""
+"""From a live, batch or imported reply to its usage, status and fields. Nothing is repaired."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +10,28 @@ from panelrun.study.parsers.result import Parsed, Tokens, Unparseable
 from panelrun.study.parsers.short_answers import undecorated
 from panelrun.study.stage import Stage
 from panelrun.trials.trials import StageTrials
+
+_USAGE = ("input_tokens", "output_tokens", "reasoning_tokens", "cost")
+
+
+def continue_from(reading: Reading, earlier: Reading) -> None:
+    """A dialogue's row keeps what its earlier turns used, whatever becomes of this one."""
+    reading.turns = earlier.turns + 1
+    for name in (*_USAGE, "served_model", "served_by", "fingerprint", "reasoned"):
+        setattr(reading, name, getattr(earlier, name))
+
+
+def describe_reply(reading: Reading, reply: Reply, cost: int) -> None:
+    """Copy what the provider said about a reply. A total is unknown as soon as one turn's part of it is."""
+    reading.text, reading.request_id, reading.fingerprint = reply.text, reply.request_id, reply.fingerprint
+    reading.served_model, reading.served_by = reply.served_model, reply.served_by
+    earlier = [getattr(reading, name) for name in _USAGE] if reading.turns > 1 else None
+    if usage := reply.usage:
+        reading.input_tokens, reading.output_tokens = usage.input, usage.output
+        reading.reasoning_tokens, reading.cost = usage.reasoning, cost
+    for name, before in zip(_USAGE, earlier, strict=True) if earlier else ():
+        now = getattr(reading, name) if usage else None
+        setattr(reading, name, None if now is None or before is None else now + before)
 
 
 def read_answer(stage: Stage, reply: Reply, model: str) -> tuple[Reply, tuple[Status, str] | None]:

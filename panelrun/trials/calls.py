@@ -1,4 +1,4 @@
-"""From a trial to the exact request that is sent, with its id and its worst-case cost, and what its reply used."""
+"""From a trial to the exact request that is sent, with its id and its worst-case cost."""
 
 import hashlib
 import json
@@ -32,7 +32,6 @@ from panelrun.trials.trials import StageTrials, Trial
 ID_VERSION = 1
 _encode_identity = msgspec.json.Encoder(order="sorted").encode
 _NO_TOKENS = Tokens(0, 0)
-_USAGE = ("input_tokens", "output_tokens", "reasoning_tokens", "cost")
 
 
 class CallMaker:
@@ -155,23 +154,3 @@ def simulator_label(stage: str, trial: Trial) -> str:
     conditions, models = (*origin.conditions, trial.condition), (*origin.models, trial.model)
     row = [list(row_labels(origin.cells).items())] if origin.cells else []
     return json.dumps([stage, origin.item_row, conditions, models, (*origin.samples, trial.sample), *row])
-
-
-def continue_from(reading: Reading, earlier: Reading) -> None:
-    """A dialogue's row keeps what its earlier turns used, whatever becomes of this one."""
-    reading.turns = earlier.turns + 1
-    for name in (*_USAGE, "served_model", "served_by", "fingerprint", "reasoned"):
-        setattr(reading, name, getattr(earlier, name))
-
-
-def describe_reply(reading: Reading, reply: Reply, cost: int) -> None:
-    """Copy what the provider said about a reply. A total is unknown as soon as one turn's part of it is."""
-    reading.text, reading.request_id, reading.fingerprint = reply.text, reply.request_id, reply.fingerprint
-    reading.served_model, reading.served_by = reply.served_model, reply.served_by
-    earlier = [getattr(reading, name) for name in _USAGE] if reading.turns > 1 else None
-    if usage := reply.usage:
-        reading.input_tokens, reading.output_tokens = usage.input, usage.output
-        reading.reasoning_tokens, reading.cost = usage.reasoning, cost
-    for name, before in zip(_USAGE, earlier, strict=True) if earlier else ():
-        now = getattr(reading, name) if usage else None
-        setattr(reading, name, None if now is None or before is None else now + before)

@@ -13,8 +13,8 @@ from panelrun.study.hooks import Dialogue
 from panelrun.study.model import Study
 from panelrun.study.prompt import prefill_of
 from panelrun.study.stage import NoPromptError
-from panelrun.trials.answers import parse_answer, read_answer, take_parsed
-from panelrun.trials.calls import CallMaker, continue_from, describe_reply, digest
+from panelrun.trials.answers import continue_from, describe_reply, parse_answer, read_answer, take_parsed
+from panelrun.trials.calls import CallMaker, digest
 from panelrun.trials.stage_state import NewBacklog, StageState
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
