@@ -1,5 +1,6 @@
 """Builds a stage's shuffle and examples, and refuses those under which a label could come to mean another option."""
 
+import re
 import string
 from collections.abc import Collection, Iterable, Sequence
 
@@ -7,7 +8,6 @@ from panelrun.errors import InputError, suggest
 from panelrun.study import limits
 from panelrun.study.document import Document
 from panelrun.study.examples import EXAMPLES, Examples
-from panelrun.study.parsers.choices import declared_choices
 from panelrun.study.prompt_schema import ShuffleSpec
 from panelrun.study.shuffle import LabelFields, Shuffle, bare, labels_among, shown_name
 from panelrun.study.stage import Stage
@@ -48,8 +48,9 @@ def _shuffle(stage: Stage, examples: Table | None, seed: int) -> tuple[Shuffle |
         shuffle = Shuffle(spec, seed, len(_line(stage)) - 1, _labels(stage, spec, fields), tables)
         _check_against_ancestors(stage, shuffle)
     _check_answers(stage, shuffle, examples)
-    choices = declared_choices(stage.spec.parse)
-    return shuffle, LabelFields(shuffle, {field: choices.get(field, ()) for field in fields}) if fields else None
+    _check_scores(stage, shuffle, fields)
+    choices = {field: stage.own_choices.get(field, ()) for field in fields}
+    return shuffle, LabelFields(shuffle, choices, are_optional=bool(stage.tools)) if fields else None
 
 
 def _examples(stage: Stage, table: Table | None, seed: int) -> Examples | None:
@@ -68,12 +69,32 @@ def _examples(stage: Stage, table: Table | None, seed: int) -> Examples | None:
         raise InputError(f"a factor is called {EXAMPLES!r} too; give it another name, such as shots")
     if not any(template.uses_examples for template in stage.templates.values()):
         raise InputError("no prompt shows them; add `each_example` to `messages`, or a loop over `examples`")
-    read = (_item_columns(stage) & stage.bank.columns.keys()) - {"id", *(shuffle.answers if shuffle else ())}
     shuffled = shuffle if shuffle and _shuffles(shuffle.spec, table) else None
+    return Examples(spec, table, stage.bank, seed, shuffled, _question_columns(stage, table))
+
+
+def _question_columns(stage: Stage, examples: Table) -> set[str]:
+    """The columns that make an item the question that it is."""
+
+    def read_by(each: Stage) -> set[str]:
+        in_paths = {use.attribute for place in each.attached for use in each.templates[place].uses}  # as of an image
+        return (_item_columns(each) & own) - ({"id"} - in_paths)
+
+    own = stage.bank.columns.keys() - set(stage.shuffle.answers if stage.shuffle else ())
+    shown = _example_columns(stage) & examples.columns.keys() & own
+    # A prompt may show its item only through an earlier reply or a table's row, or by its id.
+    earlier = {column for each in _earlier(stage) for column in read_by(each)}
+    read = read_by(stage) or earlier or _item_columns(stage) & {"id"}
+    shared = read & shown if read else shown - {"id"}
+    distinct = set(zip(*(examples.columns[column] for column in shared), strict=True))
     # What both prompts show identifies a question, unless that is only something that many share, such as a subject.
-    shared = read & _example_columns(stage) & table.columns.keys()
-    distinct = set(zip(*(table.columns[column] for column in shared), strict=True))
-    return Examples(spec, table, stage.bank, seed, shuffled, shared if 2 * len(distinct) > len(table) else read)
+    return shared if 2 * len(distinct) > len(examples) else read
+
+
+def _earlier(stage: Stage) -> list[Stage]:
+    """The stages whose replies lead to it."""
+    inputs = [stage.source] if stage.source else stage.sources
+    return list(dict.fromkeys(each for source in inputs for each in (*_earlier(source), source)))
 
 
 def _line(stage: Stage) -> list[Stage]:
@@ -106,10 +127,10 @@ def _fields(stage: Stage, spec: ShuffleSpec) -> Sequence[str]:
         return _written_fields(stage, spec.field)
     found = [
         field
-        for field, choices in declared_choices(stage.spec.parse).items()
+        for field, choices in stage.own_choices.items()
         if (_overlap(choices, spec.labels) if spec.labels else labels_among(choices))
     ]
-    if len(found) != 1 and stage.field_types != {}:
+    if stage.tools or (len(found) != 1 and stage.field_types != {}):  # any argument of a tool may be a label
         raise InputError(
             "cannot tell which parsed field names the chosen option; say so with `field: NAME`, and with `labels` if "
             "those are not A, B, C or 1, 2, 3. If no field names one, write `field: []`"
@@ -120,7 +141,7 @@ def _fields(stage: Stage, spec: ShuffleSpec) -> Sequence[str]:
 def _fields_of_follower(stage: Stage, shuffle: Shuffle) -> Sequence[str]:
     if stage.spec.shuffle and stage.spec.shuffle.field is not None:
         return _written_fields(stage, stage.spec.shuffle.field)
-    choices = declared_choices(stage.spec.parse)
+    choices = stage.own_choices
     kinds = ("VARCHAR", "BIGINT", "DOUBLE") if bare(shuffle.labels[0]).isdecimal() else ("VARCHAR",)
     # A grade of A, B or C looks just like a choice of A, B or C.
     if stage.field_types is None or any(
@@ -140,7 +161,7 @@ def _overlap(choices: Iterable[str], labels: Iterable[str]) -> bool:
 
 def _labels(stage: Stage, spec: ShuffleSpec, fields: Sequence[str]) -> Sequence[str]:
     field = fields[0] if fields else ""
-    choices = declared_choices(stage.spec.parse).get(field)
+    choices = stage.own_choices.get(field)
     if spec.labels or not spec.options:
         for label in spec.labels or ():
             if choices and not _overlap(choices, [label]):
@@ -159,18 +180,17 @@ def _quoted_through_table(stage: Stage) -> list[Stage]:
     """The stages whose replies its prompt may show, as `row`."""
     if not any("row" in template.names for template in stage.templates.values()):
         return []
-    return [each for source in stage.root.sources for each in _line(source)]
+    return _earlier(stage.root)
 
 
 def _check_against_table(stage: Stage) -> None:
     """A table's row may hold replies to several orders, so there is none for its stage to inherit."""
     for earlier in _quoted_through_table(stage):
-        shuffle = earlier.shuffle
-        if shuffle and shuffle.spec.options and _item_columns(stage) & {*shuffle.columns, *shuffle.answers}:
+        if earlier.shuffle and earlier.shuffle.spec.options:
             raise InputError(
-                f"this stage shows the options as the file has them, but the text of a reply in {earlier.name!r} names "
-                f"them as they were shuffled. To judge that text, write `from: {earlier.name}`. If the prompt shows "
-                "only fields that were mapped back, write `shuffle: {field: []}`"
+                f"a table has the options and the answer as the file does, but the text of a reply in {earlier.name!r} "
+                f"names them as they were shuffled. To judge that text, write `from: {earlier.name}`. If the prompt "
+                "shows no such text, but only fields that were mapped back, write `shuffle: {field: []}`"
             )
 
 
@@ -197,10 +217,34 @@ def _check_answers(stage: Stage, shuffle: Shuffle, examples: Table | None) -> No
             "`answer: answer`, or write `examples: false`. If no column holds a label, write `answer: []`"
         )
     read: Collection[str] = stage.bank.columns if stage.field_types is None else _item_columns(stage)
-    labels = {"", *map(bare, shuffle.labels), *map(str, range(len(shuffle.labels) + 1))}
-    for column, cells in stage.bank.columns.items():
-        if column in read and column not in ("id", *shuffle.columns) and all(bare(cell) in labels for cell in cells):
+    for column in _label_columns(stage, shuffle):
+        if column in read:
             raise InputError(
                 f"a prompt or a hook can read the column {column!r}, whose cells look like labels. If they name "
                 f"options, write `answer: {column}`, so that they follow the shuffle; if not, write `answer: []`"
             )
+
+
+def _label_columns(stage: Stage, shuffle: Shuffle) -> list[str]:
+    """The item columns that name an option or, if the study does not say which do, seem to."""
+    if shuffle.spec.answer is not None:
+        return shuffle.answers
+    labels = {"", *map(bare, shuffle.labels), *map(str, range(len(shuffle.labels) + 1))}
+    others = (column for column in stage.bank.columns if column not in ("id", *shuffle.columns))
+    return [column for column in others if all(bare(cell) in labels for cell in stage.bank.columns[column])]
+
+
+def _check_scores(stage: Stage, shuffle: Shuffle, fields: Sequence[str]) -> None:
+    """A score such as `text = answer` sets a label as it was shown against one of the file's."""
+    answers = _label_columns(stage, shuffle) if shuffle.spec.options and stage.spec.scores else ()
+    said = {"text", *(shown_name(field).lower() for field in fields)}
+    mapped, shown_answers = {field.lower() for field in fields}, set(map(shown_name, answers))
+    for name, score in stage.spec.scores.items():
+        words = set(re.findall(r"\w+", re.sub(r"'[^']*'|(::|\bas\s)\s*text\b", "", score.sql.lower())))
+        for reply, answer, rest in (said, answers, mapped | shown_answers), (mapped, shown_answers, {*said, *answers}):
+            if words & reply and words.intersection(answer) and words.isdisjoint(rest):
+                raise InputError(
+                    f"the score {name!r} sets `{min(words & reply)}` against `{min(words.intersection(answer))}`, but "
+                    "only one of them names options as they were shown. Set a parsed field against the file's column, "
+                    "as in `choice = answer`, or `text` against `shown_answer`"
+                )

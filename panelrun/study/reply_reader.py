@@ -1,6 +1,7 @@
 """How one stage reads a reply: its reasoning set apart, its parser, and its probabilities."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from panelrun.providers.wire import Reply
@@ -44,12 +45,17 @@ class ReplyReader:
 
     def mapped_back(self, parsed: Parsed, labels: LabelFields, shown: ShownItem) -> Parsed:
         """Its fields and their probabilities, by the file's labels for shuffled options."""
-        fields, probabilities = labels.mapped_back(parsed, shown), self.probabilities
-        if isinstance(fields, Unparseable) or probabilities is None or probabilities.field not in labels.choices:
+        fields, probabilities = labels.mapped_back(parsed, shown), self._probabilities_of(labels)
+        if isinstance(fields, Unparseable) or probabilities is None:
             return fields
+        return probabilities.mapped_back(fields, partial(labels.original, probabilities.field, shown))
 
-        def original(label: Any) -> Any:
-            mapped = labels.mapped_back({probabilities.field: label}, shown)
-            return None if isinstance(mapped, Unparseable) else mapped[probabilities.field]
+    def as_shown(self, fields: Mapping[str, Any], labels: LabelFields, shown: ShownItem) -> Mapping[str, Any]:
+        """The way back from `mapped_back`."""
+        fields, probabilities = labels.as_shown(fields), self._probabilities_of(labels)
+        if probabilities is None:
+            return fields
+        return probabilities.as_shown(fields, partial(labels.original, probabilities.field, shown))
 
-        return probabilities.mapped_back(fields, original)
+    def _probabilities_of(self, labels: LabelFields) -> Probabilities | None:
+        return self.probabilities if self.probabilities and self.probabilities.field in labels.choices else None

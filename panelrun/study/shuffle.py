@@ -167,21 +167,28 @@ class LabelFields:
 
     shuffle: Shuffle
     choices: dict[str, Sequence[str]]  # by field: all that its parser allows, if it says
+    are_optional: bool = False  # with tools, a reply has the fields of its text or those of one call
 
     def mapped_back(self, parsed: Parsed, item: ShownItem) -> Parsed:
         """Each field names its option as the file does, and has the model's own label beside it."""
         if isinstance(parsed, Unparseable):
             return parsed
         fields = dict(parsed)
-        for name, choices in self.choices.items():
-            if name not in parsed:
+        for name in self.choices:
+            if name in parsed:
+                value = fields[shown_name(name)] = parsed[name]
+                fields[name] = self.original(name, item, value)
+                if fields[name] is None and value is not None:
+                    return Unparseable("no_such_option", f"{name} is {excerpt(value)}, and no option was shown as that")
+            elif not self.are_optional:
                 return Unparseable("no_such_option", f"there is no field {name!r}, which `shuffle` maps back")
-            value = fields[shown_name(name)] = parsed[name]
-            if (position := self.shuffle.position(value)) in item.order:
-                fields[name] = _as_value(self.shuffle.labels[item.order[position]], value, choices)
-            elif position is not None or not (value is None or choices):
-                return Unparseable("no_such_option", f"{name} is {excerpt(value)}, and no option was shown as that")
         return fields
+
+    def original(self, field: str, item: ShownItem, value: Any) -> Any:
+        """The file's label for the option that was shown as this, or None. A choice such as TIE stays as it is."""
+        if (position := self.shuffle.position(value)) in item.order:
+            return _as_value(self.shuffle.labels[item.order[position]], value, self.choices[field])
+        return value if position is None and self.choices[field] else None
 
     def as_shown(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
         """For a later stage's prompt, which shows the options in the same order."""

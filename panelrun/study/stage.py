@@ -117,13 +117,17 @@ class Stage:
     def reader(self) -> ReplyReader:
         return ReplyReader(self.spec, self._study.models, self._parser, has_logprobs=self.has_logprobs)
 
-    @cached_property
-    def choices(self) -> dict[str, Sequence[str]]:
-        """By field, where the parser allows only some."""
+    @property
+    def own_choices(self) -> dict[str, Sequence[str]]:
+        """By field, where the parser or a tool allows only some."""
         choices = declared_choices(self.spec.parse)
         if self.tools:
             choices = {name: spec.choices for name, spec in self.tools.specs.items() if spec.choices} | choices
-        return choices | self._of_shown_fields(choices)
+        return choices
+
+    @cached_property
+    def choices(self) -> dict[str, Sequence[str]]:
+        return self.own_choices | self._of_shown_fields(self.own_choices)
 
     @cached_property
     def bank(self) -> Table:
@@ -213,6 +217,14 @@ class Stage:
         labels = self.label_fields
         return self.reader.mapped_back(parsed, labels, cast(ShownItem, shown)) if labels else parsed
 
+    def as_parent(self, fields: Mapping[str, Any], shown: Mapping[str, str]) -> Mapping[str, Any]:
+        """One of its replies, for the prompt of a later stage, which shows any options in the same order."""
+        if self.label_fields:
+            fields = self.reader.as_shown(fields, self.label_fields, cast(ShownItem, shown))
+        if self.tools and "text" in fields:  # a reply that calls a tool may have none, and no judge should grade that
+            fields = {**fields, "text": for_prompt(fields["text"], "parent.text")}
+        return fields
+
     def template_places(self, model: str, condition: int) -> list[KeyPath]:
         """Which of `templates` make its prompt."""
         return list(dict.fromkeys(place for turn in self.turns(model, condition) for place in turn.parts))
@@ -241,8 +253,8 @@ class Stage:
     ) -> list[Message]:
         """`item` is as `shown` gives it."""
         key = (model, condition, *inherited.items())
-        if parent and self.source and self.source.label_fields:
-            parent = self.source.label_fields.as_shown(parent)
+        if parent and self.source:
+            parent = self.source.as_parent(parent, item)
         if row:
             parent = {**(parent or _NOTHING), ROW: for_prompt(row)}
         try:

@@ -29,9 +29,9 @@ def table(rows):
     return "\n".join(["id,subject,question,a,b,c,d,answer", *rows, ""])
 
 
-def made(files=None, later=None, top="", **keys):
+def made(files=None, later=None, top="", others=None, **keys):
     ask = {"items": "items.csv", "prompt": {"user": OPTIONS}, "parse": {"choice": list("ABCD")}} | keys
-    stages = {"ask": ask} | ({"judge": {"from": "ask", **later}} if later else {})
+    stages = {"ask": ask} | ({"judge": {"from": "ask", **later}} if later else {}) | (others or {})
     return study(f"{HEAD}stages: {json.dumps(stages)}\n{top}", {"items.csv": table(ROWS), **(files or {})})
 
 
@@ -114,6 +114,35 @@ def test_neither_the_item_nor_a_copy_is_its_example():
         check_study(first(2, like="subject"))
     own = made(examples={"count": 11}, prompt=TURNS)
     assert all(f"Ask {row}" not in questions(own, row) and len(set(questions(own, row))) == 11 for row in range(12))
+
+
+SOLVED = "{% for e in examples %}{{ e.question }} {{ e.answer }}{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"prompt": {"user": SOLVED + "{{ parent.text }}"}},
+        {"from": "replies", "prompt": {"user": SOLVED + "{{ row.question }}"}},
+        {"from": "old", "prompt": {"user": SOLVED + "{{ parent.text }}"}},
+        {"from": None, "items": "items.csv", "prompt": {"user": SOLVED + "{{ item.id }}"}},
+    ],
+)
+def test_a_prompt_that_reads_no_text_of_its_item_is_not_given_it_as_an_example(later):
+    files = {"dev.csv": table(ROWS), "old.csv": "item_id,model,text,question\nq0,m,Hello,Ask 0\n"}
+    top = "tables: {replies: 'SELECT item_id, question FROM ask'}"
+    later = later | {"examples": {"items": "dev.csv", "count": 2, "draw": "first"}}
+    judge = made(files, later, top, others={"old": {"import": "old.csv"}}).stages["judge"]
+    assert [example["id"] for example in judge.shown(judge.bank.row(0), "small", 0).examples] == ["q1", "q2"]
+
+
+def test_items_that_differ_only_in_the_image_that_their_id_names_are_no_copies():
+    asked = {"role": "user", "content": [{"image": "{{ item.id }}.png"}, "{{ item.subject }}"]}
+    prompt = {"messages": [{"each_example": [asked, {"role": "assistant", "content": "{{ item.answer }}"}]}, asked]}
+    stage = {"items": "items.csv", "examples": {"items": "dev.csv", "count": 2, "draw": "first"}, "prompt": prompt}
+    source = HEAD.replace("tags:", "max_image_tokens: 99, tags:") + f"stages: {json.dumps({'ask': stage})}"
+    ask = study(source, dict.fromkeys(("items.csv", "dev.csv"), table(ROWS))).stages["ask"]
+    assert [example["id"] for example in ask.shown(ask.bank.row(0), "small", 0).examples] == ["q1", "q2"]
 
 
 def test_a_subject_that_both_prompts_show_makes_no_copy():
@@ -210,6 +239,37 @@ def test_a_judge_sees_what_its_parent_saw(field):
         assert row["choice"] == parent["choice" if field else "shown_choice"]
 
 
+def test_a_judge_sees_its_parents_probabilities_under_the_labels_that_it_sees():
+    hook = "def reply(call):\n    choice, *chances = call.messages[0].content.split('|')\n"
+    hook += "    return str(float(chances['ABCD'.index(choice)]))"
+    judge = {"prompt": {"user": "{{ parent.choice }}" + "".join(f"|{{{{ parent.prob_{at} }}}}" for at in "abcd")}}
+    top = "simulate: {stages: {judge: {python: sim.py:reply}}}"
+    loaded = made({"sim.py": hook}, judge, top, shuffle=SHUFFLE, settings={"logprobs": 5})
+    parents = {row["trial"]: row[f"prob_{row['choice'].lower()}"] for row in rows_of(loaded)}
+    for row in rows_of(loaded, "judge"):
+        assert float(row["text"]) == pytest.approx(parents[row["parent_trial"]])
+
+
+PICK = [{"name": "pick", "parameters": {"type": "object", "properties": {"x": {"enum": list("ABCD")}}}}]
+
+
+def test_a_tools_argument_maps_back_and_a_reply_with_no_text_reaches_no_judge():
+    script = answered_by(
+        "from panelrun import ToolCall; "
+        "return ToolCall('pick', {'x': call.item['answer']}) if call.sample == 1 else call.item['answer']"
+    )
+    judge = {"prompt": {"user": "Grade: {{ parent.text }}"}}
+    loaded = made(**script, later=judge, shuffle=SHUFFLE | {"field": ["arg_x", "choice"]}, tools=PICK, samples=2)
+    assert all(row["arg_x" if row["sample"] == 1 else "choice"] == row["answer"] for row in rows_of(loaded))
+    judged = {(row["parent_sample"], row["status"], row["reason"]) for row in rows_of(loaded, "judge")}
+    assert judged == {(1, "failed", "no_prompt"), (2, "ok", None)}
+
+
+def test_a_score_may_compare_labels_of_one_kind():
+    scores = ["choice = answer AND length(text) < 5", "text = shown_answer", "choice::TEXT = answer", "text = 'answer'"]
+    made(shuffle=SHUFFLE, scores={f"s{at}": sql for at, sql in enumerate(scores)})
+
+
 def test_a_stage_from_a_table_shuffles_afresh_and_never_mixes_two_orders():
     def second_round(user, **keys):
         later = {"from": "wrong", "prompt": {"user": user}, "parse": {"choice": list("ABCD")}, **keys}
@@ -218,7 +278,7 @@ def test_a_stage_from_a_table_shuffles_afresh_and_never_mixes_two_orders():
         return check_study(made(later=later, top=top, shuffle=SHUFFLE)).study
 
     with pytest.raises(InputError, match="To judge that text, write `from: ask`"):
-        second_round(OPTIONS + "{{ row.text }}")
+        second_round("{{ row.text }}")
     with pytest.raises(InputError, match="shows these options in another order"):
         second_round(OPTIONS + "{{ row.choice }}", shuffle=SHUFFLE)
     second_round(OPTIONS + "{{ row.choice }}", shuffle={"field": []})
@@ -274,6 +334,10 @@ GRADER = {"prompt": {"user": "{{ parent.text }}"}, "parse": {"choice": list("ABC
         ({"shuffle": {"options": ["a", "e"]}}, "has no column 'e'"),
         ({"shuffle": {"columns": ["a", "b"], "answer": "answer"}}, "cannot stand beside `columns`"),
         ({"shuffle": SHUFFLE, "scores": {"shown_order": "1"}}, "has a column 'shown_order'"),
+        ({"shuffle": BARE, "parse": None, "scores": {"ok": "trim(text) = answer"}}, "sets `text` against `answer`"),
+        ({"shuffle": SHUFFLE, "scores": {"ok": "shown_choice = answer"}}, "sets `shown_choice` against `answer`"),
+        ({"shuffle": SHUFFLE, "scores": {"ok": "choice = shown_answer"}}, "sets `choice` against `shown_answer`"),
+        ({"shuffle": SHUFFLE, "tools": PICK}, "cannot tell which parsed field"),
         ({"shuffle": SHUFFLE, "later": GRADER}, "if not, write `shuffle: {field: []}`"),
         ({"shuffle": SHUFFLE, "later": GRADER | {"shuffle": SHUFFLE}}, "takes only `field`"),
         ({"later": {"prompt": {"user": OPTIONS}, "shuffle": SHUFFLE}}, "move `shuffle` to that stage"),

@@ -106,6 +106,13 @@ class Probabilities:
         outside = 1 - (1 - fields[OUTSIDE]) * shown
         return fields | self._figures(masses) | {OUTSIDE: outside, MARGIN: min(fields[MARGIN] / shown, 1.0)}
 
+    def as_shown(self, fields: Mapping[str, Any], original: Callable[[Any], Any]) -> Mapping[str, Any]:
+        """The way back from `mapped_back`."""
+        if fields.get(WITHHELD, True):
+            return fields
+        masses = {label: fields[self.columns[own]] for label in self.columns if (own := original(label)) is not None}
+        return {**fields, **self._figures(masses)}
+
     def _figures(self, masses: Mapping[Any, float]) -> dict[str, Any]:
         total = sum(masses.values())
         figures = {name: masses.get(option, 0.0) / total for option, name in self.columns.items()}
