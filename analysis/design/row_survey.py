@@ -22,7 +22,6 @@ MARK = re.compile(r"<(\w+) reply \d+>", re.IGNORECASE)  # stands for the text of
 _MARKED = AnswerStyle(lines=1)
 _LONG, _LONGER = AnswerStyle(lines=30), AnswerStyle(lines=60)
 _STYLES = (_MARKED, AnswerStyle(), AnswerStyle(seed=1), AnswerStyle(seed=2), AnswerStyle(alike=True), _LONG, _LONGER)
-_GAPS = ("", "None", "null", "NULL", "nan")
 EXAMPLES, REPLIES_LOST = 200, 8
 _SURVEYS: "WeakKeyDictionary[Study, dict[str, RowSurvey]]" = WeakKeyDictionary()
 
@@ -135,7 +134,7 @@ def _ids(replies: Replies, stage: Stage, but_items: list[str]) -> set[str]:
 
 
 def check_rows(study: Study, stage: Stage) -> None:
-    """Refuses a table whose rows would be bought twice, or would show a lost reply as text."""
+    """Refuses a table whose rows would be bought twice, or would hide a lost reply in a text."""
     columns = survey(study, stage.root).columns
     for place, template in stage.templates.items():
         for use in template.uses if columns else ():
@@ -171,18 +170,25 @@ def _shown_gaps(replies: Replies, stage: Stage) -> Iterator[str]:
         return
     of_item = f"item_row = {first[1]}"
     before = [(name, text) for *_, cells in rows.read(of_item) for name, text in _texts(cells)]
-    marks = {mark[0]: mark[1] for _, text in before for mark in MARK.finditer(text) if mark[1] in replies.rows}
+    marks = {mark: source for _, text in before for mark, source in _marks(text).items() if source in replies.rows}
     for mark, source in islice(marks.items(), REPLIES_LOST):
         left = _rows(replies.without(f"text = {literal(mark)}", [source]), stage)
         after = {each for *_, cells in (left.read(of_item) if left else ()) for each in _texts(cells)}
-        for name, text in before:
-            for gap in _GAPS if mark in text else ():
-                if (name, text.replace(mark, gap)) in after.difference(before):
-                    yield (
-                        f"where a reply is not usable, {name} holds {repr(gap) if gap else 'empty text'} in its "
-                        "place, and a model would be asked about that; leave the row out, or let the column be null, "
-                        "as `||` does and `concat` and `coalesce` do not"
-                    )
+        # Another reply in its place, as `first(text)` gives, leaves no gap.
+        held = {(name, frozenset(_marks(text).keys() - {mark})) for name, text in before if mark in text}
+        for name, text in sorted(after.difference(before)):
+            if any(name == column and _marks(text).keys() <= others for column, others in held):
+                yield (
+                    f"where a reply is not usable, the text in {name} goes on without it, and a model would be asked "
+                    "about that as if it were whole. Leave such a row out, as `HAVING count(*) = 3` does for three "
+                    "replies; or let the column be null, as `||` does and `concat` and `coalesce` do not; or, to show "
+                    "however many there are, take `list(text ORDER BY model, sample)` and loop over it in the prompt"
+                )
+
+
+def _marks(text: str) -> dict[str, str]:
+    """Each reply in a text, and its stage."""
+    return {mark[0]: mark[1] for mark in MARK.finditer(text)}
 
 
 def _texts(cells: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -341,6 +341,7 @@ def test_a_bad_reference_is_refused(table, keys, message):
 
 RANDOM = "import random\ndef pairs(tables):\n return [{**row, 'n': random.random()} for row in tables['ask']]"
 PIVOT = "SELECT item_id, concat('A: ', max(text) FILTER (model = 'a'), ' B: ', max(text) FILTER (model = 'b')) AS text"
+JOINED = "SELECT item_id, string_agg(model || ': ' || text, ' or ' ORDER BY model) AS text"
 ACROSS = "SELECT a.item_id, a.text || b.text AS text FROM ask a JOIN ask b ON a.item_id < b.item_id"
 
 
@@ -358,7 +359,9 @@ ACROSS = "SELECT a.item_id, a.text || b.text AS text FROM ask a JOIN ask b ON a.
         ("FROM ask WHERE status <> 'ok'", {}, "sees only usable replies"),
         ("SELECT row_number() OVER () AS n, item_id, text FROM ask", {}, "would be bought again"),
         ({"python": "hooks.py:pairs"}, {"hooks_py": RANDOM}, "other rows each time"),
-        (f"{PIVOT} FROM ask GROUP BY 1", {}, "holds empty text in its place"),
+        (f"{PIVOT} FROM ask GROUP BY 1", {}, "the text in text goes on without it"),
+        (f"{PIVOT.replace('concat', 'concat_ws')} FROM ask GROUP BY 1", {}, "goes on without it"),
+        (f"{JOINED} FROM ask GROUP BY 1", {}, "goes on without it"),
         (ACROSS, {"rest": BIAS}, "draws on the replies to other items"),
         (
             {"python": "hooks.py:pairs", "reads": ["other"]},
@@ -384,3 +387,12 @@ def test_a_table_that_cannot_be_sound_is_refused_before_any_call(table, keys, me
 def test_rows_that_join_the_items_of_one_group_may_be_clustered_on_it():
     rest = BIAS.replace("value: won", "value: won, cluster: stratum")
     check_study(arena(f"{ACROSS} AND a.stratum = b.stratum AND a.model = b.model", rest, user="{{ row.text }}"))
+
+
+@slow
+@pytest.mark.parametrize(
+    "table",
+    [f"{JOINED} FROM ask GROUP BY 1 HAVING count(*) = 3", "SELECT item_id, min(text) AS text FROM ask GROUP BY 1"],
+)
+def test_a_text_that_is_whole_whenever_it_is_there_is_accepted(table):
+    check_study(arena(table, user="{{ row.text }}"))
