@@ -39,7 +39,8 @@ def _sections(rehearsal: Rehearsal) -> Iterator[tuple[str, list[Block]]]:
         if decision.expected is None:
             notes.append("The first is the power if the scenario has an effect, and the false-positive rate if not.")
         yield f"Decision {name}", [_rates(["verdict", "how often"], decision.verdicts), *map(Paragraph, notes)]
-    yield "Estimates", _estimates(first.rows)
+    unused = [f"No row is called {name}, so that `truth` was not used." for name in first.unused_truths]
+    yield "Estimates", [*_estimates(first.rows), *map(Paragraph, unused)]
     yield "Gates", [_rates(["gate", "fails"], first.gates_failed)]
     yield "Cost", [*map(Paragraph, _cost_notes(first.calls, first.cost, rehearsal.cap_usd))]
 

@@ -75,6 +75,7 @@ class DesignRates(Struct, kw_only=True):
     decisions: dict[str, DecisionRates]
     rows: list[RowRates]
     gates_failed: dict[str, Rate]
+    unused_truths: list[str]  # the keys under `truth` that named no row
 
 
 class Rehearsal(Struct, kw_only=True):
@@ -164,6 +165,11 @@ def tally(spec: StudySpec, scenario: Scenario, design: dict[str, int], outcomes:
     decisions = {name: Counter[tuple[str, int | None, bool]]() for name in spec.decisions}
     rows: dict[str, dict[tuple[str, str], _RowTally]] = {name: {} for name in spec.estimates}
     failed_gates: Counter[str] = Counter()
+    unused_truths = {
+        f"{estimate}.{name}"
+        for estimate, truths in scenario.truth.items()
+        for name in (truths if isinstance(truths, dict) else ())
+    }
     calls, costs = [], []
     for outcome in outcomes:
         for name, decided in outcome.decisions.items():
@@ -172,9 +178,11 @@ def tally(spec: StudySpec, scenario: Scenario, design: dict[str, int], outcomes:
         for row in outcome.rows:
             first_term, key = first_terms.setdefault(row.estimate, row.term), (row.term, repr(row.by))
             if key not in rows[row.estimate]:
-                truth = scenario.truth.get(row.estimate, {})
-                by_term = truth if isinstance(truth, dict) else {first_term: truth}
-                rows[row.estimate][key] = _RowTally(row, by_term.get(row.term))
+                written = scenario.truth.get(row.estimate, {})
+                truths = written if isinstance(written, dict) else {first_term: written}
+                names = [name for name in _names_of(row, first_term) if name in truths]
+                unused_truths -= {f"{row.estimate}.{name}" for name in names}
+                rows[row.estimate][key] = _RowTally(row, truths[names[0]] if names else None)
             rows[row.estimate][key].add(row)
         failed_gates.update(outcome.failed_gates)
         calls.append(outcome.calls)
@@ -192,7 +200,15 @@ def tally(spec: StudySpec, scenario: Scenario, design: dict[str, int], outcomes:
         },
         rows=[row.rates(runs) for own in rows.values() for row in own.values()],
         gates_failed={name: rate(failed_gates[name], runs) for name in spec.gates},
+        unused_truths=sorted(unused_truths),
     )
+
+
+def _names_of(row: RowOutcome, first_term: str) -> list[str]:
+    """The keys under `truth` that can mean this row, the most exact first."""
+    labels = [str(value).lower() if isinstance(value, bool) else str(value) for value in row.by.values()]
+    by_labels = [", ".join(labels)] if labels and row.term == first_term else []
+    return [", ".join([*labels, row.term]), *by_labels, row.term]
 
 
 def _decision_rates(

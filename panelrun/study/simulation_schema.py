@@ -114,7 +114,7 @@ class Scenario(Spec):
     wave: Count = 1  # each has fresh draws for its calls, and the same random effects
     latency: NonNegative = 0.0  # seconds
     parameters: dict[str, Any] = Field(default_factory=dict)  # for `python` hooks
-    truth: dict[str, Number | dict[str, Number]] = Field(default_factory=dict)  # estimate -> value, or term -> value
+    truth: dict[str, Number | dict[str, Number]] = Field(default_factory=dict)  # estimate -> value, or row -> value
     expect: dict[str, Text] = Field(default_factory=dict)  # decision -> the verdict that would be right
 
 

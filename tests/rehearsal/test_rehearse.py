@@ -9,6 +9,7 @@ import panelrun
 from panelrun.analysis.pipeline import analyse
 from panelrun.money import to_usd
 from panelrun.readings import Reading
+from panelrun.rehearsal.results import Outcome, RowOutcome, tally
 from panelrun.rehearsal.simulation import SimulatedRun, observe
 from panelrun.rehearsal.variation import plan_changes, varied
 from panelrun.study.load import load_study
@@ -42,6 +43,19 @@ def broken(call):
 
 def agrees(rate, chance):
     return abs(rate.share - chance) < 3.3 * (chance * (1 - chance) / rate.runs) ** 0.5
+
+
+def test_a_truth_may_name_rows_by_their_by_values_and_one_that_names_none_is_reported(tmp_path):
+    mean = {"method": "mean", "table": "ask", "value": "score"}
+    estimates = {"one": mean | {"by": "model"}, "two": mean | {"by": ["model", "stratum"]}}
+    truth = {"one": {"a": 1, "b": 2, "c": 3}, "two": {"b, x": 4}}
+    study = load_study(write(tmp_path, 8, models="ab", estimates=estimates, simulate={"truth": truth}), simulated=True)
+    groups = [("one", {"model": "a"}), ("one", {"model": "b"})]
+    groups += [("two", {"model": "b", "stratum": stratum}) for stratum in "xy"]
+    rows = [RowOutcome(name, "mean", by, 1, 0, 1.5, None, False) for name, by in groups]
+    found = tally(study.spec, study.spec.simulate, {}, [Outcome({}, rows, [], 1, 1)])
+    covered = [(row.truth, row.coverage and row.coverage.share) for row in found.rows]
+    assert covered == [(1, 1), (2, 0), (4, 0), (None, None)] and found.unused_truths == ["one.c"]
 
 
 def test_a_rehearsed_run_finds_and_costs_what_a_simulated_run_does(lab):
