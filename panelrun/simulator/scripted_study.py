@@ -11,8 +11,10 @@ from panelrun.providers.wire import Message, Reply
 from panelrun.simulator.config import Behaviour, Price, SimulatorConfig
 from panelrun.simulator.exchange import Answer, RejectedError, Request
 from panelrun.simulator.formats.base import decode
+from panelrun.simulator.logprobs import token_logprobs
 from panelrun.simulator.script import Script
 from panelrun.study.model import Study
+from panelrun.study.parsers.probabilities import answer_tokens
 from panelrun.study.prompt import prefill_of
 from panelrun.trials.answers import imported_parent, read_answer
 
@@ -134,9 +136,13 @@ class ScriptedStudy:
         messages = stage.render(model, trial.conditions[-1], item, parent, inherited)
         answer = self._script.answer(stage.name, item, factors, model, sample, messages, parent)
         prefill = prefill_of(messages) * stage.parses_prefill
-        reply = read_answer(stage, Reply("complete", answer.text, tool_calls=answer.tool_calls), model)[0]
-        text, settings = reply.text, stage.settings(model, trial.conditions[-1])
-        fields = stage.parse(prefill + text, item)
+        settings = stage.settings(model, trial.conditions[-1])
+        tokens = None if settings.logprobs is None else token_logprobs(answer, settings.logprobs)
+        reply = read_answer(
+            stage, Reply("complete", answer.text, logprobs=tokens, tool_calls=answer.tool_calls), model
+        )[0]
+        text = reply.text
+        fields = stage.parse(prefill + text, item, answer_tokens(reply) if tokens else None)
         if tools := stage.tools:
             fields = tools.problem(reply, settings) or tools.read(reply, settings, fields)
         fields = stage.mapped_back(fields, item)

@@ -10,6 +10,7 @@ from panelrun.providers.wire import Message
 from panelrun.simulator.logprobs import token_logprobs
 from panelrun.simulator.process import Simulator
 from panelrun.simulator.script import Script, check_scenarios
+from panelrun.simulator.scripted_study import ScriptedStudy, TrialKey
 from panelrun.study.load import load_study, open_study
 
 MODELS = {
@@ -328,3 +329,16 @@ def test_logprobs_are_the_chances_of_the_replies(parse, outcome):
         assert "".join(token.token for token in tokens) == answer.text
         assert math.exp(sum(token.logprob for token in tokens)) == pytest.approx(shares[answer.text] / 1500, abs=0.04)
         assert sum(math.exp(logprob) for _, logprob in tokens[0].top) == pytest.approx(1)
+
+
+def test_the_server_knows_a_parents_probabilities(tmp_path):
+    (tmp_path / "hooks.py").write_text("def quote(call):\n    return f\"{call.parent['prob_yes']:.2f}\"\n")
+    ask = {"items": [{"id": "x"}], "prompt": {"user": "?"}, "parse": {"choice": ["YES", "NO"]}}
+    script = {
+        "ask": {"outcomes": {"choice": {"rate": 0.7, "labels": ["YES", "NO"]}}},
+        "judge": {"python": "hooks.py:quote"},
+    }
+    stages = {"ask": ask | {"settings": {"logprobs": 5}}, **JUDGE}
+    (path := tmp_path / "study.yaml").write_bytes(source({"stages": script}, stages=stages))
+    trial = TrialKey("judge", 0, (0, 0), ("a", "a"), (1, 1))
+    assert ScriptedStudy(load_study(path), None, 0).answer(trial, "a", [Message("user", "YES")]).text == "0.70"
