@@ -80,7 +80,9 @@ def _trial(replay: SmokeReplay, pick: Pick, stopped: str | None) -> SmokeTrial:
         held_up=held_up,
         billed_usd=to_usd(sum(turn.billed for turn in replayed_trial.counted)),
         seconds=sum(turn.outcome.seconds for turn in replayed_trial.counted),
-        traps=_problems(replayed_trial, replies, replay.log.manifest.routes[model]),
+        traps=_problems(
+            replayed_trial, replies, replay.log.manifest.routes[model], trials.stage.spec.truncated == "parse"
+        ),
     )
 
 
@@ -89,16 +91,16 @@ def _why_held(fault: Fault) -> str:
     return f"{troubles.get(fault.kind, 'no reply came')}: {fault.detail or fault.reason}"
 
 
-def _problems(replayed_trial: ReplayedTrial, replies: list[Reply], route: Route) -> list[str]:
+def _problems(replayed_trial: ReplayedTrial, replies: list[Reply], route: Route, parses_cut: bool) -> list[str]:
     found, reading = [], replayed_trial.reading
     if reading and reading.status != "ok":
         found.append(likely_cause(reading.status, reading.reason, reading.reasoning_tokens, reading.output_tokens))
     for reply in replies:
-        found += _in_reply(reply, replayed_trial, route)
+        found += _in_reply(reply, replayed_trial, route, parses_cut)
     return list(dict.fromkeys(found))
 
 
-def _in_reply(reply: Reply, replayed_trial: ReplayedTrial, route: Route) -> Iterator[str]:
+def _in_reply(reply: Reply, replayed_trial: ReplayedTrial, route: Route, parses_cut: bool) -> Iterator[str]:
     usage, limit = reply.usage, replayed_trial.settings.max_tokens
     if replayed_trial.settings.reasoning == "off" and (reply.reasoning or (usage and usage.reasoning)):
         yield "The model reasoned although `reasoning: off` was sent. The server ignores it; find its own field."
@@ -108,7 +110,7 @@ def _in_reply(reply: Reply, replayed_trial: ReplayedTrial, route: Route) -> Iter
         if reply.billed and (route.price.input or route.price.output):
             yield "The server reported no token counts. A run charges each such call its worst case, and soon pauses."
         return
-    if limit and reply.finish == "complete" and CLOSE_TO_LIMIT * limit <= usage.output <= limit:
+    if limit and not parses_cut and reply.finish == "complete" and CLOSE_TO_LIMIT * limit <= usage.output <= limit:
         yield f"The reply used {usage.output:,} of {limit:,} tokens, so others will be cut off. Raise max_tokens."
     if (size := text_bytes(replayed_trial.prompt)) > max(LONG_PROMPT_BYTES, MOST_BYTES_PER_TOKEN * usage.input):
         yield (

@@ -47,6 +47,13 @@ def test_each_model_is_tried_under_each_of_its_settings_live_and_apart_from_the_
         panelrun.run(study, report.location)
 
 
+@pytest.mark.slow
+def test_a_reply_that_fills_its_limit_is_no_trap_where_cut_replies_are_parsed(lab):
+    stage = {"settings": {"max_tokens": 1}, "truncated": "parse", "parse": {"choice": ["YES", "NO"]}}
+    (trial,) = panelrun.smoke(lab.study(lab.simulator(text="YES"), 1, stage=stage), calls=1).trials
+    assert trial.reading.output_tokens == 1 and not trial.traps
+
+
 def test_a_judge_is_shown_a_real_reply_and_a_dialogue_is_played_to_its_end(lab):
     simulator = lab.simulator(log="bodies", models={"writer": {"reply": "counter"}, "mute": failing("empty")})
     (lab.folder / "hooks.py").write_text(STEP)
