@@ -8,7 +8,7 @@ from benchmarks.workload import PANELRUN, timed
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        for name in ("first", "framing", "preambles", "agreement", "rerun"):
+        for name in ("first", "benchmark", "arena", "framing", "preambles", "agreement", "rerun"):
             folder = Path(scratch) / name
             timed([*PANELRUN, "init", folder, "--example", name])
             plan = timed([*PANELRUN, "plan", folder / "study.yaml"])
