@@ -23,6 +23,7 @@ TABLES = "tables"
 EVENTS = "events"
 PUBLISHED = "published"  # the outputs that a run had in format 1, laid out as they were
 
+_COPIED_BELOW = 16_384  # bytes; each version of a study has its own copy of a smaller file
 T = TypeVar("T")
 
 
@@ -37,6 +38,7 @@ class Design(msgspec.Struct, kw_only=True):
     follows_edition: int = 1  # the journal's last edition under the design before
     format: int = 1  # that of the lock or run that first held it, which says what its unwritten options mean
     defaults: dict[str, dict[str, dict[str, Any]]] = {}  # as its lock holds them; none in format 1
+    copied_by: dict[str, int] = {}  # for a large file that has not changed, the earlier design whose copy it is
 
     def __post_init__(self) -> None:
         if self.format == 1:
@@ -141,8 +143,12 @@ class StoredRun:
         """Copy a study into the run, in format 1 if it has no `defaults`. It takes effect with the next `save`."""
         number, self.manifest.format = len(self.manifest.designs) + 1, RUN_FORMAT
         self.store.write(f"designs/{number}/study.yaml", source)
+        copied_by = {}
         for name, content in files.items():
-            self.store.write(_design_file(number, name), content)
+            if earlier := self._earlier_copy(name, content):
+                copied_by[name] = earlier
+            else:
+                self.store.write(_design_file(number, name), content)
         self.manifest.designs.append(
             Design(
                 number=number,
@@ -153,8 +159,16 @@ class StoredRun:
                 follows_edition=self.manifest.edition,
                 format=RUN_FORMAT if defaults else 1,
                 defaults=defaults,
+                copied_by=copied_by,
             )
         )
+
+    def _earlier_copy(self, name: str, content: bytes) -> int | None:
+        """The design that has stored these very bytes. Code is always copied, so that it is found where it is read."""
+        if len(content) < _COPIED_BELOW or name.endswith(".py") or not self.manifest.designs:
+            return None
+        number = self.design.copied_by.get(name, self.design.number)
+        return number if read_if_present(self.store, _design_file(number, name)) == content else None
 
     def as_under(self, design: Design) -> "StoredRun":
         """The run as it last stood under one of its designs. For reading only."""
@@ -165,7 +179,8 @@ class StoredRun:
     def design_files(self, design: Design) -> tuple[bytes, dict[str, bytes]]:
         """The study file and the files that it names."""
         try:
-            files = {name: self.store.read(_design_file(design.number, name)) for name in design.files}
+            numbers = {name: design.copied_by.get(name, design.number) for name in design.files}
+            files = {name: self.store.read(_design_file(number, name)) for name, number in numbers.items()}
             return self.store.read(f"designs/{design.number}/study.yaml"), files
         except FileNotFoundError as error:
             raise DamagedRunError(f"the run's copy of its study is incomplete: {error}") from None

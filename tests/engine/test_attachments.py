@@ -93,6 +93,24 @@ def test_attachments_are_sent_as_they_are_stored_once_locked_and_shown(lab):
         panelrun.run(study, lab.folder / "other")
 
 
+@pytest.mark.slow
+def test_an_amendment_copies_only_the_images_that_changed(lab):
+    provider, user = lab.simulator(), [{"image": "{{ item.id }}.png"}]
+    stages = {"ask": {"items": [{"id": "a"}, {"id": "b"}], "prompt": {"user": user}}}
+    model = {"endpoint": "lab", "id": "gpt-4o", "price": PRICE}
+    study = lab.study(provider, models={"m": model}, stages=stages)
+    (lab.folder / "a.png").write_bytes(image(0, size=(200, 200)))
+    for seed in 1, 2, 3:
+        (lab.folder / "b.png").write_bytes(image(seed, size=(200, 200)))
+        if seed == 1:
+            panelrun.register(study)
+        else:
+            panelrun.amend(study, trigger="Blurred", change="A new b", rationale="Sharper", verification="Looked")
+        assert panelrun.run(study, lab.out).finished
+    assert sorted(path.name for path in lab.out.glob("designs/*/files/*")) == ["a.png", *["b.png"] * 3]
+    assert provider.ledger().requests == 4 and panelrun.verify(lab.out).designs == 3
+
+
 def checked(folder, picture, *, part="image", model="gpt-4o", api="openai-chat", own=None, **stage):
     study = {
         "format": 1,
