@@ -46,7 +46,7 @@ class Estimates:
         without_rows: bool = False,
         as_written: bool = False,
     ) -> None:
-        self._catalog, self._design, self._gates, self._refuse = catalog, design, gates, refuse
+        self._catalog, self._design, self.gates, self._refuse = catalog, design, gates, refuse
         self._partial, self._without_rows, self._as_written = partial, without_rows, as_written
         self._specs = catalog.study.spec.estimates | {name: found.spec for name, found in design.estimates.items()}
         self._gate_specs = catalog.study.spec.gates | design.default_floors
@@ -59,11 +59,16 @@ class Estimates:
         self._dependences: dict[str, Dependence] = {}
         self._reached: dict[tuple[str, str, bool], list[tuple[str | None, set[Key] | None]]] = {}
 
-    def findings(self) -> dict[str, EstimateFinding]:
+    def rows(self, names: list[str] | None = None) -> dict[str, list[Row]]:
+        """Of these estimates, or of all."""
+        names = names or list(self._specs)
         try:
-            rows = self._estimate(list(self._specs))
+            return self._estimate([*names, *(side for name in names for side in depends_on(self._specs[name]))])
         except Exception:  # one at a time then, to find which failed and to keep the others
-            rows = {name: self._estimate_alone(name) for name in self._specs}
+            return {name: self._estimate_alone(name) for name in names}
+
+    def findings(self, rows: dict[str, list[Row]] | None = None) -> dict[str, EstimateFinding]:
+        rows = self.rows() if rows is None else rows
         return {name: self._finding(name, rows[name]) for name in self._specs}
 
     def withholding(self, name: str, labels: Labels, also: tuple[str, ...] = ()) -> str | None:
@@ -81,7 +86,7 @@ class Estimates:
 
     def _acting(self, name: str, otherwise: str) -> dict[str, GateFinding]:
         names = (gate for each in (name, *depends_on(self._specs[name])) for gate in self._design.gates[each])
-        return {gate: self._gates[gate] for gate in names if otherwise in ("any", self._gates[gate].otherwise)}
+        return {gate: self.gates[gate] for gate in names if otherwise in ("any", self.gates[gate].otherwise)}
 
     def _verdict(self, gate: str, name: str, labels: Labels, *, is_named: bool) -> str | None:
         """That of the gate's first failed group that these rows draw on."""
@@ -92,7 +97,7 @@ class Estimates:
 
     def _rows_reached(self, gate: str, name: str, *, is_named: bool) -> list[tuple[str | None, set[Key] | None]]:
         """For each verdict of the gate, the gravest first. None stands for every row."""
-        spec, finding = self._gate_specs[gate], self._gates[gate]
+        spec, finding = self._gate_specs[gate], self.gates[gate]
         failed_alike = spec.where is None and all(group.verdict == finding.verdict for group in finding.groups)
         if failed_alike or not finding.groups or name not in self._computed or self._without_rows:
             return [(finding.verdict, None)]

@@ -1,9 +1,9 @@
 """From a study and its readings to findings: tables, then gates, estimates and decisions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from panelrun.analysis.decisions import decide
 from panelrun.analysis.design.groups import silent_groups
@@ -30,6 +30,9 @@ from panelrun.errors import InputError
 from panelrun.readings import Reading
 from panelrun.study.analysis_schema import Gate
 from panelrun.study.model import Stage, Study
+
+if TYPE_CHECKING:
+    from panelrun.analysis.sequential.looks import Looks
 
 
 def analyse(
@@ -64,6 +67,7 @@ class Analysis:
         self.study, self._as_written = study, as_written
         self._design: StudyDesign | None = None
         self.catalog = Catalog(study)
+        self.looks: Looks | None = None  # of a sequential design, in the latest analysis
 
     def __enter__(self) -> Self:
         return self
@@ -91,11 +95,18 @@ class Analysis:
         spec = self.study.spec
         reasoning = ReasoningUnderOff(self.study.stages)
         design = self._load(reasoning.watch(readings) if summaries else readings, simulated, is_subset)
-        gates = self.gates(design)
-        estimates = Estimates(self.catalog, design, gates, self.refuse, partial=partial, as_written=self._as_written)
-        found = estimates.findings()
+        sequential = None
+        if spec.sequential and not is_subset:
+            from panelrun.analysis.sequential.looks import Looks
+
+            self.looks = looks = Looks(self.study)
+            while not looks.is_over:
+                looks.take(self.catalog, lambda: self._estimates(design))
+            estimates, found, sequential = looks.conclude(self.catalog, lambda: self._estimates(design, partial))
+        else:
+            found = (estimates := self._estimates(design, partial)).findings()
         decisions = {name: self._decision(name, design, estimates, found) for name in spec.decisions}
-        findings = Findings(decisions, found, gates)
+        findings = Findings(decisions, found, dict(estimates.gates), sequential=sequential)
         if summaries:
             findings.failed_tables = self.failed_tables()
             findings.stages = {
@@ -105,6 +116,12 @@ class Analysis:
         if tables_dir is not None:
             self._save(tables_dir, simulated)
         return findings
+
+    def take_looks(self, looks: "Looks", readings: Iterable[Reading], is_ready: Callable[[], bool]) -> None:
+        """Of a run that is collecting, for as long as the next one's calls have landed."""
+        design = self._load(readings, simulated=False, is_subset=False)
+        while not looks.is_over and is_ready():
+            looks.take(self.catalog, lambda: self._estimates(design))
 
     def refuse(self, error: InputError) -> str:
         """What cannot be computed from replies is a finding, with this reason. From files alone, it is bad input."""
@@ -142,6 +159,10 @@ class Analysis:
             return StudyDesign.as_written(self.catalog)
         self._design = design.with_replies(self.catalog)
         return self._design
+
+    def _estimates(self, design: StudyDesign, partial: bool = False) -> Estimates:
+        gates = self.gates(design)
+        return Estimates(self.catalog, design, gates, self.refuse, partial=partial, as_written=self._as_written)
 
     def _silent_groups(self, rows: Selection, gate: Gate) -> list[Labels]:
         replies = Replies.of(self.catalog)

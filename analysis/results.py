@@ -58,6 +58,34 @@ class EstimateFinding(Struct):
     flags: list[str] = []  # failed gates that only flag it
     excluded: dict[str, list[Labels]] = {}  # by gate
     label: str | None = None
+    stopped_early: bool = False  # a sequential design ended some of its rows before the last look
+
+
+class RowLooks(Struct):
+    """What the looks made of one row."""
+
+    term: str
+    by: Labels
+    look: int  # its last, from 1
+    stopped_for: str | None  # effect, futility or precision; None at the design's last look
+    z: list[float | None]  # at each of its looks
+
+
+class SequentialFinding(Struct):
+    estimate: str
+    unit: str  # the columns that make a cluster
+    clusters: list[int]  # at each planned look
+    bounds: list[float]  # on |z|; none if nothing is tested
+    rows: list[RowLooks]
+
+
+class Savings(Struct):
+    """What a sequential design spared, in the stages that it orders."""
+
+    planned_calls: int  # had it run to the end; for a later stage, at most
+    used_calls: int
+    extra_calls: int  # sent past a look before it was taken: stored and charged, but not data
+    saved_usd: float  # the calls that were never sent, at each model's mean cost in this run
 
 
 class DecisionFinding(Struct):
@@ -136,6 +164,7 @@ class Findings(Struct):
     gates: dict[str, GateFinding]
     stages: dict[str, StageSummary] = {}
     failed_tables: dict[str, str] = {}  # tables that could not be computed from the collected data, and why
+    sequential: SequentialFinding | None = None
 
 
 class Roster(Struct, frozen=True):
@@ -211,6 +240,7 @@ class RunFacts(Struct, kw_only=True):
     events: list[Event] = []
     rosters: dict[str, Roster] = {}
     never_arose: dict[str, int] = {}  # by stage: calls whose parent was not ok
+    savings: Savings | None = None
 
 
 class StudyOutline(Struct):
@@ -261,13 +291,14 @@ class Results(RunFacts, kw_only=True):
     gates: dict[str, GateFinding]
     stages: dict[str, StageSummary] = {}
     failed_tables: dict[str, str] = {}
+    sequential: SequentialFinding | None = None
     post_hoc: Findings | None = None  # from an analysis changed after the data were seen
     correction: Correction | None = None  # for a design in format 1; the findings above are then the corrected ones
     post_hoc_correction: Correction | None = None
 
     @property
     def findings(self) -> Findings:
-        return Findings(self.decisions, self.estimates, self.gates, self.stages, self.failed_tables)
+        return Findings(self.decisions, self.estimates, self.gates, self.stages, self.failed_tables, self.sequential)
 
 
 def describe_labels(labels: Labels) -> str:

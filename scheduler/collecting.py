@@ -13,11 +13,11 @@ from panelrun.runs.replay import Records, StoredReplies, new_collection, recover
 from panelrun.scheduler.dispatch import Dispatch
 from panelrun.scheduler.exposure import Expected, Exposure
 from panelrun.scheduler.feed import RunFeed
-from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.loop import Scheduler
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.reporter import FailedCalls, Reporter
 from panelrun.scheduler.services import Services
+from panelrun.scheduler.stopping import Stopping
 from panelrun.scheduler.tables import TableIntake
 from panelrun.storage.run import StoredRun, timestamp, write_document
 from panelrun.storage.seal import SEAL_FILE, Seal, check_sealed_bytes, sealing, segment_sizes
@@ -64,7 +64,7 @@ class Collector:
 
     def collect(self, services: Services | None) -> Progress:
         if self._is_still_finished():
-            return self._reporter.progress("finished", self._floors.stopped)
+            return self._reporter.progress("finished", self._stopping.reasons)
         run, reporter, lock = self._run, self._reporter, self._opened.lock
         if self._options.keep_going and run.seal():
             run.log_event("kept_going", "the run had finished and been analysed, and was reopened to send more")
@@ -72,7 +72,9 @@ class Collector:
         with sealing(run.store) as segments:
             reasons = self._send(services) if services else []
             self.records.ledger.abandon()
-            progress = reporter.progress("stopped" if reasons else "finished", reasons or self._floors.stopped)
+            if not reasons:
+                self._fail_unsent_without_prompt()
+            progress = reporter.progress("stopped" if reasons else "finished", reasons or self._stopping.reasons)
             reporter.tell(progress)
             if reasons:
                 with suppress(OSError):  # the next invocation then reads on from an older checkpoint
@@ -82,12 +84,21 @@ class Collector:
             reporter.checkpoint(progress)
             sealed = segments()
             while self._has_read_late_records():  # or the seal would hold spend that the results lack
-                reporter.checkpoint(progress := reporter.progress("finished", self._floors.stopped))
+                reporter.checkpoint(progress := reporter.progress("finished", self._stopping.reasons))
                 sealed = segments()
         for why in self._floors.stopped:
             run.log_event("stopped_on_certainty", why)
         write_document(run.store, SEAL_FILE, Seal(sealed_at=timestamp(), segments=sealed))
         return progress
+
+    def _fail_unsent_without_prompt(self) -> None:
+        """A replay comes upon every trial that has arisen, held or not, and the journal must agree with it."""
+        collection = self.records.collection
+        for state in collection.stages.values():
+            for number in state.open_trials() if state.trials.has_origins and state.is_under_way else ():
+                collection.call_for(state.name, number)
+        for failed in collection.fail_those_without_prompt():
+            self.records.journal.add(failed)
 
     def _has_read_late_records(self) -> bool:
         """A worker that was frozen or cut off may still be writing."""
@@ -100,9 +111,9 @@ class Collector:
 
     def _new_collection(self) -> Collection:
         collection, options = new_collection(self._run, self._study, self._trials), self._options
-        self._floors = FloorWatch(
-            collection, stop=not options.keep_going, pause=options.pause and not options.keep_going
-        )
+        on_floors = not options.keep_going
+        self._stopping = Stopping(collection, on_floors=on_floors, pause=options.pause and on_floors)
+        self._floors = self._stopping.floors
         self._failed = FailedCalls(collection)
         return collection
 
@@ -110,14 +121,13 @@ class Collector:
         if (seal := self._run.seal()) is None:
             return False
         check_sealed_bytes(self._run.store, seal)
-        self._floors.review()
-        has_calls = any(map(self.records.collection.has_calls_for, self._run.design.routes))
+        has_calls = self._stopping.has_calls_to_send(self.records.journal.readings)
         sealed = {name: segment.length for name, segment in seal.segments.items()}
         return (self._opened.stays_finished or not has_calls) and sealed == segment_sizes(self._run.store)
 
     def _send(self, services: Services) -> list[str]:
         exposure = Exposure(self._run.manifest.cap, self.records.ledger, self._floors, self._models)
-        with RunScheduler(self._opened, self.records, self._floors, exposure, self._reporter, services) as scheduler:
+        with RunScheduler(self._opened, self.records, self._stopping, exposure, self._reporter, services) as scheduler:
             self._dispatch = scheduler.dispatch
             try:
                 return scheduler.collect()
@@ -126,13 +136,13 @@ class Collector:
 
 
 class RunScheduler(Scheduler):
-    """The scheduler of a run: it also opens stages, watches floors, sends batches and reports progress."""
+    """The scheduler of a run: it also opens stages, watches floors, takes looks, sends batches and reports progress."""
 
     def __init__(
         self,
         opened: OpenedRun,
         records: Records,
-        floors: FloorWatch,
+        stopping: Stopping,
         exposure: Exposure,
         reporter: Reporter,
         services: Services,
@@ -140,7 +150,7 @@ class RunScheduler(Scheduler):
         run = opened.run
         feeds = [RunFeed(route, records, exposure, services.options) for route in services.routes.values()]
         super().__init__(run, records.ledger, feeds, services, opened.lock)
-        self._records, self._floors, self._reporter = records, floors, reporter
+        self._records, self._watches, self._reporter = records, stopping, reporter
         self._admissions = Admissions(records.collection)
         self._tables = TableIntake(run, records)
         stages = records.collection.study.stages.values()
@@ -170,15 +180,17 @@ class RunScheduler(Scheduler):
         )
 
     def _holds(self) -> list[str]:
-        return [*self._floors.paused, *self._tables.obstacles]
+        return [*self._watches.floors.paused, *self._tables.obstacles]
 
     def _verdict(self) -> list[str] | None:
-        return None if self._tables.has_work else super()._verdict()
+        looks = self._watches.looks
+        if self._tables.has_work or (looks and looks.is_looking):
+            return None
+        reasons = super()._verdict()
+        return looks.obstacles if looks and reasons == [] else reasons
 
     def _advance(self) -> None:
         collection, journal = self._records.collection, self._records.journal
-        if self._floors.review():
-            self.dispatch.recall(lambda call: collection.stages[call.stage].is_held(call.trial))
         for failed in collection.fail_those_without_prompt():
             journal.add(failed)
         admitted = list(self._admissions.decide(journal.readings))
@@ -191,5 +203,7 @@ class RunScheduler(Scheduler):
                 for replayed in stored.replay(collection, journal.readings, with_tables=False):
                     journal.add(replayed)
         self._tables.work()
+        if self._watches.review(journal.readings):
+            self.dispatch.recall(lambda call: collection.stages[call.stage].is_held(call.trial))
         if self._releases_calls:
             journal.flush()  # which reply counts is stored before any call that rests on it goes out

@@ -50,7 +50,7 @@ class TableIntake:
     def _fill(self, state: StageState) -> Iterator[None]:
         collection, journal = self._records.collection, self._records.journal
         entries = rows_for(collection, state, journal.readings())
-        if (first := (yield from _in_thread(lambda: next(entries, None)))) is None:
+        if (first := (yield from in_thread(lambda: next(entries, None)))) is None:
             return
         for entry in chain([first], entries):
             if isinstance(entry, RowsComplete) and self._run.manifest.edition > 1:
@@ -62,7 +62,7 @@ class TableIntake:
     def _count_stored_replies(self, first: StageState) -> Iterator[None]:
         """Many of its rows were there before the amendment or the retry."""
         collection, journal = self._records.collection, self._records.journal
-        with (yield from _in_thread(lambda: StoredReplies(self._run, keep_failures=False))) as stored:
+        with (yield from in_thread(lambda: StoredReplies(self._run, keep_failures=False))) as stored:
             for state in first.line():
                 for number in state.open_trials():
                     for counted in stored.advance(collection, state.name, number):
@@ -70,7 +70,7 @@ class TableIntake:
                     yield
 
 
-def _in_thread(work: Callable[[], T]) -> Generator[None, None, T]:
+def in_thread(work: Callable[[], T]) -> Generator[None, None, T]:
     """Yields until it is done. Not an executor's thread, which a second Ctrl-C would have to wait for."""
     result: Future[T] = Future()
 
@@ -80,7 +80,7 @@ def _in_thread(work: Callable[[], T]) -> Generator[None, None, T]:
         except BaseException as error:
             result.set_exception(error)
 
-    (thread := threading.Thread(target=run, name="panelrun-table", daemon=True)).start()
+    (thread := threading.Thread(target=run, name="panelrun-analysis", daemon=True)).start()
     while thread.is_alive():
         thread.join(SLICE_S)
         yield

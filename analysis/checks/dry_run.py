@@ -45,7 +45,13 @@ def check_analysis(study: Study, *, strict: bool = True) -> CheckedAnalysis:
     refusals = [study.fail(*refusal) for refusal in design.refusals()]
     if strict and refusals:
         raise refusals[0]
-    return CheckedAnalysis(design.for_lock(), planned_defaults(study, design), list(map(str, refusals)))
+    defaults = planned_defaults(study, design)
+    if study.spec.sequential:
+        from panelrun.analysis.sequential.schedule import Schedule
+        from panelrun.analysis.sequential.sentences import describe_plan
+
+        defaults.append(describe_plan(Schedule.of(study)))
+    return CheckedAnalysis(design.for_lock(), defaults, list(map(str, refusals)))
 
 
 def _try(analysis: "_DryRun", design: StudyDesign) -> None:
@@ -86,6 +92,8 @@ class _DryRun(Analysis):
         columns = sorted(self.catalog.database.syntax.expression(rule.when).columns)
         _check_one_row(rule, estimate)
         row: FlatRow = {name.lower(): value for each in rows for name, value in each.items()}
+        if sequential := self.study.spec.sequential:
+            row |= {"look": 1} | ({"stopped_for": "effect"} if rule.estimate == sequential.estimate else {})
         if not isinstance(estimate, OWN_CODE) and rows[0]["reason"] not in self._unchecked:
             for column in (*columns, *rule.row):
                 if column.lower() not in row:

@@ -29,3 +29,5 @@ class Row(msgspec.Struct):
     reason: str | None = None
     by: dict[str, Scalar] = {}
     extra: dict[str, Scalar] = {}
+    null: float | None = None  # the value that `p` tests, where that is known
+    limits: tuple[float, float] = (-np.inf, np.inf)  # of the scale, which no interval passes

@@ -76,7 +76,7 @@ def estimate_all(
         if isinstance(spec, Difference):
             with _estimating(name):
                 rows[name] = difference(spec, sources, statistics, seed)
-    return {name: _finished(rows[name], spec) for name, spec in estimates.items()}
+    return {name: finish(rows[name], spec) for name, spec in estimates.items()}
 
 
 def columns_needed(estimate: Estimate) -> list[str] | None:
@@ -122,7 +122,8 @@ def _estimating(name: str) -> Iterator[None]:
         raise InputError(f"estimates.{name}: {error}") from error
 
 
-def _finished(rows: list[Row], spec: Estimate) -> list[Row]:
+def finish(rows: list[Row], spec: Estimate) -> list[Row]:
+    """Takes out figures that are not finite, and corrects p over the rows."""
     for row in rows:
         for figure in _FIGURES:
             if _is_not_finite(getattr(row, figure)):

@@ -56,20 +56,27 @@ _SHARED_REFERENCES = {
     "curriculum. The American Statistician 69(4), 371–386.",
     "Holm 1979": "A simple sequentially rejective multiple test procedure. Scandinavian Journal of Statistics 6, "
     "65–70.",
+    "Jennison and Turnbull 1989": "Interim analyses: the repeated confidence interval approach. Journal of the Royal "
+    "Statistical Society B 51, 305–361.",
     "Krippendorff 2011": "Computing Krippendorff's alpha-reliability. University of Pennsylvania.",
     "Kruskal and Wallis 1952": "Use of ranks in one-criterion variance analysis. Journal of the American Statistical "
     "Association 47(260), 583–621.",
     "Kuznetsova et al. 2017": "lmerTest package: tests in linear mixed effects models. Journal of Statistical "
     "Software 82(13), 1–26.",
+    "Lan and DeMets 1983": "Discrete sequential boundaries for clinical trials. Biometrika 70(3), 659–663.",
     "Light 1971": "Measures of response agreement for qualitative data: some generalizations and alternatives. "
     "Psychological Bulletin 76(5), 365–377.",
     "Mann and Whitney 1947": "On a test of whether one of two random variables is stochastically larger than the "
     "other. The Annals of Mathematical Statistics 18, 50–60.",
     "Manski 1989": "Anatomy of the selection problem. Journal of Human Resources 24(3), 343–360.",
     "Owen 2007": "The pigeonhole bootstrap. The Annals of Applied Statistics 1(2), 386–411.",
+    "Pocock 1977": "Group sequential methods in the design and analysis of clinical trials. Biometrika 64(2), 191–199.",
     "Rosenthal and Rosnow 1985": "Contrast Analysis: Focused Comparisons in the Analysis of Variance. Cambridge "
     "University Press.",
+    "Spiegelhalter et al. 1986": "Monitoring clinical trials: conditional or predictive power? Controlled Clinical "
+    "Trials 7(1), 8–17.",
     "Student 1908": "The probable error of a mean. Biometrika 6(1), 1–25.",
+    "Tsiatis et al. 1984": "Exact confidence intervals following a group sequential test. Biometrics 40(3), 797–803.",
     "Wilson 1927": "Probable inference, the law of succession, and statistical inference. Journal of the American "
     "Statistical Association 22, 209–212.",
 }

@@ -17,7 +17,7 @@ _ONE_DECIDES = "no interval: without one of its clusters there would be no estim
 
 def infer(statistic: Statistic, method: str, bootstrap: Bootstrap | None = None, seed: int = 0) -> Row:
     extra = {"clusters": statistic.clusters.fewest, "interval": None, "undefined_draws": None, **statistic.extra}
-    row = Row(statistic.term, n=statistic.n, extra=extra)
+    row = Row(statistic.term, n=statistic.n, extra=extra, null=statistic.null, limits=statistic.scale.limits)
     if math.isnan(statistic.estimate):
         row.reason = statistic.reason
         return row

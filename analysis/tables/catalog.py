@@ -93,6 +93,13 @@ class Catalog:
                     arising = f"{ROW_ID} IN ({self.stage_rows(root, only_ids=True).ids})"
                 self.database.store(private(table.name), f"FROM {table.stored} WHERE {arising}", table.bulk)
 
+    def show_only(self, conditions: Mapping[str, str | None]) -> None:
+        """Hides the other rows of these stages from every table, until it is called again."""
+        self._forget(set(self.study.stages))
+        self.scores, self.failed_scores, self.scratch = {}, {}, {}
+        for name, condition in conditions.items():
+            self.stages[name].shown = condition
+
     def clear(self) -> None:
         self._forget(set(self.study.stages))
         self._too_slow.clear()

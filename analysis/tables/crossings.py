@@ -4,6 +4,7 @@ A crossing is an item with a condition and a model for each stage from the root 
 An imported reply brings its own model, so an `import` stage counts as having one.
 """
 
+from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
     from panelrun.analysis.tables.catalog import Catalog
     from panelrun.study.analysis_schema import Gate
+    from panelrun.study.base import KeyPath
     from panelrun.study.model import Stage, Study
 
 SHOWN_ROWS = 5
@@ -77,22 +79,42 @@ def floor_strata(study: "Study", gate_name: str, gate: "Gate") -> "tuple[NDArray
     if not gate.by and gate.where is None:
         return np.zeros(crossing_shape(study, stage), dtype=np.int32), [{}]
 
-    from panelrun.analysis.tables.sql import quote_all
-
     with _catalog(study) as catalog:
         database = catalog.database
         where = catalog.attempt(("gates", gate_name), list, lambda _: database.syntax.expression(gate.where or "true"))
         design = {name.lower() for name in catalog.stage_tables.columns(stage)[1].design}
         if where.tables or not where.columns | {name.lower() for name in gate.by} <= design:
             return None
-        by, rows = ", ".join(quote_all(gate.by)), f"{_crossings(catalog, stage)} WHERE {where.sql}"
-        stratum = f"dense_rank() OVER (ORDER BY {by}) - 1" if by else "0"
-        numbered = f"SELECT {_INDEX}, {stratum} FROM {rows}"
-        found = catalog.attempt(("gates", gate_name), list, lambda _: database.arrays(numbered))
-        labels = database.rows(f"SELECT DISTINCT {by} FROM {rows} ORDER BY {by}") if by else [()]
-    strata = np.full(crossing_shape(study, stage), -1, dtype=np.int32)
-    strata.flat[found[0]] = found[1]
-    return strata, [dict(zip(gate.by, label, strict=True)) for label in labels]
+        return crossing_groups(catalog, stage, gate.by, ("gates", gate_name), where.sql)
+
+
+def crossing_groups(
+    catalog: "Catalog", stage: "Stage", columns: Sequence[str], path: "KeyPath", where: str = "true"
+) -> "tuple[NDArray[Any], list[dict[str, Any]]]":
+    """Each crossing's group by these design columns (-1 outside `where`), and the groups' labels."""
+    import numpy as np
+
+    from panelrun.analysis.tables.sql import quote_all
+
+    database, by = catalog.database, ", ".join(quote_all(columns))
+    rows = f"{_crossings(catalog, stage)} WHERE {where}"
+    group = f"dense_rank() OVER (ORDER BY {by}) - 1" if by else "0"
+    found = catalog.attempt(path, list, lambda _: database.arrays(f"SELECT {_INDEX}, {group} FROM {rows}"))
+    labels = database.rows(f"SELECT DISTINCT {by} FROM {rows} ORDER BY {by}") if by else [()]
+    groups = np.full(crossing_shape(catalog.study, stage), -1, dtype=np.int32)
+    groups.flat[found[0]] = found[1]
+    return groups, [dict(zip(columns, label, strict=True)) for label in labels]
+
+
+def crossing_sql(study: "Study", stage: "Stage") -> str:
+    """For the flat crossing of a real trial, in a line of stages that begins with items."""
+    terms, trials, crossings = [], 1, 1
+    for each in reversed(study.lineage(stage)):
+        trials *= 1 if each.replies else each.max_samples
+        width = prod(crossing_shape(study, each)[-2:])
+        terms.append(f"trial // {trials} % {width} * {crossings}")
+        trials, crossings = trials * width, crossings * width
+    return " + ".join([*terms, f"trial // {trials} * {crossings}"])
 
 
 def crossing_shape(study: "Study", stage: "Stage") -> tuple[int, ...]:

@@ -39,10 +39,12 @@ class StageTable:
     fields_unknown: bool  # a Python parser has parsed nothing, or a Python table has given no row
     earlier_models: list[str]  # of the stages that it follows
     guessed: list[str] = field(default_factory=list)
+    shown: str | None = None  # a condition, if only some rows are data
 
     @property
     def stored(self) -> str:
-        return quote(private(self.name))
+        whole = quote(private(self.name))
+        return f"(FROM {whole} WHERE {self.shown})" if self.shown else whole
 
     @property
     def rows(self) -> str:

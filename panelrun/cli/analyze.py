@@ -32,6 +32,7 @@ def analyze(
 
 def results_lines(results: "Results", report: str) -> Iterator[str]:
     from panelrun.report.calls import reasoning_under_off
+    from panelrun.report.looks import looks_sentences
 
     marks = ["SIMULATED" * results.simulated, "EXPLORATORY" * (results.registration.status != "REGISTERED")]
     analyses = [(results.findings, results.correction, marks)]
@@ -40,6 +41,7 @@ def results_lines(results: "Results", report: str) -> Iterator[str]:
     for findings, correction, chips in analyses:
         yield from block_lines(findings_sections(findings, correction, chips))
         yield from correction_lines(correction, chips, with_verdicts=False)
+    yield from looks_sentences(results.findings, results.savings)
     for name, stage in results.stages.items():
         yield from reasoning_under_off(name, stage)
     yield Verbatim(f"Report: {report}")

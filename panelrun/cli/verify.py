@@ -35,6 +35,7 @@ def verification_lines(found: "Verification") -> Iterator[str]:
         ["spend", f"{format_usd(found.billed_usd)} billed, counted again"],
         *(["bill", f"{format_usd(b.usd)} for {', '.join(b.endpoints)}, as the user entered it"] for b in found.bills),
     ]
+    rows += [["looks", f"{found.looks} taken again, to the same end"]] * bool(found.looks)
     if found.finished:
         reports = "drawn again" if found.reports_redrawn else "drawn by another version; unchanged since"
         rows += [["results", f"results.json and {plural(found.tables, 'table')} computed again"], ["reports", reports]]

@@ -48,6 +48,8 @@ def compare_rereadings(
     with Analysis(with_pooled_estimates(old.study)) as early, Analysis(with_pooled_estimates(new.study)) as late:
         before, after = Figures(old, shared, early), Figures(new, shared, late)
         sources = {name: _sources(early, name, panels) for name in first.spec.estimates}
+        if first.spec.sequential or new.own.spec.sequential:
+            sources = dict.fromkeys(sources, "a sequential design chose how many clusters a run has")
         for name, stages in sources.items():
             found = stages if isinstance(stages, str) else paired_estimate(before, after, name, stages)
             if isinstance(found, str):

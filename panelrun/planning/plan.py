@@ -111,7 +111,7 @@ def check_study(study: Study, path: Path | None = None) -> CheckedStudy:
     resolved: dict[str, Any] = {"estimates": {}, "gates": {}}
     defaults: list[str] = []
     unsound: list[str] = []
-    if study.spec.tables or study.spec.gates or study.spec.estimates:
+    if study.spec.tables or study.spec.gates or study.spec.estimates or study.spec.sequential:
         from panelrun.analysis.checks.dry_run import check_analysis
 
         resolved, defaults, unsound = check_analysis(study, strict=not study.migrated)

@@ -29,9 +29,10 @@ from panelrun.runs.replay import new_collection, recover
 from panelrun.runs.run import Run
 from panelrun.runs.trust import remember_code
 from panelrun.scheduler.collecting import OpenedRun
-from panelrun.scheduler.floors.watch import FloorWatch, has_calls_to_send
+from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.reporter import FailedCalls, Reporter
+from panelrun.scheduler.stopping import Stopping
 from panelrun.storage.run import Manifest, StoredRun, timestamp, write_document
 from panelrun.storage.seal import SEAL_FILE, seal_segments
 from panelrun.storage.store import Store
@@ -241,11 +242,10 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
 def _leaves_calls_to_send(run: Run, study: Study) -> bool:
     """Tried aside, so that a refusal leaves the run as it was."""
     collection = run.new_collection(study)
-    has_calls = has_calls_to_send(collection)
+    stopping = Stopping(collection)
     with run.replies(is_look=False) as replies:
         replies.rosters.clear()
-        replies.replay_aside(collection)
-    return has_calls()
+        return stopping.has_calls_to_send(replies.replay_aside(collection))
 
 
 def _read_afresh(run: StoredRun, study: Study, *, is_finished: bool) -> None:

@@ -1,6 +1,7 @@
 """A run's results: the registered analysis, any that came after results, and what they say of the registration."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from panelrun.analysis.results import (
     Results,
     Roster,
     RunFacts,
+    Savings,
     Spend,
     encode_results,
 )
@@ -31,7 +33,7 @@ from panelrun.runs.ledger import Books, Ledger
 from panelrun.runs.published import keep_published, read_published
 from panelrun.runs.replay import Records
 from panelrun.runs.run import Run
-from panelrun.scheduler.floors.watch import has_calls_to_send
+from panelrun.scheduler.stopping import Stopping
 from panelrun.storage.journal import Counted, read_journal
 from panelrun.storage.run import MARKDOWN_FILE, REPORT_FILE, RESULTS_FILE, TABLES, Design, StoredRun
 from panelrun.study.changes import change_lines, deviations
@@ -83,6 +85,7 @@ def compute_results(
     results = build_results(
         collection.study, primary.findings, _facts(stored, collection, ledger, finished_at), post_hoc
     )
+    results.savings = _savings(collection, primary.findings, ledger) if finished_at else None
     results.correction = primary.correction
     results.post_hoc_correction = None if latest is primary else latest.correction
     return results
@@ -91,10 +94,10 @@ def compute_results(
 def analyse_registered(run: Run, published: Findings | None, tables_dir: Path | None) -> tuple[Collection, Analysed]:
     """Only the calls that its design asks for count, so data added after results cannot move its figures."""
     collection = run.new_collection()
-    has_calls = has_calls_to_send(collection)
+    stopping = Stopping(collection)
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch, run.replies() as replies:
         readings, own_tables = replies.replay_aside(collection), Path(scratch) / "tables"
-        partial = has_calls() and not _finished_in_format1(run.stored, run.design)
+        partial = stopping.has_calls_to_send(readings) and not _finished_in_format1(run.stored, run.design)
         analysed = analyse_design(
             run,
             collection.study,
@@ -142,6 +145,28 @@ def _facts(run: StoredRun, collection: Collection, ledger: Ledger, finished_at: 
         },
         never_arose={name: stage.never_arose for name, stage in stages.items() if stage.trials.has_origins},
     )
+
+
+def _savings(collection: Collection, findings: Findings, ledger: Ledger) -> Savings | None:
+    if findings.sequential is None:
+        return None
+    from panelrun.analysis.sequential.schedule import Schedule
+
+    planned, sent, used, unsendable = Counter[str](), Counter[str](), 0, 0
+    for name in Schedule.of(collection.study).stages:
+        if not (state := collection.stages[name]).trials.is_imported:
+            planned.update({model: state.trials.most_calls_of(model) for model in state.roster or ()})
+            sent.update({model: tally.total() for model, tally in state.tallies.items()})
+            lacking = sum(each.calls for each in findings.stages[name].failures if each.reason == "no_prompt")
+            unsendable += state.without_prompt - lacking
+            used += findings.stages[name].planned - findings.stages[name].statuses.get("not_sent", 0)
+    saved = 0.0
+    for model, totals in ledger.books.models.items():
+        finished = sum(state.tallies.get(model, Counter()).total() for state in collection.stages.values())
+        saved += totals.billed * (planned[model] - sent[model]) / max(finished, 1)
+    is_early = any(row.stopped_for for row in findings.sequential.rows)
+    extra = sent.total() - used - unsendable
+    return Savings(planned.total(), used, extra, to_usd(round(saved)) * is_early) if planned else None
 
 
 def _superseded_calls(run: StoredRun) -> int:

@@ -79,6 +79,7 @@ class Verification(msgspec.Struct, kw_only=True):
     billed_usd: float
     bills: list[BillSummary] = []  # their amounts are the user's word
     tables: int = 0
+    looks: int = 0  # of a sequential design, each taken again
     reports_redrawn: bool = False  # else another version drew them, and they match only their hashes
     # For a design in format 1: today's verdicts and figures, beside those that it published or registered.
     correction: Correction | None = None
@@ -165,6 +166,7 @@ def _check_outputs(opened: Run, reread: Reread, found: Verification, *, same_wor
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
         tables = Path(scratch) / "recomputed"
         results = compute_results(opened, reread.collection, reread.readings, reread.ledger, tables)
+        found.looks = max((row.look for row in results.sequential.rows), default=0) if results.sequential else 0
         published = read_published(run)
         is_analysed_again = published is None or bool(published.prefix)
         if published and (not is_analysed_again or is_as_published(run)):

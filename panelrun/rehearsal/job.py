@@ -144,7 +144,10 @@ def _outcomes(job: Job, first: int, every: int) -> Iterator[Outcome]:
             for run in range((first - number * job.runs) % every, job.runs, every):
                 seed = hashlib.sha256(f"{job.seed} {run}".encode()).digest()
                 simulated = SimulatedRun(simulation, int.from_bytes(seed[:7]))
-                yield _outcome(analysis.analyse(simulated.readings(), simulated=True, summaries=False), simulated)
+                findings = analysis.analyse(simulated.readings(), simulated=True, summaries=False)
+                if analysis.looks:
+                    simulated.charge_only(analysis.looks.bought())
+                yield _outcome(findings, simulated)
 
 
 def _outcome(findings: Findings, simulated: SimulatedRun) -> Outcome:

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from panelrun.analysis.estimators.base import Mask
 from panelrun.broker.jobs import Call
 from panelrun.errors import InputError
 from panelrun.providers.cost import cost
@@ -134,6 +135,8 @@ class SimulatedRun:
     def __init__(self, simulation: Simulation, seed: int) -> None:
         self.collection = Collection(simulation.study, simulation.trials, simulation.calls)
         self.spent = self.calls = 0  # in nano-dollars; a dialogue has a call for each turn
+        self._is_sequential = simulation.study.spec.sequential is not None
+        self._costs: list[tuple[str, int, int]] = []  # each call's stage, crossing and cost
         self._simulation, self._script = simulation, simulation.script.reseeded(seed)
         self._pilot = {place: model.trials(Random(repr((seed, place)))) for place, model in simulation.pilot.items()}
 
@@ -160,8 +163,19 @@ class SimulatedRun:
             sent = (entry for model in self._simulation.routes for entry in iter(partial(self.step, model), None))
             entries = chain(sent, collection.fail_those_without_prompt())
 
+    def charge_only(self, bought: Mapping[str, Mask]) -> None:
+        """Every call is simulated. A sequential design would have sent only these crossings of its stages."""
+        costs = [cost for stage, crossing, cost in self._costs if stage not in bought or bought[stage][crossing]]
+        self.spent, self.calls = sum(costs), len(costs)
+
     def step(self, model: str) -> Counted | None:
         """Makes the model's next call, if it has one."""
+        before, counted = self.spent, self._answer(model)
+        if counted and self._is_sequential:
+            self._costs.append((counted.reading.stage, self._simulation.calls.latest[0].crossing, self.spent - before))
+        return counted
+
+    def _answer(self, model: str) -> Counted | None:
         collection = self.collection
         if (call := collection.take(model)) is None:
             return None

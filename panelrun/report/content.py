@@ -9,6 +9,7 @@ from panelrun.report.blocks import Block, Document, ItemList, Paragraph, Section
 from panelrun.report.calls import calls_section, changed_servings, cost_section, failures_section, reasoning_under_off
 from panelrun.report.estimates import cautions, estimate_sections
 from panelrun.report.html import to_html
+from panelrun.report.looks import looks_section
 from panelrun.report.markdown import to_markdown
 from panelrun.report.methods import methods_paragraphs, references
 from panelrun.report.text import MOST_LINES, listing, moment, more_rows, share, shorten
@@ -51,6 +52,7 @@ def report(results: Results) -> Document:
         Section("Registration", [*_registration(results)], anchor="registration"),
         Section("Models left out", [_left_out(results)], anchor="left-out"),
         Section(tagged("Estimates", ["SIMULATED" * results.simulated]), estimates, anchor="estimates"),
+        looks_section(results.findings, results.savings),
         Section("Gates", [*gate_sections(results.gates)], anchor="gates"),
         Section("Post hoc analysis", [*_post_hoc(results, [*marks])], anchor="post-hoc"),
         calls_section(results),

@@ -69,6 +69,8 @@ def cautions(finding: EstimateFinding) -> list[str]:
     for gate, groups in finding.excluded.items():
         names = (" · ".join(map(shorten, group.values())) for group in groups)
         found.append(f"Gate {gate} excluded {listing(names)}.")
+    if finding.stopped_early and not any("stopped_for" in row for row in finding.rows):
+        found.append("The run stopped early on another estimate, so this one rests on fewer clusters than planned.")
     if any(row.get("sign_flip") for row in finding.rows):
         found.append("Its sign could change, depending on what the missing answers would have been.")
     return found

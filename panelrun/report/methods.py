@@ -9,6 +9,7 @@ from panelrun.analysis.results import STOPPED_EARLY, Registration, Results
 from panelrun.counts import plural
 from panelrun.money import format_usd
 from panelrun.report.calls import reasoning_under_off
+from panelrun.report.looks import looks_sentences
 from panelrun.report.text import listing, share
 from panelrun.runs.history import ANALYSIS_CHANGED, PARTIAL_LOOK
 
@@ -16,6 +17,7 @@ from panelrun.runs.history import ANALYSIS_CHANGED, PARTIAL_LOOK
 def methods_paragraphs(results: Results) -> list[str]:
     parts = (
         chain(_registration(results), _correction(results), _collection(results)),
+        looks_sentences(results.findings, results.savings),
         _gates(results),
         _estimates(results),
         _procedures(results),
@@ -103,6 +105,7 @@ def _collection(results: Results) -> Iterator[str]:
             f"{count:,} {status.replace('_', ' ')}" for status, count in stage.statuses.items() if status != "ok"
         )
         calls = f"{stage.planned:,} {'imported replies' if stage.imported else 'planned calls'}"
+        calls += " up to the sequential stop" * any(each.stopped_early for each in results.estimates.values())
         yield f"Of {calls}, {ok:,} ({share(ok, stage.planned)}) were usable{lost and f'; the rest: {lost}'}."
         yield from reasoning_under_off(name, stage)
         if name in results.rosters and (left_out := results.rosters[name].left_out):

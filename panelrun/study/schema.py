@@ -14,6 +14,7 @@ from panelrun.study.base import SORTED, Count, Hook, Identifier, KeyPath, NonNeg
 from panelrun.study.document import Document
 from panelrun.study.file_schema import FileSource
 from panelrun.study.model_schema import EndpointSpec, ModelSpec, Seed, SettingsSpec
+from panelrun.study.sequential_schema import Sequential
 from panelrun.study.simulation_schema import Simulation
 from panelrun.study.stage_schema import StageSpec
 
@@ -37,6 +38,7 @@ _EXAMPLES = {
     "endpoints.*.headers.*": 'x-team: "7", or for a secret x-token: {env: LAB_TOKEN}',
     "models.*": "small: {endpoint: openai, id: gpt-6-luna}",
     "models.*.price": "price: {input: 1, output: 4}",
+    "sequential": "sequential: {estimate: gap, looks: 10}",
     "settings.reasoning": 'reasoning: "off"',
     "stages.*.items": "items: {file: items.csv}",
     "stages.*.items.#": "items: [{id: a, text: Hello}]` or, for several files, `items: {file: [a.csv, b.csv]}",
@@ -91,6 +93,7 @@ class StudySpec(Spec):
     gates: dict[Text, Gate] = Field(default_factory=dict)
     estimates: dict[Text, WrittenEstimate] = Field(default_factory=dict)
     decisions: dict[Text, Annotated[list[DecisionRule], Field(min_length=1)]] = Field(default_factory=dict)
+    sequential: Sequential | None = None
     simulate: Simulation | None = None
 
 

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,32 @@ from panelrun.storage.journal import RowsComplete, TableRow
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
 NewBacklog = Callable[[Any], MutableMapping[int, Any]]  # makes a place for values of some type to wait in
+
+
+class Waiting:
+    """Makes a stage's trials go in steps of whole clusters, and keeps those of the steps that are not yet let out."""
+
+    def __init__(self, trials: StageTrials, step_of_item: Sequence[int]) -> None:
+        self.reach = 0  # the last step that may go
+        self._trials, self._step_of_item = trials, step_of_item
+        self._current: Counter[str] = Counter()  # by model
+        self._later: dict[str, dict[int, array[int]]] = {}  # by model and step
+
+    def keeps(self, model: str, number: int) -> bool:
+        """Takes the trial if it belongs to a later step."""
+        step = self._step_of_item[self._trials.first_row(number)]
+        if step > self._current[model]:
+            self._later.setdefault(model, {}).setdefault(step, array("q")).append(number)
+        return step > self._current[model]
+
+    def refill(self, model: str, stack: "array[int]") -> bool:
+        """With the model's next step, if that may go."""
+        later = self._later.get(model)
+        if not later or (step := min(later)) > self.reach:
+            return False
+        self._current[model] = step
+        stack.extend(reversed(later.pop(step)))
+        return True
 
 
 class StageState:
@@ -29,11 +55,13 @@ class StageState:
         self.planned: Counter[str] = Counter()  # by model, of the trials that have arisen so far
         self.tallies: dict[str, Counter[str]] = {}
         self.unfinished = 0
-        self.never_arose = 0
+        self.never_arose = self.without_prompt = 0
         self.done = bytearray(trials.size)
         self.origins: MutableMapping[int, Origin] = backlog(Origin)
         self.dialogues: MutableMapping[int, tuple[list[Message], Reading]] = backlog(tuple[list[Message], Reading])
         self.held: NDArray[np.bool_] | None = None  # by crossing: send none of these
+        self.unneeded: NDArray[np.bool_] | None = None  # nor these, which lie past a sequential stop
+        self.waiting: Waiting | None = None
         self._open_children: Counter[int] = Counter()  # a parent's text is dropped once its children are done
         self._awaiting_roster: MutableMapping[int, Origin] = backlog(Origin)
         # The rest is for a stage from a table. Until it has all its rows, no call of its line goes out.
@@ -54,7 +82,10 @@ class StageState:
         return self.trials.first_trial(number)
 
     def is_held(self, number: int) -> bool:
-        return self.held is not None and bool(self.held[self.trial(number).crossing])
+        if self.held is None and self.unneeded is None:
+            return False
+        crossing = self.trial(number).crossing
+        return any(mask is not None and mask[crossing] for mask in (self.held, self.unneeded))
 
     def is_open(self, number: int) -> bool:
         """Whether the trial has arisen and waits for a call."""
@@ -74,9 +105,13 @@ class StageState:
 
     def has_next(self, model: str) -> bool:
         stack = None if self.awaits_rows else self.stacks.get(model)
-        while stack and (self.done[stack[-1]] or self.is_held(stack[-1])):
+        waiting = self.waiting
+        while stack is not None and (stack or (waiting and waiting.refill(model, stack))):
+            number = stack[-1]
+            if not (self.done[number] or (waiting and waiting.keeps(model, number)) or self.is_held(number)):
+                return True
             stack.pop()
-        return bool(stack)
+        return False
 
     def line(self) -> Iterator["StageState"]:
         """This stage and all that follow from it, parents first."""
@@ -139,6 +174,7 @@ class StageState:
         self.unfinished -= 1
         (self.tallies.get(reading.model) or self.tallies.setdefault(reading.model, Counter()))[reading.status] += 1
         if self.trials.has_origins:
+            self.without_prompt += reading.reason == "no_prompt"
             row = trial.origin.row
             self._open_children[row] -= 1
             if not self._open_children[row]:

@@ -6,7 +6,7 @@ Only statuses are looked at, never answers, so neither rule can bias an estimate
 import weakref
 from array import array
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -139,8 +139,7 @@ class FloorWatch:
 
     def _landed(self, trial: Trial, reading: Reading) -> None:
         self._readings += 1
-        self._counts.finished[reading.stage][trial.crossing] += 1
-        self._counts.usable[reading.stage][trial.crossing] += reading.status == "ok"
+        self._counts.add(trial, reading)
         for floor in self._by_stage[reading.stage]:
             floor.landed(trial, reading)
 
@@ -153,6 +152,10 @@ class CrossingCounts:
         sizes = {name: state.trials.samples_by_crossing.size for name, state in self._stages.items()}
         self.finished = {name: array("i", bytes(4 * size)) for name, size in sizes.items()}
         self.usable = {name: array("i", bytes(4 * size)) for name, size in sizes.items()}
+
+    def add(self, trial: Trial, reading: Reading) -> None:
+        self.finished[reading.stage][trial.crossing] += 1
+        self.usable[reading.stage][trial.crossing] += reading.status == "ok"
 
     def at_most(self, stage: str) -> Counts:
         """The stage's trials, if every ancestor that is still open turns out usable and every candidate is admitted."""
@@ -198,18 +201,6 @@ def _floors(collection: Collection) -> Iterator[Floor]:
             numbers = np.full(len(labels) + 1, -1)  # the last stands for -1
             numbers[planned] = np.arange(len(planned))
             yield Floor(name, gate.min_ok_share or 0, trials, numbers[strata.reshape(-1)], [labels[n] for n in planned])
-
-
-def has_calls_to_send(collection: Collection) -> Callable[[], bool]:
-    """Made before the collection has any reading, and asked after. A call that a failed floor holds does not count."""
-    floors = FloorWatch(collection, stop=True, pause=False)
-
-    def has_calls() -> bool:
-        floors.review()
-        is_stuck = any(state.obstacle for state in collection.stages.values())
-        return is_stuck or any(map(collection.has_calls_for, collection.study.spec.models))
-
-    return has_calls
 
 
 def _pause_message(floors: Sequence[Floor]) -> str:

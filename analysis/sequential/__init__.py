@@ -1,0 +1,1 @@
+"""Sequential designs: their boundaries, the order of their clusters, and their looks."""
