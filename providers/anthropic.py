@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -19,6 +20,7 @@ from panelrun.providers.wire import (
     Message,
     RawPayload,
     Reply,
+    Route,
     Settings,
     UnsupportedSettingError,
     Usage,
@@ -26,6 +28,7 @@ from panelrun.providers.wire import (
 
 # The later version rejects temperature and top_p on every model, even on those that honour them under this one.
 API_VERSION = "2023-06-01"
+VERTEX_VERSION = "vertex-2023-10-16"
 
 _FINISHES: dict[str | None, Finish] = {
     "end_turn": "complete",
@@ -117,6 +120,22 @@ class Anthropic(JsonFormat[_Message]):
             ):
                 reply.billed = False
         return reply
+
+
+class AnthropicOnVertex(Anthropic):
+    """Vertex has the model in the address, and the version in the body."""
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self.stream_url = self.address(self.path("streamRawPredict"))
+
+    def path(self, action: str = "rawPredict") -> str:
+        return f"/models/{quote(self.route.model_id, safe='@')}:{action}"
+
+    def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
+        fields = super().conversation(messages)
+        del fields["model"]
+        return {"anthropic_version": VERTEX_VERSION, **fields}
 
 
 def _turn(message: Message) -> dict[str, Any]:

@@ -203,7 +203,7 @@ class JsonFormat(ABC, Generic[_Body]):
 
 @lru_cache(maxsize=1024)
 def wire_format(route: Route) -> JsonFormat[Any]:
-    kind: type[JsonFormat[Any]] = resolve_name(FORMATS[route.api])
+    kind: type[JsonFormat[Any]] = resolve_name(quirks(route).formats.get(route.api) or FORMATS[route.api])
     return kind(route)
 
 

@@ -29,6 +29,7 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     counts_max_tokens: bool = True
     limits: Limits = Limits()
     spellings: Mapping[Api, Spelling] = {}  # where they differ from the API's plain one
+    formats: Mapping[Api, str] = {}  # the classes, where its address or body differs from the API's own
     key_header: str | None = None  # where it differs from the API's own
     headers: Mapping[str, str] = {}
     batch_apis: tuple[Api, ...] = ()
@@ -126,7 +127,13 @@ PRESETS: dict[str, Preset] = {
         cache_write_factor=1.25,
     ),
     "vertex": Preset(
-        api="gemini", auth="google", counts_max_tokens=False, price_list="google", table_prefixes=("vertex_ai/",)
+        api="gemini",
+        auth="google",
+        formats={"anthropic": "panelrun.providers.anthropic:AnthropicOnVertex"},
+        counts_max_tokens=False,
+        price_list="google",
+        table_prefixes=("vertex_ai/",),
+        cache_write_factor=1.25,
     ),
     "openrouter": Preset(
         api="openai-chat",

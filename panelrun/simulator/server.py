@@ -27,6 +27,8 @@ _GENERATION: dict[str, Format] = {
     "/chat/completions": CHAT,
     "/responses": RESPONSES,
     "/messages": ANTHROPIC,
+    ":rawPredict": ANTHROPIC,
+    ":streamRawPredict": ANTHROPIC,
     ":generateContent": GEMINI,
     ":streamGenerateContent": GEMINI,
     "/api/chat": OLLAMA,

@@ -113,8 +113,6 @@ def _credential_problems(endpoint: Endpoint, preset: Preset) -> Iterator[tuple[K
                 f"a token from {auth} goes only to that cloud's own hosts, as in {CLOUDS[auth].example}; "
                 "for another address, name a key's variable with `key_env`",
             )
-    if endpoint.dialect == "vertex" and endpoint.api == "anthropic":
-        yield ("api",), "Vertex has its own form of this API, which panelrun does not speak; use anthropic or bedrock"
     seen = set()
     for written, header in zip(endpoint.spec.headers, endpoint.headers, strict=True):
         if problem := header_problem(header):

@@ -12,6 +12,7 @@ import httpx2
 import msgspec
 import pytest
 
+import panelrun
 from panelrun.broker.jobs import Call
 from panelrun.errors import InputError
 from panelrun.providers.formats import wire_format
@@ -82,7 +83,6 @@ def route_at(**endpoint):
         ({"preset": "azure", "base_url": f"{AZURE}&api-key={SECRET}"}, "other than Azure's"),
         ({"preset": "azure", "base_url": AZURE, "auth": "entra", "key_env": "GATE"}, "takes the place of a key"),
         ({"preset": "azure", "base_url": AZURE, "auth": "aws"}, "goes with `preset: bedrock`"),
-        ({"preset": "vertex", "base_url": VERTEX, "api": "anthropic"}, "its own form"),
         ({"preset": "azure", "auth": "entra", "base_url": "https://a.openai.azure.com.example.org/v1"}, "own hosts"),
         ({"preset": "azure", "auth": "entra", "base_url": "http://lab.openai.azure.com/openai/v1"}, "own hosts"),
         ({"preset": "bedrock", "base_url": "https://bedrock-runtime.s3-website-1.example.org/v1"}, "own hosts"),
@@ -219,6 +219,30 @@ def test_vertex_gets_what_googles_sdk_sends(google_tokens):
     sdk = genai.Client(vertexai=True, project="p1", location="europe-west4", credentials=token, http_options=options)
     sdk.models.generate_content(model="m-1", contents="Q", config={"max_output_tokens": 9})
     assert http.sent == sent
+
+
+def test_claude_on_vertex_gets_what_anthropics_sdk_sends(google_tokens):
+    import anthropic
+
+    route = route_at(preset="vertex", api="anthropic", base_url=VERTEX.replace("/google", "/anthropic"))
+    route, http = msgspec.structs.replace(route, model_id="m-1@20251001"), Capture()
+    url, headers, body = ours(route)
+    token = f"made-up-token-{len(google_tokens.received)}"
+    sdk = anthropic.AnthropicVertex(region="europe-west4", project_id="p1", access_token=token, http_client=http)
+    call = {"model": route.model_id, "messages": TURNS, "max_tokens": 9}
+    call["extra_body"] = {"anthropic_version": "vertex-2023-10-16"}  # the documented one; the SDK's rejects sampling
+    sdk.messages.create(**call)
+    assert http.sent == (url, headers | {"x-goog-user-project": None}, body)
+    sdk.messages.create(**call, stream=True)
+    assert (http.sent[0], http.sent[2]) == (wire_format(route).stream_url, body | wire_format(route).spelling.stream)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_simulator_answers_as_claude_on_vertex(lab, stream):
+    provider = lab.simulator()
+    vertex = {"preset": "vertex", "api": "anthropic", "key_env": None, "stream": stream}
+    assert panelrun.run(lab.study(provider, 2, endpoint=vertex), lab.out).progress.totals == {"ok": 2}
 
 
 def test_azure_gets_what_the_sdk_sends_with_a_managed_identitys_token(monkeypatch):

@@ -93,9 +93,10 @@ class _Turn(msgspec.Struct, gc=False):
 
 
 class _Body(msgspec.Struct, gc=False):
-    model: str
     messages: Annotated[list[_Turn], msgspec.Meta(min_length=1)]
     max_tokens: Annotated[int, msgspec.Meta(ge=1)]
+    model: str | None = None
+    anthropic_version: str | None = None
     system: str | list[TextPart] | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -106,6 +107,16 @@ class _Body(msgspec.Struct, gc=False):
 
 _THOUGHT = _Thinking(REASONING_TEXT, "simulated")
 _BODY = msgspec.json.Decoder(_Body)
+
+
+def _model(request: Request, body: _Body) -> str:
+    if request.path.endswith("Predict"):  # as on Vertex
+        if body.model is not None or body.anthropic_version != "vertex-2023-10-16":
+            raise RejectedError("bad_request", "anthropic_version is required, and model is not permitted")
+        return request.path.partition("/models/")[2].rpartition(":")[0]
+    if body.model is None:
+        raise RejectedError("bad_request", "model: Field required")
+    return body.model
 
 
 class Anthropic(Format):
@@ -125,7 +136,7 @@ class Anthropic(Format):
             messages.insert(0, message("system", body.system))
         if messages[-1].role == "assistant" and messages[-1].content[-1:].isspace():
             raise RejectedError("bad_request", "messages: final assistant content cannot end with trailing whitespace")
-        return Prompt(body.model, messages, body.max_tokens, has_tools=bool(body.tools), stream=body.stream)
+        return Prompt(_model(request, body), messages, body.max_tokens, has_tools=bool(body.tools), stream=body.stream)
 
     def reply(self, completion: Completion, behaviour: Behaviour) -> Json:
         content: list[Json] = [{"type": "text", "text": completion.text}] if completion.text else []
