@@ -8,7 +8,7 @@ from panelrun.analysis.results import Findings, Results, Roster, RunFacts, Study
 from panelrun.counts import plural
 from panelrun.study.model import Stage, Study
 
-_STATED_SETTINGS = ("temperature", "top_p", "max_tokens", "reasoning")
+_STATED_SETTINGS = ("temperature", "top_p", "max_tokens", "reasoning", "logprobs")
 
 
 def build_results(study: Study, findings: Findings, facts: RunFacts, post_hoc: Findings | None = None) -> Results:
@@ -33,7 +33,10 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
     """`asked` is None before the run."""
     imported, put = ("will import", "will put") if asked is None else ("imported", "put")
     if stage.spec.import_:
-        return f"Stage {stage.name} {imported} replies that were collected elsewhere from {', '.join(stage.models)}."
+        return (
+            f"Stage {stage.name} {imported} replies that were collected elsewhere from {', '.join(stage.models)}."
+            + _cut(stage)
+        )
     models = stage.models[: None if stage.admitted_by else stage.first] if asked is None else asked
     whom = ", ".join(study.spec.models[model].id for model in models) or "no model"
     if asked is None and stage.admitted_by:
@@ -56,7 +59,13 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
         + (f" ({settings})." if settings else ".")
         + _draws(stage)
         + _tools(stage)
+        + " A prefill starts the reply." * stage.has_prefill
+        + _cut(stage)
     )
+
+
+def _cut(stage: Stage) -> str:
+    return " A reply that is cut off is parsed." * (stage.spec.truncated == "parse")
 
 
 def _draws(stage: Stage) -> str:

@@ -20,6 +20,7 @@ from panelrun.study.table import Table
 
 Design = dict[str, Any]
 
+_SENT_AS_WRITTEN = ("json_schema", "extra", "parameters")  # the last is a tool's
 _NOT_AS_WRITTEN = ("endpoints", "models", "stages", "simulate")
 
 
@@ -108,7 +109,7 @@ def _content_hash(table: Table, study: Study) -> str:
 
 def _written(spec: BaseModel, study: Study, skip: tuple[str, ...] = ()) -> dict[str, Any]:
     return {
-        field.alias or name: _plain(getattr(spec, name), study, in_request=name in ("json_schema", "extra"))
+        field.alias or name: _plain(getattr(spec, name), study, in_request=name in _SENT_AS_WRITTEN)
         for name, field in type(spec).model_fields.items()
         if name in spec.model_fields_set and name not in skip
     }

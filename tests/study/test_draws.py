@@ -8,6 +8,7 @@ from itertools import permutations
 import pytest
 from scipy.stats import chisquare
 
+from panelrun.analysis.outline import planned_stages
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.errors import InputError
 from panelrun.planning.plan import check_study
@@ -371,3 +372,18 @@ def test_every_block_of_the_page_runs(block):
     head = HEAD.replace("openai-chat", "anthropic")  # which takes a prefill
     loaded = check_study(study(head + block, {"items.csv": table(ROWS), "dev.csv": table(ROWS)})).study
     assert {reading.status for reading in simulated(loaded)} == {"ok"}
+
+
+def test_the_order_of_a_tools_arguments_is_part_of_the_design():
+    def offering(*names):
+        return made(tools=[{"name": "f", "parameters": {"type": "object", "properties": dict.fromkeys(names, True)}}])
+
+    assert changes_between(offering("why", "verdict"), offering("verdict", "why"))
+
+
+def test_methods_tell_of_log_probabilities_a_prefill_and_cut_replies():
+    prompt = {"messages": [ASKED, {"role": "assistant", "content": "("}]}
+    stage = {"items": "items.csv", "prompt": prompt, "truncated": "parse", "settings": {"logprobs": 5}}
+    source = HEAD.replace("api: openai-chat", "preset: vllm") + f"stages: {json.dumps({'ask': stage})}"
+    (said,) = planned_stages(study(source, {"items.csv": table(ROWS)}))
+    assert said.endswith("logprobs 5). A prefill starts the reply. A reply that is cut off is parsed.")
