@@ -161,6 +161,8 @@ class JsonFormat(ABC, Generic[_Body]):
             return unusable("malformed_reply", "the stream's events make no sense")
         if error:
             answer = read_error_in_success(self.route, payload, error, None)
+            if isinstance(answer, Fault) and answer.is_overload:
+                answer.billed = False  # as the first event, it stands for a 529
         elif document is None:
             return unusable("stream_cut", "the stream ended before the reply did")
         else:

@@ -14,6 +14,13 @@ from panelrun.scheduler.feed import Feed
 FADING_S = 2.0
 QUANTITIES = {"rpm": "calls", "tpm": "tokens", "input_tpm": "input tokens", "output_tpm": "output tokens"}
 
+_BRAKES = {
+    "ramp": Brake("window", "its pace is still growing"),
+    "hold": Brake("hold", "the provider has asked for a wait"),
+    "concurrency": Brake("concurrency", "it is at its `limits.concurrency`"),
+    "workers": Brake("workers", "the workers are full; raise --concurrency, or add workers"),
+}
+
 
 def cap_advice(calls: int) -> str:
     return f"the cap allows {plural(calls, 'call')} at once; lower `max_tokens` or raise it"
@@ -42,7 +49,7 @@ class Brakes:
             # Calls that wait in Redis fill the window too, so what holds them there comes first.
             is_live = feed.has_work and not feed.health.paused and tick.standing and not tick.is_closed
             is_live = is_live and model in tick.served
-            brake = _in_redis(tick.limited[model], feed.route) if model in tick.limited else is_live and feed.brake
+            brake = self._in_redis(tick.limited[model], feed.route) if model in tick.limited else is_live and feed.brake
             if brake:
                 shares[brake.kind] = shares.get(brake.kind, 0) + 1 - kept
                 self._latest[model, brake.kind] = brake
@@ -50,26 +57,21 @@ class Brakes:
                 seconds[brake.kind] = seconds.get(brake.kind, 0) + elapsed
 
     def current(self) -> dict[str, Brake]:
-        in_flight = Counter(intent.model for intent in self._ledger.books.open.values() if not intent.batch)
         brakes = {}
         for model, shares in self._shares.items():
             if sum(shares.values()) > 0.5:
-                brake = self._latest[model, max(shares, key=shares.__getitem__)]
-                brakes[model] = Brake("budget", cap_advice(in_flight[model])) if brake.kind == "budget" else brake
+                brakes[model] = self._latest[model, max(shares, key=shares.__getitem__)]
         return brakes
 
-
-def _in_redis(limit: str, route: Route) -> Brake:
-    """From the claim script's word for it."""
-    match limit.split():
-        case ["rate", "learnt", _]:
-            return Brake("rate", "429s have shown a rate limit; declare it under `limits`, if you know it")
-        case ["rate", quantity, per_minute]:
-            return Brake("rate", rate_advice(route, quantity, float(per_minute)))
-        case ["hold"]:
-            return Brake("hold", "the provider has asked for a wait")
-        case ["concurrency"]:
-            return Brake("concurrency", "it is at its `limits.concurrency`")
-        case ["workers"]:
-            return Brake("workers", "the workers are full; raise --concurrency, or add workers")
-    return Brake("budget", "")
+    def _in_redis(self, limit: str, route: Route) -> Brake:
+        """From the claim script's word for it."""
+        match limit.split():
+            case ["rate", "learnt", _]:
+                return Brake("rate", "429s have shown a rate limit; declare it under `limits`, if you know it")
+            case ["rate", quantity, per_minute]:
+                return Brake("rate", rate_advice(route, quantity, float(per_minute)))
+            case ["budget"]:
+                advice = cap_advice(sum(intent.model == route.model for intent in self._ledger.books.open.values()))
+                is_unconfirmed = self._ledger.unconfirmed > self._ledger.reserved
+                return Brake("budget", advice + ", or stop and settle with `panelrun bill`" * is_unconfirmed)
+        return _BRAKES[limit]

@@ -48,7 +48,9 @@ class Dispatch:
             if not intent.batch and intent.model in sent_at:
                 sent_at[intent.model].append(intent.at)
         is_run_idle = not any(sent_at.values()) and not any(self.depth.values())
+        answering = {feed.route.base_url for feed in self.feeds.values() if feed.health.replies}
         for model, feed in self.feeds.items():
+            feed.health.is_address_known |= feed.route.base_url in answering
             feed.observe(sent_at[model], time.time(), now, is_run_idle=is_run_idle)
         jobs = {}
         for feed in active:

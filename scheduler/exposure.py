@@ -42,6 +42,9 @@ class Exposure:
         self._lost_calls: Counter[str] = Counter()
         self._lost_nano: Counter[str] = Counter()
 
+    def is_smoked(self, model: str) -> bool:
+        return model in self._smoked
+
     def limit(self, model: str) -> tuple[int, Brake] | None:
         expected, totals = self._models.get(model) or Expected(0, 0, False), self._ledger.books.models.get(model)
         replies, sample = totals.attempts.get("reply", 0) if totals else 0, sample_size(expected.calls)
@@ -57,7 +60,8 @@ class Exposure:
         return None
 
     def lost(self, pending: Pending, replies: int) -> str | None:
-        """Note a call that failed, and may have been paid for. Returns a reason to pause its model, if most do."""
+        """Note a call that failed, and may have been paid for. Returns a reason to pause its model, once such calls
+        outnumber all its `replies`."""
         model = pending.call.model
         self._lost_calls[model] += 1
         self._lost_nano[model] += pending.paid_failures * pending.call.reserve

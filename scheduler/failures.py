@@ -19,12 +19,13 @@ class Failures:
         self.parked: dict[str, int] = {}  # by call, the replies to calls that were sent after it
         self._attempts, self._pending, self._health, self._fail = route.attempts, pending, health, fail
         self._probe: Pending | None = None
+        self._has_bad_items = False  # some call has failed while others were answered
 
     def retry(self, pending: Pending, fault: Fault, now: float) -> bool:
         """False if it is out of attempts."""
         if fault.billed:
             pending.paid_failures += 1
-        elif self._health.outage or self._health.is_to_blame(pending, self._attempts):
+        elif self._health.outage or self._health.explains(pending, self._attempts):
             self._wait(pending, fault, 0 if self._health.outage else pending.free_wait_after(fault), now)
             return True
         if (seconds := pending.wait_after(fault, self._attempts)) is not None:
@@ -33,26 +34,35 @@ class Failures:
 
     def park(self, pending: Pending) -> None:
         pending.epoch, self.parked[pending.call.id] = None, 0
+        pending.had_last_try |= self._health.is_passed_over(pending)
 
     def answered(self, sent_at: float) -> None:
         for call_id in self.parked:
-            if (pending := self._pending.get(call_id)) and pending.last_sent_at <= sent_at:
-                self.parked[call_id] += 1
+            if pending := self._pending.get(call_id):
+                self.parked[call_id] += pending.last_sent_at <= sent_at
+                pending.had_last_try |= pending.first_sent_at <= sent_at <= pending.last_sent_at
 
     def review(self, now: float, *, is_stalled: bool) -> None:
         """`is_stalled`: no other call is out or about to go, so no more will be learnt by waiting."""
-        health = self._health
+        health, undecided = self._health, []
         for call_id, later_replies in list(self.parked.items()):
-            if (pending := self._pending.get(call_id)) is None:  # a late reply has settled it
-                del self.parked[call_id]
-            elif self._may_try_again(pending) and health.is_to_blame(pending, self._attempts):
-                del self.parked[call_id]
+            pending = self._pending.get(call_id)
+            if pending is None:  # a late reply has settled it
+                pass
+            elif self._may_try_again(pending) and health.explains(pending, self._attempts):
                 self._pending.wait(pending)
-            elif later_replies >= REPLIES_FOR_VERDICT or (is_stalled and self._is_at_fault(pending)):
-                del self.parked[call_id]
+            elif self._may_try_again(pending) and later_replies and not pending.had_last_try:
+                pending.had_last_try = True  # all its attempts may have met an outage too small to show
+                self._pending.wait(pending)
+            elif later_replies >= REPLIES_FOR_VERDICT or (is_stalled and health.is_passed_over(pending)):
+                self._has_bad_items = True
                 self._fail(pending)
-            elif is_stalled and pending.fault:
-                health.go_down(pending.fault, now)
+            else:
+                undecided.append(pending)
+                continue
+            del self.parked[call_id]
+        if is_stalled and undecided and not self._pending.has_due(now):
+            self._decide_last(undecided, now)
 
     def probe(self, now: float, take: Callable[[], Call | None]) -> Pending | None:
         """While the model is down, one call at a time sees whether it is back."""
@@ -72,10 +82,14 @@ class Failures:
     def _may_try_again(self, pending: Pending) -> bool:
         return bool(pending.fault and pending.fault.kind == "transient" and pending.paid_failures < self._attempts)
 
-    def _is_at_fault(self, pending: Pending) -> bool:
-        """With no more to go on, the last few calls of a model that works fail, unless it is plainly not serving."""
-        health = self._health
-        is_alone = health.replies > 0 and not health.outage and not (pending.fault and pending.fault.is_endpoints_own)
-        if pending.fault and pending.fault.is_forbidden and len(self.parked) > MOST_FORBIDDEN:
-            is_alone = False
-        return is_alone or health.is_passed_over(pending)
+    def _decide_last(self, last: list[Pending], now: float) -> None:
+        """No reply has come since these first failed. They are bad items only if that is the likelier cause."""
+        health, fault = self._health, last[-1].fault
+        assert fault
+        is_alone = len(last) == 1 or self._has_bad_items or health.latest_answered_send < 0
+        if health.outage or not health.replies or fault.is_endpoints_own or not is_alone:
+            health.go_down(fault, now)
+        else:
+            self.parked.clear()
+            for pending in last:
+                self._fail(pending)

@@ -4,6 +4,8 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from panelrun.broker.jobs import Call
 from panelrun.counts import plural
 from panelrun.providers.error_rules import GATEWAY_TIMEOUTS
@@ -70,7 +72,9 @@ class RunFeed(Feed):
     def __init__(self, route: Route, records: Records, exposure: Exposure, options: RunOptions) -> None:
         super().__init__(route)
         totals = records.ledger.books.models.get(route.model)
-        self.health = Health(options.outage_wait, totals.attempts.get("reply", 0) if totals else 0)
+        replies = totals.attempts.get("reply", 0) if totals else 0
+        self.health = Health(options.outage_wait, replies, is_retrying=options.retry_failed)
+        self.health.is_address_known = exposure.is_smoked(route.model)
         self._collection, self._journal, self._exposure = records.collection, records.journal, exposure
         self._accept_outage = options.accept_outage
         self._congestion = Congestion(is_hosted=is_hosted(route))
@@ -122,7 +126,7 @@ class RunFeed(Feed):
             self.pending[call.id] = Pending(call, epoch)
             calls.append(call)
             room, room_bytes, allowed = room - 1, room_bytes - call.size, allowed - 1
-        self.brake = brake if allowed <= 0 and self._has_new_calls(pilot) else None
+        self.brake = brake if allowed <= 0 and (self.pending.has_due(now) or self._has_new_calls(pilot)) else None
         return calls
 
     def answered(self, call: Call, landed: Landed, reply: Reply) -> None:
@@ -140,11 +144,13 @@ class RunFeed(Feed):
         outcome = landed.outcome
         is_timeout = fault.status in GATEWAY_TIMEOUTS or fault.reason == "timeout" or outcome.late
         if is_timeout or fault.is_endpoints_own or fault.kind == "throttled":
-            self._congestion.failed(outcome.seconds, outcome.at, is_timeout=is_timeout)
+            self._congestion.failed(outcome.seconds, is_timeout=is_timeout)
         if fault.kind not in ("transient", "bad_request", "unavailable") and not fault.is_forbidden:
             self.health.refused(fault, now)
             self.pending.wait(pending, now + (fault.retry_after or 0))
             return
+        if not pending.call.reserve:  # a free model
+            fault = replace(fault, billed=False)
         pending.note(fault, outcome.at - outcome.seconds)
         if fault.kind in REJECTIONS and not self._rejections.has_stopped_answering(pending.call, fault):
             self._fail(pending)
@@ -153,13 +159,14 @@ class RunFeed(Feed):
             if not self._failures.retry(pending, fault, now):
                 self._fail(pending)
         else:
-            self.health.failed(pending, fault, landed.intent.at, outcome.seconds, now)
+            if not landed.intent.batch:  # whose lines fail together
+                self.health.failed(pending, fault, landed.intent.at, outcome.seconds, now)
             if fault.kind != "transient" or not self._failures.retry(pending, fault, now):
                 self._failures.park(pending)
 
     def _retries(self, now: float, epoch: str, room: int, room_bytes: int, pilot: Pilot | None) -> list[Call]:
         if not self.goes_in_batches:
-            room = min(room, self._congestion.window + self._accepted_failures - self.pending.out)
+            room = min(room, self._window - self.pending.out)
         calls: list[Call] = []
         for_a_batch: list[Pending] = []
         while len(calls) < room and room_bytes > 0 and (pending := self.pending.next_due(now)):
@@ -196,6 +203,10 @@ class RunFeed(Feed):
             self._give_up(call, "unavailable", fault)
         return None
 
+    @property
+    def _window(self) -> int:
+        return self._congestion.window + self._accepted_failures
+
     def _has_new_calls(self, pilot: Pilot | None) -> bool:
         return self._collection.has_calls_for(self.route.model, pilot.stages_with_room() if pilot else None)
 
@@ -203,7 +214,7 @@ class RunFeed(Feed):
         """For new calls, and what bounds it. A retry keeps its place while it waits, which slows a failing model."""
         if self.route.batch and not pilot:
             return sys.maxsize, None
-        most = self._congestion.window + self._accepted_failures
+        most = self._window
         brake = Brake("window", f"its pace so far allows {plural(most, 'call')} at once")
         if (exposed := self._exposure.limit(self.route.model)) and exposed[0] + self._accepted_failures < most:
             most, brake = exposed[0] + self._accepted_failures, exposed[1]

@@ -26,19 +26,26 @@ ACCOUNT_FAULTS = {"out_of_money": "the account is out of money", "bad_key": "the
 
 
 class Health:
-    """Whether one model is answering, is down, or is paused until the run is resumed."""
+    """Whether one model is answering, is down, or is paused until the run is resumed.
 
-    def __init__(self, patience_s: float = DEFAULT_OUTAGE_WAIT_S, replies: int = 0) -> None:
+    `now` is the scheduler's monotonic time. Times of sending are Unix times, from the workers.
+    """
+
+    def __init__(self, patience_s: float = DEFAULT_OUTAGE_WAIT_S, replies: int = 0, *, is_retrying: bool = False) -> None:
+        """`is_retrying`: its calls have failed before, so their failing again is no sign of an outage."""
         self.replies = replies  # in the whole run
         self.latest_answered_send = -math.inf
         self.paused: str | None = None  # the reason; its calls stay pending until the run is resumed
         self.outage: Fault | None = None  # while it is down, the latest fault
-        self._patience_s = patience_s
+        self.is_address_known = False  # a smoke, or another model there, has had a reply
+        self._patience_s, self._is_retrying = patience_s, is_retrying
         self._failing = 0.0  # the share of calls whose first attempt fails
-        self._passing = 0.0  # the share of attempts that fail, among calls that are answered in the end
+        self._mended = 0.0  # the share of attempts that fail, among calls that are answered in the end
         self._streak: dict[str, Pending] = {}  # calls that have failed since any got through
-        self._streak_send = self._streak_at = self._slowest_failure_s = self._probed_at = 0.0
+        self._streak_send = self._streak_at = self._probed_at = 0.0
+        self._slowest_failure = (0.0, 0.0)  # its seconds, and when it was sent; until a later call is answered
         self._through_send = self._recovered_send = 0.0
+        self._is_paid_for = False  # a failure since the last reply may have been billed
         self._fault: Fault | None = None
         self._unanswered_since: float | None = None
 
@@ -52,15 +59,19 @@ class Health:
             if len(self._streak) >= CALLS_FOR_OUTAGE:
                 self._streak = {name: each for name, each in self._streak.items() if not self.is_passed_over(each)}
                 self.outage = self.outage if len(self._streak) >= CALLS_FOR_OUTAGE else None
-        self._unanswered_since = None
+        self._unanswered_since, self._is_paid_for, self._is_retrying = None, False, False
+        if sent_at >= self._slowest_failure[1]:
+            self._slowest_failure = (0.0, 0.0)
         keep = 1 - 1 / REMEMBERED
-        self._passing = keep * (1 - (1 - self._passing) * keep**failures)
+        self._mended = keep * (1 - (1 - self._mended) * keep**failures)
         self._failing *= 1 if failures else keep
         if self._streak or self.outage:
             self._got_through(sent_at)
 
     def failed(self, pending: Pending, fault: Fault, claimed_at: float, seconds: float, now: float) -> None:
         self._fault, self.outage = fault, self.outage and fault
+        self._slowest_failure = max(self._slowest_failure, (seconds, pending.last_sent_at))
+        self._is_paid_for |= fault.billed
         if fault.is_endpoints_own and pending.first_sent_at < self._recovered_send:
             pending.first_sent_at = pending.last_sent_at  # to have met an earlier outage says nothing of a call
         if pending.failures == 1:
@@ -68,9 +79,8 @@ class Health:
         if self.is_passed_over(pending) or pending.last_sent_at < self._through_send:
             return
         if not self._streak:
-            self._streak_send, self._streak_at, self._slowest_failure_s = claimed_at, now, 0
+            self._streak_send, self._streak_at = claimed_at, now
         self._streak[pending.call.id] = pending
-        self._slowest_failure_s = max(self._slowest_failure_s, seconds)
 
     def refused(self, fault: Fault, now: float) -> None:
         self._unanswered_since = self._unanswered_since or now
@@ -81,7 +91,7 @@ class Health:
 
     def asked_to_wait(self, fault: Fault, seconds: float) -> None:
         if seconds > self._patience_s:
-            self.pause(f"the provider holds it back for more than {self._patience}: {words(fault)}")
+            self.pause(f"the provider holds it back for more than {_duration(self._patience_s)}: {words(fault)}")
 
     def is_passed_over(self, pending: Pending) -> bool:
         """A call that was sent after it first failed has been answered, so the fault may be its own."""
@@ -89,23 +99,24 @@ class Health:
         margin_s = REORDERING_S if pending.fault and pending.fault.is_endpoints_own else 0
         return self.latest_answered_send >= pending.first_sent_at + margin_s
 
-    def is_to_blame(self, pending: Pending, attempts: int) -> bool:
+    def explains(self, pending: Pending, attempts: int) -> bool:
         """Whether the endpoint is unwell enough to explain all of a call's failures.
 
         Items that break a server never succeed, so only failures that passed can excuse a call for long.
         """
-        is_failing = self.replies > 0 and self._failing > UNWELL_SHARE and pending.failures < attempts + EXTRA_TRIES
+        is_failing = self.replies > 0 and not self._is_retrying and self._failing > UNWELL_SHARE and pending.failures < attempts + EXTRA_TRIES
         is_down = self.outage is not None and not self.is_passed_over(pending)
-        return is_down or is_failing or self._passing**pending.failures > BY_CHANCE
+        return is_down or is_failing or self._mended**pending.failures > BY_CHANCE
 
     def observe(self, sent_at: Sequence[float], wall_time: float, now: float) -> None:
         """`sent_at` has the calls in flight. A reply may take a minute, so one that merely has not failed is news."""
         if not (self._streak or self.outage):
             return
-        surely_by = wall_time - max(SHORTEST_ANSWER_S, 2 * self._slowest_failure_s)
-        self._got_through(max((at for at in sent_at if at <= surely_by), default=-math.inf))
+        surely_by = wall_time - max(SHORTEST_ANSWER_S, 2 * self._slowest_failure[0])
+        if not self._is_paid_for:  # or a mistake would pay for a whole window of failures
+            self._got_through(max((at for at in sent_at if at <= surely_by), default=-math.inf))
         has_lasted = len(self._streak) >= CALLS_FOR_OUTAGE and now - self._streak_at > SHORTEST_ANSWER_S
-        if has_lasted and self._fault and (self.replies or self._fault.is_overload):
+        if has_lasted and self._fault and (self._patience_for(self._fault) or not self._patience_s):
             self.go_down(self._fault, now)
 
     def go_down(self, fault: Fault, now: float) -> None:
@@ -118,12 +129,11 @@ class Health:
         assert self.outage
         fault, lasted_s = self.outage, now - (self._unanswered_since or now)
         self._unanswered_since = now - lasted_s
-        patience_s = self._patience_s if self.replies else min(self._patience_s, STARTING_UP_S * fault.is_overload)
         if fault.kind == "unavailable":
             self.pause(f"it answered before, and is now rejected ({words(fault)}); a resume asks once more")
         elif fault.is_forbidden:
             self.pause(f"{ACCOUNT_FAULTS[fault.kind]}, at least for this model: {words(fault)}")
-        elif lasted_s >= patience_s:
+        elif lasted_s >= self._patience_for(fault):
             self.give_up()
         shortest, longest = PAID_PROBE_EVERY_S if fault.billed else PROBE_EVERY_S
         every_s = max(min(max(lasted_s / 3, shortest), longest), fault.retry_after or 0)
@@ -140,12 +150,14 @@ class Health:
     def notice(self) -> str | None:
         if self.outage is None or self.paused:
             return None
-        patience = self._patience if self.replies else "a short while"
+        patience = _duration(self._patience_for(self.outage))
         return f"is down ({self.outage.reason}); waiting up to {patience} for it, with one call at a time"
 
-    @property
-    def _patience(self) -> str:
-        return f"{self._patience_s / 60:g} min"
+    def _patience_for(self, fault: Fault) -> float:
+        if fault.is_endpoints_own:
+            is_known = self.replies or self.is_address_known
+            return self._patience_s if is_known else min(self._patience_s, STARTING_UP_S * fault.is_overload)
+        return self._patience_s if self.replies and not self._is_retrying else 0
 
     def _got_through(self, sent_at: float) -> None:
         if sent_at >= self._streak_send:
@@ -199,6 +211,10 @@ class Rejections:
         if (key := self._keys.get(place)) is None:
             key = self._keys[place] = msgspec.json.encode((call.stage, trials.stage.settings(call.model, place[1])))
         return key
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
 
 
 def words(fault: Fault) -> str:

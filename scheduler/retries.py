@@ -54,12 +54,14 @@ class Pending(msgspec.Struct, gc=False):
     fault: Fault | None = None
     failures: int = 0
     paid_failures: int = 0  # that may have been billed
+    had_last_try: bool = False  # after its attempts, once the endpoint was seen to work
     first_sent_at: float = 0.0  # of the attempts that failed
     last_sent_at: float = 0.0
 
     def note(self, fault: Fault, sent_at: float) -> None:
-        self.fault, self.failures = fault, self.failures + 1
-        self.first_sent_at, self.last_sent_at = self.first_sent_at or sent_at, sent_at
+        if self.fault is None or (self.fault.billed and not fault.billed):  # as when a server dies, and stays away
+            self.first_sent_at = sent_at
+        self.fault, self.failures, self.last_sent_at = fault, self.failures + 1, sent_at
 
     def wait_after(self, fault: Fault, attempts: int) -> float | None:
         self.retries = self.retries or Retries(attempts)

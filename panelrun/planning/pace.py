@@ -69,10 +69,13 @@ class Pace:
         reserved = sum(self._busy_seconds([each]) * each.worst_call_usd for each in self._live)
         if reserved and self._cap_usd:
             most = int(self._cap_usd * self._busy_seconds(self._live) / reserved)
+            dear = max(self._live, key=lambda each: each.worst_call_usd)
+            fewest = int(self._cap_usd / dear.worst_call_usd)
+            dearest = f" (it allows {fewest:,} to {dear.model} alone)" * (2 * fewest < most)
             # What is spent leaves less room for reservations.
             spent = min(sum(each.expected_usd for each in self._live) / self._cap_usd, 0.99)
             slowing = -math.log1p(-spent) / spent if spent else 1
-            yield slowing * self._busy_seconds(self._live) / max(most, 1), cap_advice(most)
+            yield slowing * self._busy_seconds(self._live) / max(most, 1), cap_advice(most) + dearest
 
     def _demands(self, forecast: ModelForecast) -> tuple[int, int, int, int]:
         usage = Usage(forecast.input_tokens, forecast.output_tokens)

@@ -85,7 +85,8 @@ class Progress(msgspec.Struct, kw_only=True):
     @property
     def seconds_left(self) -> float | None:
         left = self.totals["not_sent"] + self.calls_to_come
-        return left / self.calls_per_second if self.calls_per_second else None
+        is_down = any(brake.kind == "outage" for brake in self.brakes.values())
+        return left / self.calls_per_second if self.calls_per_second and not is_down else None
 
 
 class Checkpoint(msgspec.Struct, kw_only=True):
@@ -127,6 +128,8 @@ def current_progress(stored: StoredRun) -> Progress:
         progress.brakes = {}
         progress.slowest, progress.queued, progress.workers, progress.calls_per_second = [], {}, 0, None
     ledger = offline_ledger(stored, checkpoint, abandon=progress.state != "running")
+    if progress.state == "stopped" and progress.bills != ledger.bill_summaries:
+        progress.reasons = ["a bill has been entered since it stopped; `panelrun run` resumes it"]
     progress.billed_usd, progress.unconfirmed_usd = to_usd(ledger.billed), to_usd(ledger.unconfirmed)
     progress.reserved_usd, progress.in_flight = to_usd(ledger.reserved), len(ledger.books.open)
     progress.in_batches = sum(intent.batch is not None for intent in ledger.books.open.values())

@@ -84,3 +84,10 @@ def test_only_a_502_that_comes_late_is_charged_and_failed_calls_are_explained(la
     assert progress.totals == {"ok": 8, "failed": 1}
     assert progress.unconfirmed_usd == panelrun.plan(study).forecasts[0].worst_call_usd
     assert "commonest cause, in 1 to small, is http_400" in output and "--retry-failed" in progress.failure_advice
+
+
+def test_retrying_items_that_break_the_server_waits_for_no_outage(lab):
+    provider = lab.simulator(faults=(FaultRule("server_error", contains="1."),))
+    study = lab.study(provider, 120, endpoint={"attempts": 1})
+    for retry in (False, True):
+        assert panelrun.run(study, lab.out, retry_failed=retry).progress.totals == {"ok": 108, "failed": 12}

@@ -29,6 +29,9 @@ def http(status):
     return Fault("transient", f"http_{status}", billed=status == 504, status=status)
 
 
+LOST = Fault("transient", "connection_lost", billed=True)
+
+
 def heavy_tailed(draw, now):
     """From 2 to 20 s, with a mean of 6.3."""
     return 2 / (1 - draw.random() * (1 - math.sqrt(0.1))) ** 2
@@ -37,7 +40,8 @@ def heavy_tailed(draw, now):
 @dataclass
 class Server:
     latency: object = heavy_tailed
-    fault: object = lambda draw, now, call: None
+    fault: object = lambda draw, now, call: None  # or the seconds that it takes, and the fault
+    dies_at: float = math.inf  # calls in flight then lose their connection
     text: object = lambda draw, seconds: "1"
     slots: int | None = None
     sheds: bool = False  # answer 503 when its slots are full, in place of queueing
@@ -47,7 +51,7 @@ class Server:
     def serve(self, draw, now, call):
         """How long it takes, and its answer."""
         if fault := self.fault(draw, now, call):
-            return 0.05, fault
+            return fault if isinstance(fault, tuple) else (0.05, fault)
         seconds = self.latency(draw, now)
         if self.slots:
             is_full = len(self.free_at) == self.slots
@@ -55,14 +59,16 @@ class Server:
                 return 0.05, http(503)
             seconds += max(heapq.heappop(self.free_at) - now, 0) if is_full else 0
             heapq.heappush(self.free_at, now + seconds)
+        if now < self.dies_at < now + seconds:
+            return self.dies_at - now, LOST
         if seconds > self.gateway_s:
             return self.gateway_s, http(504)
         return seconds, Reply("complete", self.text(draw, seconds), usage=Usage(10, 10))
 
 
 class Played:
-    def __init__(self, folder, server, calls, *, hosted=False, smoked=False, attempts=3, seed=0, tick=0.2, **study):
-        prepared = simulation(write(folder, calls, **study))
+    def __init__(self, folder, server, calls, *, hosted=False, smoked=False, attempts=3, seed=0, tick=0.2, price=1, **study):
+        prepared, self._reserve = simulation(write(folder, calls, **study)), price
         route = replace(routes_of(prepared.study)["a"], dialect="openai" if hosted else None, attempts=attempts)
         self.collection = Collection(prepared.study, prepared.trials, prepared.calls)
         self.floors = FloorWatch(self.collection, stop=True, pause=True)
@@ -95,6 +101,7 @@ class Played:
             self.floors.review()
             feed.observe([landed.intent.at for *_, landed in flying], now, now, is_run_idle=not flying)
             for call in () if feed.health.paused else feed.due(now, "epoch", 1000 - len(flying), 1 << 30):
+                call.reserve = self._reserve
                 seconds, answer = server.serve(draw, self.seconds, call)
                 sent_at = now + (number := next(order)) % 1000 * 1e-6
                 outcome = Outcome(attempt="", at=sent_at + seconds, seconds=seconds)

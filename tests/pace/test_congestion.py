@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pace.simulated_time import Played, Server, heavy_tailed
+from tests.pace.simulated_time import Played, Server, heavy_tailed, http
 
 FLOOR = {
     "gates": {"floor": {"stage": "ask", "min_ok_share": 0.8}},
@@ -31,11 +31,11 @@ def test_a_server_that_queues_is_kept_full_and_inside_its_gateways_timeout(tmp_p
     assert run.seconds < calls * 6.33 / slots + 45
 
 
-@pytest.mark.parametrize(("slots", "gateway_s"), [(1, 60), (8, 30)])
-def test_timeouts_shorten_the_queue(tmp_path, slots, gateway_s):
-    run = Played(tmp_path, Server(slots=slots, gateway_s=gateway_s), 300, tick=0.5)
+@pytest.mark.parametrize(("slots", "gateway_s", "price"), [(1, 60, 0), (8, 30, 1)])
+def test_timeouts_shorten_the_queue(tmp_path, slots, gateway_s, price):
+    run = Played(tmp_path, Server(slots=slots, gateway_s=gateway_s), 300, tick=0.5, price=price)
     assert run.statuses == {"ok": 300}
-    assert 0 < run.faults["http_504"] < 60
+    assert 0 < run.faults["http_504"] < 300 / slots
 
 
 def test_a_provider_that_slows_down_by_itself_is_not_taken_for_a_queue(tmp_path):
@@ -55,3 +55,16 @@ def test_a_server_that_sheds_load_is_kept_full_and_retries_keep_to_the_window(tm
 def test_a_doomed_run_costs_under_a_tenth_even_if_its_good_replies_come_first(tmp_path, text):
     run = Played(tmp_path, Server(text=text), 3000, hosted=True, **FLOOR)
     assert run.floors.paused and len(run.sent) < 300
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds"),
+    [
+        (lambda draw, now, call: call.trial % 20 == 0 and (60, http(504)), 300),
+        (lambda draw, now, call: draw.random() < 0.12 and (8, http(504)), 150),
+        (lambda draw, now, call: 10 < now < 40 and (10, http(504)), 200),
+    ],
+    ids=["long items", "at random", "an outage"],
+)
+def test_timeouts_that_no_queue_caused_leave_the_pace_alone(tmp_path, fault, seconds):
+    assert Played(tmp_path, Server(fault=fault), 2500, tick=0.5).seconds < seconds

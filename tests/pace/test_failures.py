@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pace.simulated_time import REFUSED, Played, Server, http
+from tests.pace.simulated_time import LOST, REFUSED, Played, Server, http
 
 
 def down(fault, start, end):
@@ -18,9 +18,22 @@ def test_an_outage_costs_a_few_probes_and_the_pace_is_back_within_ten_seconds(tm
     assert run.most_in_flight(92, 102) >= run.most_in_flight(0, 22) > 100
 
 
-def test_an_outage_that_meets_only_the_last_calls_loses_none(tmp_path):
-    server = Server(lambda *_: 1, fault=lambda draw, now, call: 0.5 < now < 600 and http(503))
+@pytest.mark.parametrize("status", [500, 503])
+def test_an_outage_that_meets_only_the_last_calls_loses_none(tmp_path, status):
+    server = Server(lambda *_: 1, fault=lambda draw, now, call: 0.5 < now < 600 and http(status))
     assert Played(tmp_path, server, 10, tick=0.5).statuses == {"ok": 10}
+
+
+@pytest.mark.parametrize("at", [10, 26])
+def test_a_server_that_restarts_loses_no_call(tmp_path, at):
+    server = Server(dies_at=at, fault=lambda draw, now, call: at <= now < at + 60 and REFUSED)
+    assert Played(tmp_path, server, 300).statuses == {"ok": 300}
+
+
+def test_a_slow_failure_is_not_taken_for_the_end_of_an_outage(tmp_path):
+    server = Server(fault=lambda draw, now, call: 12 < now < 300 and ((5, LOST) if draw.random() < 0.2 else http(503)))
+    run = Played(tmp_path, server, 2500, hosted=True, tick=0.5)
+    assert run.statuses == {"ok": 2500} and run.faults["connection_lost"] < 1000
 
 
 def test_an_outage_that_returns_loses_no_call(tmp_path):

@@ -78,6 +78,12 @@ def test_an_error_midway_is_billed_and_uses_an_attempt_whatever_follows(api, kin
         assert answer.kind != "throttled" and charge(route(api), answer, 777) == (0, 777)
 
 
+def test_an_overload_that_is_a_streams_only_event_is_free():
+    server = SERVERS["anthropic"]
+    answer = decoded("anthropic", server.error_event(server.error("overloaded", "No.")[1]))
+    assert answer.is_overload and charge(route("anthropic"), answer, 777) == (0, 0)
+
+
 @pytest.mark.parametrize("api", APIS)
 def test_streamed_tool_calls_read_as_unstreamed_and_keep_their_signatures(api):
     calls = (ToolCall("look", {"at": ["é", 1.5], "deep": {"a": None}}, "c1"), ToolCall("wait", {}, "c2"))

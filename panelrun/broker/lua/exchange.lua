@@ -107,6 +107,7 @@ for index, client in ipairs(request.clients) do
     local taken, too_dear = claim(index, client, math.min(room, rooms[client.account], slots), meters, horizon)
     local free_at, meter = next_free(meters)
     note_limit(client, too_dear and 'budget'
+      or free_at > now + horizon and meter[2] == 'learnt' and not learner.rate and 'ramp'
       or free_at > now + horizon and table.concat({'rate', meter[2], meter[4] or 0}, ' ')
       or taken >= slots and 'concurrency' or taken >= math.min(room, rooms[client.account]) and 'workers' or nil)
     room, rooms[client.account] = room - taken, rooms[client.account] - taken
