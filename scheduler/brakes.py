@@ -1,7 +1,6 @@
 """Naming what keeps each model from going faster, and what would lift it."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 
 from panelrun.broker.queues import Tick

@@ -79,7 +79,7 @@ class Congestion:
             self._timeouts.append(seconds)
 
     def _keep_within_deadline(self, now: float) -> None:
-        """By the best recent throughput, since an outage or a few long items also time out, and no window mends that."""
+        """By the best recent throughput, since outages and long items time out too, whatever the window."""
         if len(self._timeouts) <= self._replies and min(self._timeouts) < 2 * self._baseline_s(now):
             return  # calls take nearly that long with no queue
         self._deadline_s = min(self._timeouts)

@@ -31,7 +31,9 @@ class Health:
     `now` is the scheduler's monotonic time. Times of sending are Unix times, from the workers.
     """
 
-    def __init__(self, patience_s: float = DEFAULT_OUTAGE_WAIT_S, replies: int = 0, *, is_retrying: bool = False) -> None:
+    def __init__(
+        self, patience_s: float = DEFAULT_OUTAGE_WAIT_S, replies: int = 0, *, is_retrying: bool = False
+    ) -> None:
         """`is_retrying`: its calls have failed before, so their failing again is no sign of an outage."""
         self.replies = replies  # in the whole run
         self.latest_answered_send = -math.inf
@@ -104,7 +106,12 @@ class Health:
 
         Items that break a server never succeed, so only failures that passed can excuse a call for long.
         """
-        is_failing = self.replies > 0 and not self._is_retrying and self._failing > UNWELL_SHARE and pending.failures < attempts + EXTRA_TRIES
+        is_failing = (
+            self.replies > 0
+            and not self._is_retrying
+            and self._failing > UNWELL_SHARE
+            and pending.failures < attempts + EXTRA_TRIES
+        )
         is_down = self.outage is not None and not self.is_passed_over(pending)
         return is_down or is_failing or self._mended**pending.failures > BY_CHANCE
 

@@ -67,7 +67,9 @@ class Server:
 
 
 class Played:
-    def __init__(self, folder, server, calls, *, hosted=False, smoked=False, attempts=3, seed=0, tick=0.2, price=1, **study):
+    def __init__(
+        self, folder, server, calls, *, hosted=False, smoked=False, attempts=3, seed=0, tick=0.2, price=1, **study
+    ):
         prepared, self._reserve = simulation(write(folder, calls, **study)), price
         route = replace(routes_of(prepared.study)["a"], dialect="openai" if hosted else None, attempts=attempts)
         self.collection = Collection(prepared.study, prepared.trials, prepared.calls)

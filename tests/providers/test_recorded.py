@@ -6,6 +6,7 @@ import pytest
 
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Fault, RawPayload, Usage
+from panelrun.trials.answers import read_answer
 from tests.lab import REPO
 from tests.providers.samples import route
 from tests.study.studies import study
@@ -36,7 +37,7 @@ def read(case, stage):
             "billed": answer.billed,
             "retry_after": answer.retry_after,
         }
-    answer = stage.answer(answer, "small")  # which sets reasoning apart
+    answer = read_answer(stage, answer, "small")[0]  # which sets reasoning apart
     usage = answer.usage or Usage(0, 0)
     counts = {name: getattr(usage, name) for name in ("input", "output", "cache_read", "cache_write")}
     stated = None if usage.stated_cost is None else usage.stated_cost / 1e9
