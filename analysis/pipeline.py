@@ -106,7 +106,7 @@ class Analysis:
         else:
             found = (estimates := self._estimates(design, partial)).findings()
         decisions = {name: self._decision(name, design, estimates, found) for name in spec.decisions}
-        findings = Findings(decisions, found, dict(estimates.gates), sequential=sequential)
+        findings = Findings(decisions, found, dict(estimates.gates), sequential=None if partial else sequential)
         if summaries:
             findings.failed_tables = self.failed_tables()
             findings.stages = {

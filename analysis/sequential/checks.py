@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
+from panelrun.analysis.decisions import evaluate, picks
 from panelrun.analysis.design.clusters import ITEM, Columns
 from panelrun.analysis.design.replies import Replies, rounded
 from panelrun.analysis.design.resolve import Resolved, selection_of
@@ -14,6 +15,7 @@ from panelrun.analysis.estimators.clusters import is_nested
 from panelrun.analysis.estimators.compute import columns_needed
 from panelrun.analysis.gates.admission import stages_read
 from panelrun.analysis.gates.verdicts import gate_sources
+from panelrun.analysis.results import FlatRow
 from panelrun.analysis.sequential.stopping import evenly_spaced, fewest_clusters
 from panelrun.analysis.tables.catalog import Catalog
 from panelrun.analysis.tables.crossings import crossing_groups
@@ -36,6 +38,12 @@ def compares_all_pairs(estimate: Estimate) -> bool:
 def key_columns(estimate: Estimate) -> list[str]:
     """Those that tell its rows apart."""
     return [*estimate.by, *(getattr(estimate, "compared_columns", ()) if compares_all_pairs(estimate) else ())]
+
+
+def _stopped(null: float, distance: float, p: float, clusters: int) -> FlatRow:
+    """A row that has crossed its boundary."""
+    low, estimate, high = sorted(null + distance * times for times in (1, 2, 3))
+    return {"estimate": estimate, "low": low, "high": high, "p": float(p), "p_adjusted": float(p), "clusters": clusters}
 
 
 class SequentialChecks:
@@ -145,6 +153,32 @@ class SequentialChecks:
                     f"some rows of {name} depend on other clusters, or on none, as after a ranking, a centring or a "
                     "join across items, so a look would change earlier ones; compute each row from its own cluster"
                 )
+
+    def refuse_undecided_stops(self, looks: Sequence[int]) -> None:
+        """A stop shows only on which side of the null a row lies, so that must be enough for its decisions."""
+        if not self._estimate.is_tested or self._spec.spending == "none":
+            return
+        null = getattr(self._estimate, "against", None) or 0.0
+        for name, rules in self._study.spec.decisions.items():
+            own = [rule for rule in rules if rule.estimate == self._name]
+            for rule, sign in product(own, (1, -1)):
+                alike = [each.when or "" for each in own if picks(each) == picks(rule)]
+                barely, clearly = _stopped(null, sign * 1e-6, 0.049, looks[0]), _stopped(null, sign * 1e6, 0, looks[-1])
+                if self._first_to_hold(alike, barely) != self._first_to_hold(alike, clearly):
+                    raise self.fail(
+                        f"a stop shows only that {self._name} differs from {null:g}, which would not settle decision "
+                        f"{name}; decide on `p < 0.05`, `low > {null:g}` or `high < {null:g}`. For a margin, look at a "
+                        "mean with that `against`, or stop on `precision` with `spending: none`"
+                    )
+
+    def _first_to_hold(self, conditions: Sequence[str], row: FlatRow) -> int | None:
+        """One that also reads other columns is taken to hold if it may."""
+        database = self._catalog.database
+        for position, when in enumerate(conditions):
+            columns = sorted(database.syntax.expression(when).columns)
+            if evaluate(database, when, columns, [{column: row.get(column) for column in columns}]) != [False]:
+                return position
+        return None
 
     def _check_estimator(self) -> None:
         estimate, spec = self._estimate, self._spec

@@ -47,6 +47,7 @@ class Schedule:
         self.unit, cluster_of = checks.clusters()
         order = sorted({each for labels in cluster_of.values() for each in labels}, key=_seeded(study.spec.seed))
         self.clusters = checks.looks(len(order), self.unit)  # how many each look has
+        checks.refuse_undecided_stops(self.clusters)
         starts = [0, *self.clusters]
         ends = np.interp(np.arange(1, len(self.clusters) * STEPS + 1) / STEPS, range(len(starts)), starts)
         step_of = dict(zip(order, np.searchsorted(ends, np.arange(len(order)), side="right").tolist(), strict=True))

@@ -131,6 +131,18 @@ def test_a_model_that_was_not_admitted_keeps_no_other_going(tmp_path):
     assert bench.sent("a") == bench.sent("b") < 100
 
 
+def deciding(*conditions):
+    rules = [{"estimate": "gap", "when": when, "verdict": when} for when in conditions]
+    return {"decisions": {"H": [*rules, {"verdict": "NULL"}]}}
+
+
+@pytest.mark.slow
+def test_a_margin_may_be_decided_on_where_no_stop_leaves_it_open(tmp_path):
+    rules = deciding("low > 0 AND NOT sign_flip", "high < 0", "high < 2")
+    plan = panelrun.plan(write(tmp_path, 40, estimates={"gap": GAP | {"range": [0, 100]}}, **rules))
+    assert "after 10, 13, 17, 20, 23, 27, 30, 33, 37 and 40 clusters (item_id)" in plan.defaults[-1]
+
+
 CENTRED = "SELECT item_id, arm, score - avg(score) OVER () AS score FROM ask"
 SCREENED = {"ask": ARMS, "judge": JUDGE | {"models": {"names": ["a"], "admitted_by": ["floor"]}}}
 FROM_TABLE = {"ask": ARMS, "judge": JUDGE | {"from": "t", "prompt": {"user": "{{ row.text }}"}}}
@@ -145,9 +157,12 @@ FROM_TABLE = {"ask": ARMS, "judge": JUDGE | {"from": "t", "prompt": {"user": "{{
         ({"sequential": {"estimate": "gap", "looks": [5, 40]}}, "the first look needs 10 clusters"),
         ({"items": 15}, "take at most 6 looks"),
         ({"estimates": {"gap": MEAN}}, "tests nothing"),
+        (deciding("low > 2"), "would not settle decision H"),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
+                (deciding("p < 0.01"), "would not settle"),
+                (deciding("high < 2", "low > 0"), "would not settle"),
                 ({"sequential": {"estimate": "gap", "looks": [50, 400]}}, "list smaller numbers"),
                 ({"estimates": {"gap": MEAN | {"method": "kruskal_wallis", "group": "arm"}}}, "standard error"),
                 ({"models": "abc", "estimates": {"gap": MEAN | {"against": 1, "cluster": "model"}}}, "on model, which"),

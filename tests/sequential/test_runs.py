@@ -160,3 +160,14 @@ def test_gsm8k_reaches_the_verdicts_of_all_the_data_with_a_third_of_the_calls(la
         print(f"\n{pair}: {full}, look {lab.results(out)['sequential']['rows'][0]['look']}, {shares[-1]:.1%}")
         assert lab.results(out)["decisions"]["H"]["verdict"] == full
     assert sum(shares) / len(shares) <= 1 / 3
+
+
+@pytest.mark.slow
+def test_over_2000_rehearsals_of_40_clusters_the_level_and_the_coverage_hold(tmp_path):
+    outcome = {"rate": 0.3, "effects": [{"by": "item_id", "sd": 0.15}]}
+    simulate = {"stages": {"ask": {"outcomes": {"score": outcome}}}, "truth": {"gap": 0}, "expect": {"H": "NULL"}}
+    path = write(tmp_path, 40, simulate=simulate, decisions={"H": DIFFERS})
+    (design,) = panelrun.rehearse(path, runs=2000).designs
+    print(f"\n{design.decisions['H'].false_positive}, {design.rows[0].coverage}")
+    assert design.decisions["H"].false_positive.share <= 0.055
+    assert design.rows[0].coverage.share >= 0.94
