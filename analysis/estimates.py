@@ -9,8 +9,9 @@ from panelrun.analysis.design.study_design import StudyDesign
 from panelrun.analysis.design.unsound import NEED_EACH_NON_ANSWER
 from panelrun.analysis.estimate_data import EstimateData, UnsoundError
 from panelrun.analysis.estimators.base import Columns, Row
-from panelrun.analysis.estimators.compute import estimate_all
+from panelrun.analysis.estimators.compute import computed, estimate_all
 from panelrun.analysis.estimators.descriptions import describe_procedures, describe_target
+from panelrun.analysis.estimators.differences import ByGroup
 from panelrun.analysis.gates.verdicts import precedence
 from panelrun.analysis.results import (
     NO_USABLE_REPLY,
@@ -25,7 +26,7 @@ from panelrun.analysis.tables.catalog import AnalysisError, Catalog
 from panelrun.analysis.tables.values import finite
 from panelrun.errors import InputError
 from panelrun.study.analysis_schema import TIDY_COLUMNS
-from panelrun.study.estimate_base import Difference, depends_on
+from panelrun.study.estimate_base import Difference, WithInterval, depends_on
 
 _HIDDEN = (
     "Its table does not show each unusable reply, so they are not counted here and there are no worst-case bounds."
@@ -70,6 +71,13 @@ class Estimates:
     def findings(self, rows: dict[str, list[Row]] | None = None) -> dict[str, EstimateFinding]:
         rows = self.rows() if rows is None else rows
         return {name: self._finding(name, rows[name]) for name in self._specs}
+
+    def by_item(self, name: str) -> tuple[WithInterval, ByGroup]:
+        """An estimate's statistics, with the item as the cluster if it has none, so that they can be paired."""
+        if not isinstance(spec := self._specs[name], WithInterval):
+            raise InputError(f"estimates.{name} has no statistic to pair")
+        spec, study = spec if spec.clusters else spec.model_copy(update={"cluster": ("item_id",)}), self._catalog.study
+        return spec, computed(name, spec, self._read, study.hook, study.files)
 
     def withholding(self, name: str, labels: Labels, also: tuple[str, ...] = ()) -> str | None:
         """The verdict that withholds any row of the estimate with these `by` values, present in the data or not."""

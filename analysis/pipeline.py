@@ -68,6 +68,7 @@ class Analysis:
         self._design: StudyDesign | None = None
         self.catalog = Catalog(study)
         self.looks: Looks | None = None  # of a sequential design, in the latest analysis
+        self.estimates: Estimates | None = None  # of the readings that were last analysed
 
     def __enter__(self) -> Self:
         return self
@@ -105,6 +106,7 @@ class Analysis:
             estimates, found, sequential = looks.conclude(self.catalog, lambda: self._estimates(design, partial))
         else:
             found = (estimates := self._estimates(design, partial)).findings()
+        self.estimates = estimates
         decisions = {name: self._decision(name, design, estimates, found) for name in spec.decisions}
         findings = Findings(decisions, found, dict(estimates.gates), sequential=None if partial else sequential)
         if summaries:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from panelrun.analysis.estimators.base import Columns, Row
+from panelrun.analysis.estimators.base import Columns, Row, Scalar
 from panelrun.analysis.estimators.classical import adjust, mark_unadjusted
 from panelrun.analysis.estimators.codings import check_level
 from panelrun.analysis.estimators.columns import split
@@ -53,15 +53,8 @@ def estimate_all(
     for name, spec in estimates.items():
         if not isinstance(spec, TableEstimate):
             continue
-        needed = columns_needed(spec)
-        columns = read(name, needed)
+        found = computed(name, spec, read, hook, files or {})
         with _estimating(name):
-            for column in needed or spec.by:
-                if column not in columns:
-                    raise InputError(f"no column {column!r}; {suggest(column, columns)}")
-            columns = columns if needed is None else {column: columns[column] for column in needed}
-            compute = _computation(spec, columns, hook, files or {})
-            found = [(by, compute(spec, group)) for by, group in split(columns, spec.by)]
             if isinstance(spec, WithInterval):
                 if name in subtracted:
                     statistics[name] = found
@@ -77,6 +70,25 @@ def estimate_all(
             with _estimating(name):
                 rows[name] = difference(spec, sources, statistics, seed)
     return {name: finish(rows[name], spec) for name, spec in estimates.items()}
+
+
+def computed(
+    name: str,
+    spec: TableEstimate,
+    read: Callable[[str, list[str] | None], Columns],
+    hook: Callable[[str], Callable[..., Any]],
+    files: Mapping[str, bytes],
+) -> list[tuple[dict[str, Scalar], list[Any]]]:
+    """What the estimator gives for each `by` group: rows or, where it has an interval, statistics."""
+    needed = columns_needed(spec)
+    columns = read(name, needed)
+    with _estimating(name):
+        for column in needed or spec.by:
+            if column not in columns:
+                raise InputError(f"no column {column!r}; {suggest(column, columns)}")
+        columns = columns if needed is None else {column: columns[column] for column in needed}
+        compute = _computation(spec, columns, hook, files)
+        return [(by, compute(spec, group)) for by, group in split(columns, spec.by)]
 
 
 def columns_needed(estimate: Estimate) -> list[str] | None:

@@ -4,12 +4,30 @@ from pathlib import Path
 
 import msgspec
 
+from panelrun.errors import InputError
 from panelrun.planning.plan import Plan, check_study
-from panelrun.registration.binding import load_with_lock, standing
+from panelrun.planning.samples import Pilot
+from panelrun.registration.binding import load_bound_study, load_with_lock, standing
+from panelrun.registration.candidate import allowed_changes, cap_under
+from panelrun.runs.run import Run
+from panelrun.scheduler.options import RunOptions
 
 
-def plan(study: str | Path) -> Plan:
-    """Check a study, its items and its analysis, and forecast its calls and cost."""
-    loaded, lock = load_with_lock(path := Path(study))
+def plan(
+    study: str | Path, out: str | Path | None = None, *, pilot: str | Path | None = None, trust: bool = False
+) -> Plan:
+    """Check a study, its items and its analysis, and forecast its calls and cost. With `out`, an existing run, also say
+    what `run` would buy for it, or refuse as `run` would. A `pilot` shows what more samples are worth."""
+    if out is not None and pilot is not None:
+        raise InputError("give --out or --pilot, not both: savings are worked out for a new run")
+    path, run = Path(study), None if out is None else Run.open(out)
+    loaded, lock = load_bound_study(path, run.stored, simulated=True) if run else load_with_lock(path)
     checked = check_study(loaded, path)
+    if run:
+        candidate = checked.candidate(path)
+        checked.foresee(run, allowed_changes(run, candidate, lock), cap_under(run, candidate), RunOptions())
+    else:  # what a run has bought cannot be saved
+        checked.plan.savings = checked.savings(
+            path, None if pilot is None else Pilot(Run.open(pilot, trust=trust), loaded)
+        )
     return msgspec.structs.replace(checked.plan, standing=standing(loaded, path, lock, checked.defaults))

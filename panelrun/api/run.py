@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -9,8 +10,10 @@ import msgspec
 
 from panelrun.errors import InputError, StoppedError
 from panelrun.interpreter import collecting_garbage_rarely
+from panelrun.money import format_usd, to_nano
 from panelrun.monitoring.publishing import publishing
 from panelrun.registration.binding import load_bound_study
+from panelrun.registration.candidate import cap_under
 from panelrun.runs.attempt_log import storage_errors
 from panelrun.runs.progress import Progress
 from panelrun.runs.run import Run
@@ -27,7 +30,8 @@ from panelrun.workers.proxies import proxy_for
 
 if TYPE_CHECKING:
     from panelrun.analysis.results import Results
-    from panelrun.planning.plan import Plan
+    from panelrun.planning.plan import CheckedStudy, Plan
+    from panelrun.study.lock import Change
 
 
 class RunOutcome(msgspec.Struct):
@@ -79,7 +83,7 @@ def run(
             services = stack.enter_context(Services(store.location, routes, options, simulator)) if routes else None
             # Only now, so that the processes just started load side by side with the rest of ours.
             from panelrun.planning.plan import check_study
-            from panelrun.registration.opening import Candidate, open_run
+            from panelrun.registration.opening import open_run
             from panelrun.scheduler.collecting import Collector
 
             checked = check_study(loaded, path)
@@ -87,8 +91,8 @@ def run(
             with storage_errors(store, before_sending=True):
                 if services:
                     services.wait_until_ready()
-                candidate = Candidate(loaded, path, checked.defaults, checked.plan.expected_usd)
-                opened = stack.enter_context(open_run(candidate, store, options))
+                foresee = partial(_foresee, checked, path, options)
+                opened = stack.enter_context(open_run(checked.candidate(path), store, options, foresee))
             if on_plan:
                 on_plan(checked.plan)
             stack.enter_context(collecting_garbage_rarely())
@@ -102,3 +106,15 @@ def run(
                 raise StoppedError(f"cannot use the run's storage: {error}; mend that, and resume") from None
         publish(progress)
     return RunOutcome(store.location, progress, results)
+
+
+def _foresee(checked: "CheckedStudy", path: Path, options: RunOptions, run: Run, changes: "list[Change]") -> str:
+    cap = cap_under(run, checked.candidate(path)) if options.max_usd is None else to_nano(options.max_usd)
+    growth = checked.foresee(run, changes, cap, options)
+    if growth.exceeds_cap and not options.allow_partial:
+        raise InputError(
+            f"the cap of {format_usd(growth.cap_usd)} is for the whole run, which has spent "
+            f"{format_usd(growth.spent_usd)}, and the calls still to buy are expected to cost "
+            f"{format_usd(growth.expected_usd)}; raise it, or accept a partial run with --allow-partial"
+        )
+    return growth.summary

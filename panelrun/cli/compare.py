@@ -1,4 +1,4 @@
-"""`compare`: a re-run beside its original."""
+"""`compare`: a re-run beside its original, or a changed prompt beside the earlier one."""
 
 from typing import Annotated
 
@@ -12,18 +12,21 @@ from panelrun.errors import InputError
 
 def compare(
     old: Annotated[str, typer.Argument(metavar="OLD", help="The run whose parser and analysis are used.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="A later run of the same prompts.")],
+    new: Annotated[str | None, typer.Argument(metavar="[NEW]", help="A later run of the same prompts.")] = None,
+    designs: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="OLD NEW", help="With one run: which of its designs to compare.")
+    ] = None,
     trust: Trust = False,
     as_json: AsJson = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
 ) -> None:
-    """Compare two runs, model by model and pooled."""
+    """Compare two runs, or two designs of one run."""
     from panelrun.comparison.content import comparison_document
     from panelrun.report.markdown import to_markdown
 
     if as_json and markdown:
         raise InputError("give --json or --markdown, not both")
-    comparison = panelrun.compare(old, new, trust=trust)
+    comparison = panelrun.compare(old, new, designs=designs, trust=trust)
     if as_json:
         print_json(comparison)
     elif markdown:

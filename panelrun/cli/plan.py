@@ -18,6 +18,7 @@ from panelrun.money import format_usd
 from panelrun.providers.clouds import CLOUDS
 
 if TYPE_CHECKING:
+    from panelrun.planning.growth import Growth
     from panelrun.planning.plan import CallPlan, Plan
 
 PROMPT_CHARACTERS = 600
@@ -42,9 +43,15 @@ def schema() -> None:
     print_json(panelrun.schema())
 
 
-def plan(study: StudyFile, as_json: AsJson = False) -> None:
+def plan(
+    study: StudyFile,
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="Show what this run would still buy.")] = None,
+    pilot: Annotated[str | None, typer.Option(metavar="RUN", help="Judge the samples by this run's variance.")] = None,
+    trust: Trust = False,
+    as_json: AsJson = False,
+) -> None:
     """Check a study, and show its calls, prompts, cost and time. No call is sent."""
-    planned = panelrun.plan(study)
+    planned = panelrun.plan(study, out, pilot=pilot, trust=trust)
     print_json(planned) if as_json else say(*plan_lines(planned))
 
 
@@ -78,6 +85,28 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
             yield f"Retirement of {model}: {retires}, by litellm's table"
     yield from _basis_lines(plan)
     yield from (cost_line(plan), *_time_lines(plan))
+    yield from ("", *growth_lines(plan.growth)) if plan.growth else ()
+    yield from ["\nTo lower the bill, each taken alone:"] * bool(plan.savings)
+    for saving in plan.savings:
+        low, high = format_usd(saving.low_usd), format_usd(saving.high_usd)
+        yield f"  Save {f'about {low}' if low == high else f'{low} to {high}'}: {saving.advice}"
+
+
+def growth_lines(growth: "Growth") -> Iterator[str]:
+    from panelrun.study.changes import first_lines
+
+    if growth.changes:
+        yield f"The study has changed since {growth.location} was last run:"
+        yield from (f"  {line}" for line in first_lines(growth.changes))
+    yield f"In {growth.location}: {growth.summary}."
+    rows = [
+        [f"  {each.stage}", each.model, f"{'≤ ' * each.is_upper_bound}{each.calls:,}", format_usd(each.expected_usd)]
+        for each in growth.purchases
+    ]
+    yield from columns(rows, left=2) if len(rows) > 1 else ()
+    if growth.calls:
+        refusal = ", which leaves too little" * growth.exceeds_cap
+        yield f"It has spent {format_usd(growth.spent_usd)} of its cap of {format_usd(growth.cap_usd)}{refusal}."
 
 
 def cost_line(plan: "Plan") -> str:
@@ -86,7 +115,7 @@ def cost_line(plan: "Plan") -> str:
         line = f"A run would cost about {expected} (low {low}, worst case {worst})"
     else:
         line = f"A run would cost from {expected}, with output not all measured, to {worst} at worst"
-    if plan.cap_usd is None:
+    if plan.cap_usd is None or plan.growth:
         return line
     refusal = ", so `run` will refuse to start" * (plan.cap_usd < plan.expected_usd)
     return f"{line}. The cap is {format_usd(plan.cap_usd)}{refusal}."

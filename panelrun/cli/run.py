@@ -12,7 +12,7 @@ import typer
 import panelrun
 from panelrun.cli.analyze import results_lines
 from panelrun.cli.app import AsJson, Scenario, Simulate, StudyFile, print_json
-from panelrun.cli.plan import headline, key_lines
+from panelrun.cli.plan import growth_lines, headline, key_lines
 from panelrun.cli.status import PLAIN_LINE_EVERY_S, progress_lines, summary_line
 from panelrun.cli.text import fitted, say
 from panelrun.errors import PanelrunError, StoppedError
@@ -64,7 +64,7 @@ def run(
     log_format: Logs = LogFormat.TEXT,
     as_json: AsJson = False,
 ) -> None:
-    """Collect a study's calls, then analyse them. The same command resumes."""
+    """Collect a study's calls, then analyse them. The same command resumes, and buys only what is new."""
     is_logged = log_format == LogFormat.JSON
     narrator = RunLog(simulate) if is_logged else None if as_json else _Terminal(simulate)
     with _logging(log_format, "%(message)s", logging.INFO if is_logged else logging.WARNING):
@@ -135,6 +135,8 @@ class _Terminal:
 
     def planned(self, plan: "Plan") -> None:
         say(headline(plan), *(f"! {note}" for note in plan.oversized), *key_lines(plan, simulated=self._simulate))
+        if plan.growth:
+            say(*growth_lines(plan.growth))
 
     def progressed(self, progress: "Progress") -> None:
         if progress.state == "running":
@@ -194,6 +196,8 @@ class RunLog:
     def planned(self, plan: "Plan") -> None:
         keys = [{"variable": use.variable, "host": use.host} for use in plan.keys if not self._simulate]
         facts = {"study": plan.name, "simulated": self._simulate, "planned_calls": plan.calls, "keys": keys}
+        if plan.growth:
+            facts |= {"changes": plan.growth.changes, "kept": plan.growth.kept, "calls_to_buy": plan.growth.calls}
         log.info("planned %s", plan.name, extra={"event": "run_planned", "facts": facts})
 
     def progressed(self, progress: "Progress") -> None:

@@ -30,6 +30,7 @@ def verification_lines(found: "Verification") -> Iterator[str]:
     rows += [["commit", f"{found.commit} (as the run recorded it)" if found.commit else "none recorded"]] * len(rows)
     rows += [
         ["designs", f"{found.designs:,} checked against {'the lock' if found.lock_hash else 'the recorded hash'}"],
+        *(["changed", change] for change in found.changes),
         ["requests", f"{found.requests:,} rendered again, byte for byte"],
         ["readings", f"{found.readings:,} made again from the raw record"],
         ["spend", f"{format_usd(found.billed_usd)} billed, counted again"],

@@ -17,7 +17,8 @@ def comparison_document(comparison: Comparison) -> Document:
 def _blocks(comparison: Comparison, marks: list[str]) -> Iterator[Block]:
     yield ItemList(
         [
-            f"{side}: {run.location} ({run.name}, finished {moment(run.finished_at)}{', simulated' * run.simulated})"
+            f"{side}: {f'design {run.design} of ' * bool(run.design)}{run.location} "
+            f"({run.name}, finished {moment(run.finished_at)}{', simulated' * run.simulated})"
             for side, run in (("old", comparison.old), ("new", comparison.new))
         ]
     )

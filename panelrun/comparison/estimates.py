@@ -50,7 +50,7 @@ class Figures:
         by = {key: row[key] for key in whole.by if key != column}
         places = [by | {column: each} for each in models] if column else [by]
         is_spared = not column and self._fails_only_for_others(whole, models)
-        figure = _figure(row, row["gate_verdict"] or (None if is_spared else _withholding(whole, places)))
+        figure = figure_of(row, row["gate_verdict"] or (None if is_spared else withholding(whole, places)))
         return ComparedRow(model=model, by=by, term=row["term"], old=None, new=None), figure
 
     def _fails_only_for_others(self, whole: EstimateFinding, models: list[str]) -> bool:
@@ -70,7 +70,7 @@ class Figures:
         )
 
     def _column(self, name: str) -> str | None:
-        return _model_column(self._rereading.study.spec.estimates[name])
+        return model_column(self._rereading.study.spec.estimates[name])
 
     def _is_shared(self, lineage: Lineage) -> bool:
         return all(model in self._shared.get(stage, ()) for stage, model in lineage)
@@ -100,7 +100,7 @@ def with_pooled_estimates(study: Study) -> Study:
     """Beside each estimate that is split by model, the same one without that split."""
     estimates = dict(study.spec.estimates)
     for name, estimate in study.spec.estimates.items():
-        if column := _model_column(estimate):
+        if column := model_column(estimate):
             changes: dict[str, object] = {"by": tuple(key for key in estimate.by if key != column)}
             for key, side in estimate.sides.items() if isinstance(estimate, Difference) else ():
                 changes[key] = side.model_copy(update={"estimate": _pooled_name(side.estimate)})
@@ -108,7 +108,7 @@ def with_pooled_estimates(study: Study) -> Study:
     return study.variant(study.spec.model_copy(update={"estimates": estimates}), study.files)
 
 
-def _model_column(estimate: Estimate) -> str | None:
+def model_column(estimate: Estimate) -> str | None:
     return next((key for column in _MODEL_COLUMNS for key in estimate.by if key.lower() == column), None)
 
 
@@ -132,7 +132,7 @@ def _pooled_name(name: str) -> str:
     return f"{name} (pooled for a comparison)"
 
 
-def _withholding(whole: EstimateFinding, places: list[Labels]) -> str | None:
+def withholding(whole: EstimateFinding, places: list[Labels]) -> str | None:
     """What the run's whole analysis withholds is not released by looking at a part of it."""
     for row in whole.rows if whole.withheld else ():
         for labels in places:
@@ -141,7 +141,7 @@ def _withholding(whole: EstimateFinding, places: list[Labels]) -> str | None:
     return None
 
 
-def _figure(row: FlatRow, withheld: str | None) -> Figure:
+def figure_of(row: FlatRow, withheld: str | None) -> Figure:
     if row["estimate"] is None:
         return Figure(value=row["statistic"], n=row["n"], withheld=withheld, reason=row["reason"])
     units = row.get("clusters") or row["n"]

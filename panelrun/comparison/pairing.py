@@ -37,17 +37,12 @@ def compare_rereadings(
     first: Study, old: Rereading, new: Rereading, runs: tuple[ComparedRun, ComparedRun]
 ) -> Comparison:
     differences = change_lines(changes_between(first, new.own))
-    panels, not_compared = _panels(first, old, new)
-    if not panels:
-        reasons = [f"  {place}: {why}" for place, why in not_compared.items()] or ["  the first study has no stages"]
-        changes = ["The designs differ:", *(f"  {change}" for change in differences[:8])] if differences else []
-        raise InputError("\n".join(["these runs have no replies that can be compared:", *reasons, *changes]))
-
+    panels, not_compared = panels_of(first, old, new, differences)
     shared = {name: panel.pooled for name, panel in panels.items()}
     estimates = {}
     with Analysis(with_pooled_estimates(old.study)) as early, Analysis(with_pooled_estimates(new.study)) as late:
         before, after = Figures(old, shared, early), Figures(new, shared, late)
-        sources = {name: _sources(early, name, panels) for name in first.spec.estimates}
+        sources = {name: sources_of(early, name, panels) for name in first.spec.estimates}
         if first.spec.sequential or new.own.spec.sequential:
             sources = dict.fromkeys(sources, "a sequential design chose how many clusters a run has")
         for name, stages in sources.items():
@@ -64,7 +59,7 @@ def compare_rereadings(
         design_differences=differences,
         imported=[name for name in panels if first.stages[name].replies or new.own.stages[name].replies],
         panels=panels,
-        serving_changes=list(_serving_changes(old, new)),
+        serving_changes=list(serving_changes(old, new)),
         estimates=estimates,
         decisions={
             name: Verdicts(before.whole.decisions[name].verdict, after.whole.decisions[name].verdict)
@@ -76,7 +71,9 @@ def compare_rereadings(
     )
 
 
-def _panels(first: Study, old: Rereading, new: Rereading) -> tuple[dict[str, Panel], dict[str, str]]:
+def panels_of(
+    first: Study, old: Rereading, new: Rereading, differences: list[str]
+) -> tuple[dict[str, Panel], dict[str, str]]:
     panels, not_compared = {}, {}
     for name, stage in first.stages.items():
         before, after = (dict(sorted(side.counts[name].items())) for side in (old, new))
@@ -88,10 +85,14 @@ def _panels(first: Study, old: Rereading, new: Rereading) -> tuple[dict[str, Pan
             not_compared[f"stages.{name}"] = why or "no model answered it in both runs"
         else:
             panels[name] = Panel(before, after, pooled)
+    if not panels:
+        reasons = [f"  {place}: {why}" for place, why in not_compared.items()] or ["  the first study has no stages"]
+        changes = ["The designs differ:", *(f"  {change}" for change in differences[:8])] if differences else []
+        raise InputError("\n".join(["these runs have no replies that can be compared:", *reasons, *changes]))
     return panels, not_compared
 
 
-def _sources(analysis: Analysis, name: str, panels: dict[str, Panel]) -> dict[str, Panel] | str:
+def sources_of(analysis: Analysis, name: str, panels: dict[str, Panel]) -> dict[str, Panel] | str:
     """The stages whose replies an estimate reads, or else why it is not compared."""
     try:
         read, judged = stages_read(analysis, name)
@@ -102,7 +103,7 @@ def _sources(analysis: Analysis, name: str, panels: dict[str, Panel]) -> dict[st
     return {stage: panel for stage, panel in panels.items() if stage in read} or "it reads no replies"
 
 
-def _serving_changes(old: Rereading, new: Rereading) -> Iterator[ServingChange]:
+def serving_changes(old: Rereading, new: Rereading) -> Iterator[ServingChange]:
     for model in sorted({model for model, _ in old.servings} & {model for model, _ in new.servings}):
         for field, what in SERVING.items():
             before, after = (sorted(side.servings.get((model, field), ())) for side in (old, new))
@@ -114,6 +115,10 @@ def fill_differences(rows: Sequence[ComparedRow]) -> None:
     """Fills in each row's difference and conclusion."""
     for row in rows:
         _subtract(row)
+    conclude(rows)
+
+
+def conclude(rows: Sequence[ComparedRow]) -> None:
     tests = [Row(row.term, p=row.p) for row in rows]
     adjust(tests, "holm")
     for row, test in zip(rows, tests, strict=True):
@@ -121,16 +126,24 @@ def fill_differences(rows: Sequence[ComparedRow]) -> None:
             row.p_adjusted, row.conclusion = adjusted, "changed" if adjusted < LEVEL else "no change shown"
 
 
-def _subtract(row: ComparedRow) -> None:
+def measure(row: ComparedRow) -> bool:
+    """Fills in its difference. True if that may be tested."""
     old, new = row.old, row.new
     if any(side and side.withheld for side in (old, new)):
         row.conclusion = "withheld"
     if old is None or new is None or old.value is None or new.value is None:
-        return
+        return False
     row.difference = new.value - old.value
     if row.conclusion == "withheld":
-        return
+        return False
     row.conclusion = "as measured"
+    return True
+
+
+def _subtract(row: ComparedRow) -> None:
+    old, new = row.old, row.new
+    if not (measure(row) and old and new and row.difference is not None):
+        return
     before, after = _arms(old), _arms(new)
     if before and after:
         row.low = row.difference - math.hypot(after[0], before[1])

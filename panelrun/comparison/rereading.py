@@ -36,13 +36,17 @@ T = TypeVar("T")
 class Rereading:
     """One side of a comparison. Nothing is written to the run."""
 
-    def __init__(self, first: Study, run: Run, file: IO[bytes]) -> None:
+    def __init__(
+        self, first: Study, run: Run, file: IO[bytes], mark: Callable[[Trial, Reading], bool] | None = None
+    ) -> None:
+        """`mark` picks out the readings that may later be taken alone."""
+        self._mark = mark
         self.own = own = run.study
         self.counts: defaultdict[str, defaultdict[str, Counts]] = defaultdict(lambda: defaultdict(Counts))
         self.servings: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # by model and one of SERVING
         self.obstacles: dict[str, str] = {}  # by stage: why it cannot be compared
         self._file = file
-        self._places: defaultdict[Lineage, array[int]] = defaultdict(lambda: array("q"))
+        self._places: defaultdict[tuple[Lineage, bool], array[int]] = defaultdict(lambda: array("q"))
         with run.replies() as stored:
             rosters = self._rosters(first, stored)
             self.study = _study_to_read_by(first, own, rosters)
@@ -60,9 +64,10 @@ class Rereading:
         if any(state.unfinished for state in collection.stages.values()):
             self._find_unasked(run, collection)
 
-    def readings(self, wanted: Callable[[Lineage], bool]) -> Iterator[Reading]:
-        for lineage, places in self._places.items():
-            for start, length in zip(places[::2], places[1::2], strict=True) if wanted(lineage) else ():
+    def readings(self, wanted: Callable[[Lineage], bool], *, only_marked: bool = False) -> Iterator[Reading]:
+        for (lineage, is_marked), places in self._places.items():
+            is_taken = wanted(lineage) and (is_marked or not only_marked)
+            for start, length in zip(places[::2], places[1::2], strict=True) if is_taken else ():
                 self._file.seek(start)
                 yield _decode(self._file.read(length))
 
@@ -82,7 +87,8 @@ class Rereading:
         for model in reversed(trial.origin.models):
             stage = stage.source or stage
             lineage.insert(0, (stage.name, model))
-        self._places[tuple(lineage)].extend((self._file.seek(0, os.SEEK_END), self._file.write(_encode(reading))))
+        places = self._places[tuple(lineage), bool(self._mark and self._mark(trial, reading))]
+        places.extend((self._file.seek(0, os.SEEK_END), self._file.write(_encode(reading))))
         counts = self.counts[reading.stage][reading.model]
         counts.planned += 1
         counts.answered += bool(reading.tool_calls or (reading.text and not reading.text.isspace()))

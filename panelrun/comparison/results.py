@@ -15,6 +15,7 @@ class ComparedRun(Struct):
     name: str
     simulated: bool
     finished_at: str
+    design: int | None = None  # where two designs of one run are compared
 
 
 class Figure(Struct, kw_only=True):

@@ -11,16 +11,23 @@ from panelrun.analysis.tables.crossings import run_checks
 from panelrun.money import to_nano, to_usd
 from panelrun.planning.attachments import refuse_unfit_attachments
 from panelrun.planning.forecast import ModelForecast, add_up, forecast
+from panelrun.planning.growth import Growth, foresee_growth
 from panelrun.planning.pace import Pace, oversized_items
 from panelrun.planning.prompts import refuse_failing_prompts, refuse_unfit_examples
+from panelrun.planning.samples import Pilot
+from panelrun.planning.savings import Saving, Savings
 from panelrun.providers.presets import origin
 from panelrun.providers.wire import Route
 from panelrun.registration.binding import Standing
+from panelrun.registration.candidate import Candidate
 from panelrun.runs.attempt_log import SMOKE_FOLDER, AttemptLog
+from panelrun.runs.run import Run
 from panelrun.scheduler.exposure import Expected
+from panelrun.scheduler.options import RunOptions
 from panelrun.smoke.measures import SmokeEvidence
 from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.empty_cells import refuse_empty_cells
+from panelrun.study.lock import Change
 from panelrun.study.model import Study, routes_of
 from panelrun.trials.trials import StageTrials, number_trials
 from panelrun.workers.keys import secret_names
@@ -53,6 +60,8 @@ class Plan(msgspec.Struct, kw_only=True):
     unreadable_smokes: list[str]
     unused_parts: list[str]
     defaults: list[str] = []  # what the analysis takes from the design, in sentences
+    savings: list[Saving] = []  # only from `plan`
+    growth: Growth | None = None  # for a run that exists
     standing: Standing | None = None  # only from `plan`; a run has refused any departure from its lock by then
 
 
@@ -88,6 +97,24 @@ class CheckedStudy:
                 worst = to_nano(max(each.worst_call_usd for each in own))
                 expected[model] = Expected(sum(each.calls for each in own), worst, model in self.plan.smoked_models)
         return expected
+
+    def savings(self, path: Path, pilot: Pilot | None) -> list[Saving]:
+        study, trials, routes = self.study, self.trials, self.plan.routes
+
+        def forecast_with(others: dict[str, Route]) -> list[ModelForecast]:
+            return forecast(trials, others, smoke_evidence(study, trials, routes, path))
+
+        return Savings(study, trials, routes, self.plan.forecasts).find(forecast_with, pilot)
+
+    def candidate(self, path: Path) -> Candidate:
+        return Candidate(self.study, path, self.defaults, self.plan.expected_usd)
+
+    def foresee(self, run: Run, changes: list[Change], cap: int, options: RunOptions) -> Growth:
+        """What an existing run still has to buy. The plan then has it too."""
+        self.plan.growth = foresee_growth(
+            run, self.study, self.trials, self.plan.forecasts, changes, cap=cap, options=options
+        )
+        return self.plan.growth
 
 
 def check_study(study: Study, path: Path | None = None) -> CheckedStudy:

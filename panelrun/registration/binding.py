@@ -9,12 +9,13 @@ from panelrun.errors import InputError
 from panelrun.providers.wire import Route
 from panelrun.runs.history import history_of
 from panelrun.runs.progress import offline_ledger, read_checkpoint
+from panelrun.runs.run import Run
 from panelrun.storage.run import StoredRun
 from panelrun.study.changes import change_lines, changes_since, deviations, refusal
 from panelrun.study.defaults import Defaults
-from panelrun.study.design import resolved_design
+from panelrun.study.design import Design, design_hash, differences, resolved_design
 from panelrun.study.load import load_study, open_study
-from panelrun.study.lock import Parent, StudyLock, lock_path, read_lock
+from panelrun.study.lock import Change, Parent, StudyLock, lock_path, read_lock
 from panelrun.study.model import Study
 from panelrun.study.routes import Frozen, frozen_in
 
@@ -85,12 +86,26 @@ def load_bound_study(path: Path, run: StoredRun | None, *, simulated: bool) -> t
     """At its frozen prices. One that differs from its lock is refused here, before any of its code runs."""
     lock = binding_lock(path, run)
     if run and not run.manifest.registration:
-        frozen, migrated = frozen_in(run.design.routes), run.design.format == 1
+        study = _load_for_exploratory(path, run, simulated=simulated)
     else:
         frozen, migrated = (lock.frozen, lock.head.format == 1) if lock else ({}, False)
-    study = load_study(path, frozen=frozen, simulated=simulated, migrated=migrated)
+        study = load_study(path, frozen=frozen, simulated=simulated, migrated=migrated)
     refuse_departure(study, path, lock)
     return study, lock
+
+
+def _load_for_exploratory(path: Path, run: StoredRun, *, simulated: bool) -> Study:
+    """At the run's prices, where they still apply. As in an amendment, a changed study takes today's defaults."""
+    frozen = frozen_in(run.design.routes)
+    study = load_study(path, frozen=frozen, simulated=simulated, migrated=run.design.format == 1)
+    if design_hash(new := resolved_design(study)) == run.design.hash:
+        return study
+    old = resolved_design(Run(run).study_as_data)
+    if all(Change(*each).is_of_the_cap for each in differences(old, new)):
+        return study
+    if (kept := _still_frozen(frozen, old, new)) == frozen and not study.migrated:
+        return study
+    return open_study(study.source, study.files, name=str(path), frozen=kept, simulated=simulated)
 
 
 def parent_of(study: Study, path: Path, earlier: StudyLock | None) -> Parent | None:
@@ -112,16 +127,17 @@ def load_with_lock(path: Path, *, simulated: bool = True, amending: bool = False
     if (lock := read_lock(path)) is None:
         return load_study(path, simulated=simulated), None
     study = load_study(path, frozen=lock.frozen, simulated=simulated, migrated=lock.head.format == 1 and not amending)
-    if (frozen := _still_frozen(lock, study)) != lock.frozen or (study.migrated and changes_since(lock.head, study)):
+    frozen = _still_frozen(lock.frozen, lock.head.design, resolved_design(study))
+    if frozen != lock.frozen or (study.migrated and changes_since(lock.head, study)):
         study = open_study(study.source, study.files, name=str(path), frozen=frozen, simulated=simulated)
     return study, lock
 
 
-def _still_frozen(lock: StudyLock, study: Study) -> Frozen:
+def _still_frozen(frozen: Frozen, earlier: Design, later: Design) -> Frozen:
     """A frozen price or profile belongs to a provider's model, not to the study's name for it."""
-    old, new = lock.head.design["models"], resolved_design(study)["models"]
+    old, new = earlier["models"], later["models"]
     return {
         name: looked_up
-        for name, looked_up in lock.frozen.items()
+        for name, looked_up in frozen.items()
         if name in new and all(old[name].get(key) == new[name].get(key) for key in ("id", "known_as", "preset"))
     }

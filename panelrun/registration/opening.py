@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from panelrun.errors import InputError
 from panelrun.money import format_usd, to_nano, to_usd
-from panelrun.registration.binding import binding_lock, load_bound_study, refuse_departure, refuse_stranding_batches
+from panelrun.registration.binding import binding_lock, load_bound_study, refuse_departure
+from panelrun.registration.candidate import Candidate, allowed_changes, cap_under, changes_to, is_current
 from panelrun.registration.known_runs import copy_history, record_run
 from panelrun.runs.history import (
     ANALYSIS_CHANGED,
     CAP_CHANGED,
+    DESIGN_CHANGED,
     History,
     history_of,
     primary_design,
@@ -24,7 +25,7 @@ from panelrun.runs.history import (
     timing_in,
 )
 from panelrun.runs.inventory import INVENTORY_FILE, refuse_edited_record
-from panelrun.runs.published import keep_published
+from panelrun.runs.published import keep_published, keep_results
 from panelrun.runs.replay import new_collection, recover
 from panelrun.runs.run import Run
 from panelrun.runs.trust import remember_code
@@ -36,30 +37,18 @@ from panelrun.scheduler.stopping import Stopping
 from panelrun.storage.run import Manifest, StoredRun, timestamp, write_document
 from panelrun.storage.seal import SEAL_FILE, seal_segments
 from panelrun.storage.store import Store
-from panelrun.study.changes import MOST_LINES, change_lines, changed_defaults, changes_between, refusal
+from panelrun.study.changes import change_lines, changed_defaults, changes_between, first_lines, refusal
 from panelrun.study.defaults import Defaults, resolved_defaults
 from panelrun.study.design import collection_part, design_hash, resolved_design
-from panelrun.study.load import load_study
 from panelrun.study.lock import Change, StudyLock, lock_path
 from panelrun.study.model import Study, routes_of
-from panelrun.study.routes import frozen_in
 
-
-class Candidate(NamedTuple):
-    """A checked study that a run may be put under."""
-
-    study: Study
-    path: Path
-    defaults: Defaults
-    expected_usd: float = 0
-
-    @property
-    def cap_usd(self) -> float | None:
-        return self.study.spec.budget.max_usd if self.study.spec.budget else None
+# Says what an exploratory run will buy under a changed study, or refuses it, before the run is touched.
+Foresee = Callable[[Run, list[Change]], str]
 
 
 @contextmanager
-def open_run(checked: Candidate, store: Store, options: RunOptions) -> Iterator[OpenedRun]:
+def open_run(checked: Candidate, store: Store, options: RunOptions, foresee: Foresee) -> Iterator[OpenedRun]:
     cap_usd = (checked.cap_usd or 0) if options.max_usd is None else options.max_usd
     if StoredRun.find(store) is None:  # refused before the lock makes a folder
         # `designs` alone is what a start that was cut short leaves behind.
@@ -82,34 +71,17 @@ def open_run(checked: Candidate, store: Store, options: RunOptions) -> Iterator[
             is_same_study = history_of(run) is None or is_current(run, checked, study_lock)  # bar its cap
             asks_for_more = options.keep_going or options.retry_failed
             stays_finished = checked.study.migrated and is_same_study and not asks_for_more
-            is_amended = _continue(run, checked, study_lock, options)
+            is_amended = _continue(run, checked, study_lock, options, foresee)
         yield OpenedRun(run, lock, is_amended, stays_finished)
 
 
-def is_current(run: StoredRun, checked: Candidate, study_lock: StudyLock | None) -> bool:
-    if study_lock and (history := history_of(run)):
-        return history.adoptions[-1].lock_hash == study_lock.head.hash
-    is_as_written = design_hash(resolved_design(checked.study)) == run.design.hash
-    return is_as_written and not changed_defaults(run.design.defaults, checked.defaults)
-
-
-def changes_to(run: StoredRun, checked: Candidate) -> list[Change]:
-    """From the study that the run is under, in what is written or else in what is not."""
-    written = changes_between(Run(run).study_as_data, checked.study)
-    if not all(change.is_of_the_cap for change in written):
-        return written
-    return [*written, *changed_defaults(run.design.defaults, checked.defaults)]
-
-
-def adopt(run: StoredRun, checked: Candidate, study_lock: StudyLock | None) -> bool:
+def _adopt(before: Run, checked: Candidate, study_lock: StudyLock | None) -> bool:
     """Put the run under a changed study, in memory. True if its raw record must be read afresh."""
-    study, history = checked.study, history_of(run)
-    old, new = resolved_design(Run(run).study_as_data), resolved_design(study)
-    earlier = run.design
+    run, study, history = before.stored, checked.study, history_of(before.stored)
+    old, new = resolved_design(before.study_as_data), resolved_design(study)
+    earlier, run.manifest.cap = run.design, cap_under(before, checked)
     _add_design(run, checked, study_lock if history else None)
     record_run(checked.path, run)  # a simulated run may only now import real replies
-    if old.get("budget") != new.get("budget") and checked.cap_usd is not None:
-        run.manifest.cap = to_nano(checked.cap_usd)  # the later decision wins, even over an earlier --max-usd
     # Other defaults may parse a reply or admit a model differently.
     has_other_defaults = earlier.format != run.design.format or changed_defaults(
         earlier.defaults, resolved_defaults(study)
@@ -149,20 +121,14 @@ def _create(
     return run
 
 
-def _continue(run: StoredRun, checked: Candidate, study_lock: StudyLock | None, options: RunOptions) -> bool:
+def _continue(
+    run: StoredRun, checked: Candidate, study_lock: StudyLock | None, options: RunOptions, foresee: Foresee
+) -> bool:
     _refuse_other_mode(run, options)
     refuse_edited_record(run)
     is_registered, is_changed = history_of(run) is not None, not is_current(run, checked, study_lock)
-    if is_changed and is_registered:
-        refuse_stranding_batches(run, routes_of(checked.study))
-    elif is_changed and (changes := [change for change in changes_to(run, checked) if not change.is_of_the_cap]):
-        # An exploratory run goes on under another cap, but no other change.
-        advice = (
-            "Undo the change, or name a new folder. `panelrun analyze RUN --study FILE` takes up a changed "
-            "parser or analysis."
-        )
-        differs = f"the study differs from the one that {run.store.location} was started with"
-        raise InputError(refusal(differs, changes, advice))
+    changes = allowed_changes(before := Run(run), checked, study_lock)
+    growth = foresee(before, changes) if changes and not is_registered else None
     primary = primary_design(run)  # its analysis is run beside the amended one
     if primary is not run.design or (is_registered and timing_in(run) == "after results"):
         from panelrun.registration.corrections import refuse_other_defaults
@@ -176,20 +142,29 @@ def _continue(run: StoredRun, checked: Candidate, study_lock: StudyLock | None, 
     else:
         record_run(checked.path, run)
     keep_published(run)
+    if growth:
+        keep_results(run)
     run.store.delete(INVENTORY_FILE)
+    if growth:
+        _log_change(run, DESIGN_CHANGED, changes, f"design {run.design.number + 1}, {timing_in(run)}: {growth}. ")
     cap_before = run.manifest.cap
-    is_amended = is_changed and adopt(run, checked, study_lock)
+    is_amended = is_changed and _adopt(before, checked, study_lock)
     if options.max_usd is not None and to_nano(options.max_usd) != run.manifest.cap:
         record_cap(run, to_usd(run.manifest.cap), options.max_usd)
         run.manifest.cap = to_nano(options.max_usd)
         is_changed = True
     if (cap := run.manifest.cap) != cap_before:
-        before, after = format_usd(to_usd(cap_before)), format_usd(to_usd(cap))
+        old, new = format_usd(to_usd(cap_before)), format_usd(to_usd(cap))
         verb = "raised" if cap > cap_before else "lowered"
-        run.log_event(CAP_CHANGED, f"the cap was {verb} from {before} to {after}", cap=cap)
+        run.log_event(CAP_CHANGED, f"the cap was {verb} from {old} to {new}", cap=cap)
     if (is_changed or goes_on) and not is_amended:
         run.save()
     return is_amended
+
+
+def _log_change(run: StoredRun, kind: str, changes: list[Change], opening: str = "") -> None:
+    """Of an exploratory run, which has no lock to hold it."""
+    run.log_event(kind, opening + "; ".join(first_lines(change_lines(changes))))
 
 
 def _refuse_other_mode(run: StoredRun, options: RunOptions) -> None:
@@ -207,15 +182,12 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
     study, study_lock = load_bound_study(study_path, run, simulated=True)
     written = changes_between(opened.study_as_data, study)
     if others := [change for change in written if change.may_send_calls]:
-        advice = "Use `panelrun run`." if history_of(run) else "Undo that, or start a new run."
-        raise InputError(refusal(f"{study_path} changes more than the run's parsers and analysis", others, advice))
-    if written and study.migrated and history_of(run) is None:  # a new analysis takes today's defaults
-        study = load_study(study_path, frozen=frozen_in(run.design.routes), simulated=True)
+        differs = f"{study_path} changes more than the run's parsers and analysis"
+        raise InputError(refusal(differs, others, "Use `panelrun run`."))
     checked = Candidate(study, study_path, check(study))
     refuse_departure(study, study_path, study_lock, checked.defaults)
     if is_current(run, checked, study_lock):
         return
-    lines = change_lines(changes_to(run, checked))
     if history_of(run):
         opened.primary.require_trust()
     remember_code(study)
@@ -227,11 +199,12 @@ def revise(opened: Run, study_path: Path, check: Callable[[Study], Defaults], *,
         )
     copy_history(study_path, run, study_lock)
     keep_published(run)
+    if history_of(run) is None:
+        keep_results(run)
     run.store.delete(INVENTORY_FILE)
     if history_of(run) is None:
-        more = f"; and {len(lines) - MOST_LINES} more" * (len(lines) > MOST_LINES)
-        run.log_event(ANALYSIS_CHANGED, "; ".join(lines[:MOST_LINES]) + more)
-    if adopt(run, checked, study_lock) or (seal and has_calls):
+        _log_change(run, ANALYSIS_CHANGED, changes_to(opened, checked))
+    if _adopt(opened, checked, study_lock) or (seal and has_calls):
         _read_afresh(run, study, is_finished=bool(seal) and not has_calls)
         if seal and not has_calls:
             write_document(run.store, SEAL_FILE, msgspec.structs.replace(seal, segments=seal_segments(run.store)))

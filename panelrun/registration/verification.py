@@ -16,7 +16,15 @@ from panelrun.registration.result_checks import check_published, check_results, 
 from panelrun.registration.results import compute_results, registration_facts
 from panelrun.report.methods import history_sentences
 from panelrun.runs.billing import check_bills
-from panelrun.runs.history import CAP_CHANGED, History, history_of, stored_lock, stored_lock_name
+from panelrun.runs.history import (
+    ANALYSIS_CHANGED,
+    CAP_CHANGED,
+    DESIGN_CHANGED,
+    History,
+    history_of,
+    stored_lock,
+    stored_lock_name,
+)
 from panelrun.runs.inventory import (
     INVENTORY_FILE,
     Inventory,
@@ -74,6 +82,7 @@ class Verification(msgspec.Struct, kw_only=True):
     commit: str | None
     history: list[str]  # the study's other runs, smokes and locks, in sentences
     designs: int
+    changes: list[str] = []  # those that an exploratory run has logged
     requests: int
     readings: int
     billed_usd: float
@@ -125,6 +134,7 @@ def verify_run(opened: Run) -> Verification:
         commit=history.adoptions[-1].commit if history else None,
         history=list(history_sentences(registration_facts(run))),
         designs=len(designs),
+        changes=[event.detail for event in run.events() if event.kind in (DESIGN_CHANGED, ANALYSIS_CHANGED)],
         requests=reread.requests,
         readings=reread.decisions,
         billed_usd=to_usd(reread.ledger.billed),

@@ -11,7 +11,7 @@ from panelrun.money import format_usd
 from panelrun.report.calls import reasoning_under_off
 from panelrun.report.looks import looks_sentences
 from panelrun.report.text import listing, share
-from panelrun.runs.history import ANALYSIS_CHANGED, PARTIAL_LOOK
+from panelrun.runs.history import ANALYSIS_CHANGED, DESIGN_CHANGED, PARTIAL_LOOK
 
 
 def methods_paragraphs(results: Results) -> list[str]:
@@ -52,6 +52,8 @@ def _registration(results: Results) -> Iterator[str]:
     yield from history_sentences(registration)
     if looks := sum(event.kind == PARTIAL_LOOK for event in results.events):
         yield f"Its answers were looked at before collection had finished ({plural(looks, 'logged look')})."
+    if changes := sum(event.kind == DESIGN_CHANGED for event in results.events):
+        yield f"Its design was changed after it began ({plural(changes, 'logged change')})."
     if changes := sum(event.kind == ANALYSIS_CHANGED for event in results.events):
         yield f"Its parsers or analysis were changed after it began ({plural(changes, 'logged change')})."
 

@@ -16,6 +16,7 @@ from panelrun.study.lock import StudyLock, Timing, decode_lock, encode_lock
 
 PARTIAL_LOOK = "partial_look"
 ANALYSIS_CHANGED = "analysis_changed"
+DESIGN_CHANGED = "design_changed"
 CAP_CHANGED = "cap_changed"
 GIT_PATIENCE_S = 20
 

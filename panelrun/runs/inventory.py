@@ -104,6 +104,7 @@ def _collected(run: StoredRun) -> dict[str, str]:
     for design in run.manifest.designs:
         folder = f"designs/{design.number}"
         names += [f"{folder}/study.yaml", f"{folder}/lock.json", *run.store.sizes(f"{folder}/files")]
+        names += _outputs(run, f"{folder}/") if design is not run.design else ()
     return _hashes(run.store, names)
 
 

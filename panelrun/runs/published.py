@@ -1,4 +1,4 @@
-"""A run in format 1: its results, which are kept whole when it is analysed again, and its study as read today."""
+"""Results that are kept whole when a run moves on from them, and a format-1 study as it is read today."""
 
 import tempfile
 from pathlib import Path
@@ -9,8 +9,8 @@ import numpy as np
 
 from panelrun.analysis.results import Results, decode_results
 from panelrun.errors import DamagedRunError, InputError
-from panelrun.runs.inventory import INVENTORY_FILE
-from panelrun.storage.run import MARKDOWN_FILE, PUBLISHED, REPORT_FILE, RESULTS_FILE, TABLES, StoredRun
+from panelrun.runs.inventory import INVENTORY_FILE, refuse_edited_output
+from panelrun.storage.run import MARKDOWN_FILE, OUTPUT_FILES, PUBLISHED, REPORT_FILE, RESULTS_FILE, TABLES, StoredRun
 from panelrun.storage.store import Store, read_if_present
 from panelrun.study.format1 import with_released_files
 from panelrun.study.model import Study
@@ -35,15 +35,25 @@ def read_published(run: StoredRun) -> Published | None:
 
 def keep_published(run: StoredRun) -> None:
     """Call it before anything replaces or removes a run's results or its inventory."""
-    store = run.store
-    if _format1_results(store, f"{PUBLISHED}/") or not _format1_results(store, ""):
-        return
+    if _format1_results(run.store, "") and not _format1_results(run.store, f"{PUBLISHED}/"):
+        _copy_outputs(run.store, PUBLISHED, INVENTORY_FILE)
+
+
+def keep_results(run: StoredRun) -> None:
+    """A finished run's outputs, beside the design that gave them. Call it before the run takes up another."""
+    if run.seal():
+        for name in (*run.store.sizes(TABLES), *OUTPUT_FILES):
+            refuse_edited_output(run, name)  # or the next fingerprint would vouch for the edit
+        _copy_outputs(run.store, f"designs/{run.design.number}")
+
+
+def _copy_outputs(store: Store, folder: str, *others: str) -> None:
     with tempfile.TemporaryDirectory(prefix="panelrun-") as scratch:
         for name in store.sizes(TABLES):
-            store.upload(f"{PUBLISHED}/{name}", store.download(name, Path(scratch)))
-    for name in (INVENTORY_FILE, REPORT_FILE, MARKDOWN_FILE, RESULTS_FILE):  # the last marks the copy as whole
+            store.upload(f"{folder}/{name}", store.download(name, Path(scratch)))
+    for name in (*others, REPORT_FILE, MARKDOWN_FILE, RESULTS_FILE):  # the last marks the copy as whole
         if (content := read_if_present(store, name)) is not None:
-            store.write(f"{PUBLISHED}/{name}", content)
+            store.write(f"{folder}/{name}", content)
 
 
 def _format1_results(store: Store, prefix: str) -> bytes | None:

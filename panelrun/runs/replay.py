@@ -5,6 +5,7 @@ verification needs nothing but raw bytes and recorded choices.
 """
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
@@ -81,6 +82,8 @@ class StoredReplies(ExitStack):
         self.ledger = Ledger(run, Books())
         self.failures: dict[str, tuple[Status, str | None, str | None]] = {}
         self.rosters: dict[str, Admitted] = {}
+        self.used = 0  # the replies that have been counted into a collection
+        self.in_batches: Counter[tuple[str, str]] = Counter()  # by stage and model, the calls that it found out
         self._file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._places: dict[str, int] = {}  # offset and length in one number, to keep a million of them small
         chosen = self._read_choices(run, keep_failures, edition or run.manifest.edition)
@@ -92,6 +95,10 @@ class StoredReplies(ExitStack):
                 self._places[call] = offset << 32 | length
                 offset += length
         self._in_flight = {intent.call: intent for intent in self.ledger.books.open.values()}
+
+    @property
+    def unused(self) -> int:
+        return len(self._places) - self.used
 
     def ignore_late_replies(self) -> list[str]:
         """Keep to the journal where it gave up on a call before a reply came. Returns those calls."""
@@ -134,12 +141,14 @@ class StoredReplies(ExitStack):
         while call := collection.call_for(stage, number):
             if (place := self._places.get(call.id)) is not None:
                 self._file.seek(place >> 32)
+                self.used += 1
                 yield collection.count(call, *_decode(self._file.read(place & 0xFFFFFFFF)))
             elif failure := self.failures.get(call.id):
                 yield collection.give_up(call, *failure)
             else:
                 if intent := self._in_flight.get(call.id):
                     intent.trial = number  # an amendment renumbers trials, and its reply must still find it
+                    self.in_batches[stage, call.model] += intent.batch is not None
                 return
 
     def _kept_rosters(self, collection: Collection) -> Iterator[Admitted]:

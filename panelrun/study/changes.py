@@ -89,11 +89,12 @@ def change_lines(changes: Sequence[Change]) -> list[str]:
     ]
 
 
+def first_lines(lines: Sequence[str]) -> list[str]:
+    return [*lines[:MOST_LINES], *[f"and {len(lines) - MOST_LINES} more"] * (len(lines) > MOST_LINES)]
+
+
 def refusal(headline: str, changes: Sequence[Change], advice: str) -> str:
-    lines = change_lines(changes)
-    shown = [f"  {line}" for line in lines[:MOST_LINES]]
-    shown += [f"  and {len(lines) - MOST_LINES} more"] * (len(lines) > MOST_LINES)
-    return "\n".join([f"{headline}:", *shown, advice])
+    return "\n".join([f"{headline}:", *(f"  {line}" for line in first_lines(change_lines(changes))), advice])
 
 
 def _written(old: Design, new: Design) -> list[Change]:

@@ -79,6 +79,15 @@ class Table:
             raise InputError(f"{self.name} has no column {header!r}; {suggest(name, self.columns)}")
         return self.columns[name]
 
+    def content_keys(self, columns: Sequence[str]) -> list[str]:
+        """A name for each row that does not depend on where it stands: these cells, and how often they came before."""
+        keys, seen = [], Counter[str]()
+        for row in range(len(self)):
+            cells = msgspec.json.encode([self.columns[name][row] for name in columns])
+            seen[digest := hashlib.sha256(cells).hexdigest()[:32]] += 1
+            keys.append(f"{digest}-{seen[digest]}")
+        return keys
+
     def take(self, indexes: Sequence[int]) -> "Table":
         columns: dict[str, Sequence[str]] = {
             name: [cells[at] for at in indexes] for name, cells in self.columns.items()

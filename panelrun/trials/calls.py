@@ -115,7 +115,7 @@ class CallMaker:
             ID_VERSION,
             self._run_id,
             stage.name,
-            origin.identity or item["id"],
+            origin.identity or stage.item_key(trial),
             stage.stage.conditions[trial.condition],
             model,
             route.api,

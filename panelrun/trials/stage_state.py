@@ -55,7 +55,8 @@ class StageState:
         self.planned: Counter[str] = Counter()  # by model, of the trials that have arisen so far
         self.tallies: dict[str, Counter[str]] = {}
         self.unfinished = 0
-        self.never_arose = self.without_prompt = 0
+        self.without_prompt = 0
+        self.lost: Counter[str] = Counter()  # by model, the trials that never arose
         self.done = bytearray(trials.size)
         self.origins: MutableMapping[int, Origin] = backlog(Origin)
         self.dialogues: MutableMapping[int, tuple[list[Message], Reading]] = backlog(tuple[list[Message], Reading])
@@ -70,6 +71,10 @@ class StageState:
         self.by_crossing = array("i", bytes(4 * trials.samples_by_crossing.size if trials.rows else 0))
         self._has_row = bytearray(trials.rows.most_rows if trials.rows else 0)
         self._absent: dict[str, int] = {}
+
+    @property
+    def never_arose(self) -> int:
+        return self.lost.total()
 
     @property
     def is_under_way(self) -> bool:
@@ -152,7 +157,7 @@ class StageState:
             return
         for model, numbers in self.trials.children(origin, self.roster).items():
             if self.trials.parent and origin.parent is None:
-                self.never_arose += len(numbers)
+                self.lost[model] += len(numbers)
                 for number in numbers if self.children else ():
                     absent = Origin(number, origin.item_row, self.trials.trial(number, origin).crossing)
                     for child in self.children:
@@ -184,4 +189,4 @@ class StageState:
         if self.trials.rows and self.is_under_way:
             for model, stack in self.stacks.items():
                 self.trials.shuffle(np.frombuffer(stack, np.int64), model)
-                self.never_arose += max(self._absent.get(model, 0), 0)
+                self.lost[model] += max(self._absent.get(model, 0), 0)

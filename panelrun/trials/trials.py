@@ -4,7 +4,7 @@ import random
 import zlib
 from array import array
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -63,6 +63,8 @@ class StageTrials:
         self._samples = 1 if self.is_imported else stage.max_samples
         self._model_index = {model: index for index, model in enumerate(self.models)}
         self.items = stage.bank
+        self._item_keys: dict[tuple[str, int], list[str]] = {}
+        self._content_keys = cache(self.items.content_keys)
         self.root: StageTrials = parent.root if parent else self
         self.rows: RowSurvey | None = None
         if stage.table:
@@ -106,6 +108,17 @@ class StageTrials:
 
     def item_id(self, item_row: int) -> str:
         return self.items.columns["id"][item_row]
+
+    def item_key(self, trial: Trial) -> str:
+        """What names an item in a call's id. A row's number would change with each row that is added above it, so a
+        numbered item goes by the cells that its prompt reads."""
+        if not self.items.is_numbered:
+            return self.item_id(trial.origin.item_row)
+        if (keys := self._item_keys.get(cell := (trial.model, trial.condition))) is None:
+            uses = (use for place in self.stage.template_places(*cell) for use in self.stage.templates[place].uses)
+            read = {use.attribute for use in uses if use.name == "item"}
+            keys = self._item_keys[cell] = self._content_keys(tuple(sorted(self.items.columns.keys() & read)))
+        return keys[trial.origin.item_row]
 
     def condition_of(self, number: Numbers) -> Numbers:
         return number % self.width // (self._samples * len(self.models))

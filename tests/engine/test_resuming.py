@@ -94,23 +94,6 @@ def test_kill_9_ends_the_private_processes_and_only_calls_in_flight_are_repeated
     assert before - kept <= 30
 
 
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        ({"settings": {"max_tokens": 32, "temperature": 0.5}}, "settings.temperature"),
-        ({"stage": {"prompt": {"user": "{{ item.text }}!"}}}, "stages.ask.prompt.user"),
-        ({"seed": 2}, "seed"),
-    ],
-)
-def test_a_changed_study_is_refused_with_the_field_named(lab, change, named):
-    provider = lab.simulator()
-    capped(lab, provider)
-    before = provider.ledger().requests
-    with pytest.raises(panelrun.InputError, match=named):
-        panelrun.run(lab.study(provider, 40, **change), lab.out, max_usd=10)
-    assert provider.ledger().requests == before
-
-
 def test_a_partial_run_shows_no_estimate_unless_the_look_is_logged(lab):
     estimates = {"mean": {"method": "mean", "table": "ask", "where": "status = 'ok'", "value": "text"}}
     study = capped(lab, lab.simulator(text="7"), estimates=estimates)

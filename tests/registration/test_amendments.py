@@ -200,8 +200,6 @@ def test_an_exploratory_run_takes_up_a_new_parser_with_no_call(lab):
     finish(lab, study)
     edit(study, "stages.ask.parse.regex", r"(?P<n>\d)!")
     edit(study, "tables.all", "SELECT * FROM ask")
-    with pytest.raises(panelrun.InputError, match=r"analyze RUN --study"):
-        panelrun.run(study, lab.out)
     results = panelrun.analyze(lab.out, study=study)
     assert [event.kind for event in results.events] == ["analysis_changed"]
     assert (len(lab.rows("all")), panelrun.status(lab.out).state) == (3, "finished")

@@ -190,7 +190,7 @@ def test_a_later_lock_does_not_make_a_run_registered(lab, study):
     panelrun.register(study)
     assert panelrun.run(study, lab.out).results.registration.status == "EXPLORATORY"
     assert amend(study, "stages.ask.samples", 1).timing == "no run known"
-    assert "differs from the one that" in refusal(lab, study)
+    assert "a registered run takes no reply from before its lock" in refusal(lab, study)
 
     registration = panelrun.run(study, lab.folder / "main").results.registration
     assert registration.status == "REGISTERED"

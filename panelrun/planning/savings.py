@@ -1,0 +1,145 @@
+"""What would lower a study's bill, and by how much. Each saving is the plan's total less that of a changed plan."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from panelrun.errors import InputError
+from panelrun.planning.forecast import ModelForecast, add_up
+from panelrun.planning.samples import ASSUMED_SHARE, Pilot, items_for_one_sample, only_averages_samples
+from panelrun.providers.formats import wire_format
+from panelrun.providers.presets import quirks
+from panelrun.providers.wire import Route, UnsupportedSettingError
+from panelrun.study.model import Stage, Study
+from panelrun.study.parsers.probabilities import Probabilities
+from panelrun.trials.trials import StageTrials
+
+LEAST_USD, LEAST_SHARE = 1.0, 0.05  # of a saving that is worth a line
+_LOGPROBS = 5
+Kind = Literal["batches", "fewer_samples", "logprobs", "sequential"]
+
+
+class Saving(msgspec.Struct, kw_only=True):
+    """One change to the study, taken alone."""
+
+    kind: Kind
+    advice: str
+    low_usd: float
+    high_usd: float  # the same, where a smoke has measured the calls and nothing else is in doubt
+
+
+class _Option(NamedTuple):
+    kind: Kind
+    advice: str
+    forecasts: Sequence[ModelForecast]  # with the change made
+
+
+class Savings:
+    """Finds the changes that apply to a study, and prices each."""
+
+    def __init__(
+        self,
+        study: Study,
+        trials: Mapping[str, StageTrials],
+        routes: Mapping[str, Route],
+        forecasts: Sequence[ModelForecast],
+    ) -> None:
+        self._study, self._trials, self._routes, self._forecasts = study, trials, routes, forecasts
+
+    def find(
+        self, forecast_with: Callable[[dict[str, Route]], Sequence[ModelForecast]], pilot: Pilot | None
+    ) -> list[Saving]:
+        """The largest first. `forecast_with` forecasts the same study over other routes."""
+        whole = self._bill(self._forecasts)
+        if whole[1] < LEAST_USD:
+            return []
+        options = [*self._batches(forecast_with), *self._fewer_samples(pilot), *self._logprobs()]
+        found = (self._priced(option, whole) for option in options)
+        worthwhile = (each for each in found if each.high_usd >= max(LEAST_USD, LEAST_SHARE * whole[1]))
+        return sorted(worthwhile, key=lambda each: -each.high_usd)
+
+    def _bill(self, forecasts: Sequence[ModelForecast]) -> tuple[float, float]:
+        """The least and the most that is to be expected. Output that no smoke has measured may be of any length."""
+        dearest = [replace(each, worst_usd=each.expected_usd) if each.is_measured else each for each in forecasts]
+        return add_up(self._trials, forecasts)[2], add_up(self._trials, dearest)[3]
+
+    def _priced(self, option: _Option, whole: tuple[float, float]) -> Saving:
+        ends = sorted(
+            round(max(now - then, 0), 9) for now, then in zip(whole, self._bill(option.forecasts), strict=True)
+        )
+        return Saving(kind=option.kind, advice=option.advice, low_usd=ends[0], high_usd=ends[1])
+
+    def _scaled(self, share: float, stages: Sequence[str]) -> list[ModelForecast]:
+        return [
+            replace(each, **{name: share * getattr(each, name) for name in ("low_usd", "expected_usd", "worst_usd")})
+            if each.stage in stages
+            else each
+            for each in self._forecasts
+        ]
+
+    def _batches(self, forecast_with: Callable[[dict[str, Route]], Sequence[ModelForecast]]) -> Iterator[_Option]:
+        # Without a preset nothing says that the server has batches. A dialogue would wait a day for each turn.
+        talking = {model for stage in self._study.stages.values() if stage.step for model in stage.models}
+        batched = {
+            model: replace(route, batch=True)
+            for model, route in self._routes.items()
+            if route.dialect and route.api in quirks(route).batch_apis and not route.batch and model not in talking
+        }
+        if batched:
+            advice = f"`batch: true` for {', '.join(batched)}, at up to a day for each stage"
+            yield _Option("batches", advice, forecast_with({**self._routes, **batched}))
+
+    def _fewer_samples(self, pilot: Pilot | None) -> Iterator[_Option]:
+        for stage in self._sampled():
+            if stage.inputs:
+                continue
+            items, samples = len(stage.bank), stage.max_samples
+            times = items_for_one_sample(stage, pilot)
+            if times is None:
+                continue
+            basis = "by the pilot's variance" if pilot else f"if {ASSUMED_SHARE:.0%} of the variance is between items"
+            advice = (
+                f"1 sample of {round(items * times):,} items in stage {stage.name} is as precise as {samples} of "
+                f"{items:,}, {basis}"
+            )
+            line = [name for name, each in self._study.stages.items() if each.root is stage]
+            yield _Option("fewer_samples", advice, self._scaled(times / samples, line))
+
+    def _logprobs(self) -> Iterator[_Option]:
+        for stage in self._sampled():
+            is_last = not any(stage.name in each.inputs for each in self._study.stages.values())
+            own = [each for each in self._forecasts if each.stage == stage.name]
+            if is_last and _may_read_probabilities(stage) and all(self._lists_tokens(stage, each) for each in own):
+                advice = (
+                    f"`logprobs` and 1 sample in stage {stage.name}, in place of {stage.max_samples}, if each reply "
+                    "begins with its answer"
+                )
+                yield _Option("logprobs", advice, self._scaled(1 / stage.max_samples, [stage.name]))
+
+    def _sampled(self) -> Iterator[Stage]:
+        for stage in self._study.stages.values():
+            if isinstance(samples := stage.spec.samples, int) and samples > 1 and only_averages_samples(self._study):
+                yield stage
+
+    def _lists_tokens(self, stage: Stage, forecast: ModelForecast) -> bool:
+        route = self._routes[forecast.model]
+        try:
+            for condition in range(len(stage.conditions)):
+                settings = replace(stage.settings(route.model, condition), logprobs=_LOGPROBS)
+                wire_format(route).encode(forecast.example, settings)
+        except UnsupportedSettingError:
+            return False
+        return route.dialect is not None
+
+
+def _may_read_probabilities(stage: Stage) -> bool:
+    """Where options are shuffled, each sample has another order, which one call cannot stand for."""
+    parse = stage.spec.parse
+    if stage.has_logprobs or stage.step or stage.tools or stage.shuffle or parse is None or parse.reads_parts:
+        return False
+    try:
+        return bool((parse.choice or parse.number) and Probabilities(parse))
+    except InputError:  # a number with no short scale
+        return False
