@@ -33,6 +33,8 @@ bench: .venv/.tools
 	$(BIN)/python -m benchmarks.mixed_model
 	$(BIN)/python -m benchmarks.examples
 	$(BIN)/python -m benchmarks.loads
+	$(BIN)/python -m benchmarks.caching
+	$(BIN)/python -m benchmarks.verdict
 
 bench-scale: .venv/.tools
 	$(BIN)/python -m benchmarks.commands

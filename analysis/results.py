@@ -178,6 +178,8 @@ class Spend(Struct):
     cap_usd: float | None = None
     by_model: dict[str, float] = {}  # the cost of reported usage
     bills: list[BillSummary] = []
+    cached_tokens: int = 0  # read from providers' prompt caches
+    cache_saving_usd: float = 0.0  # on those, less the surcharge on writes
 
 
 class Change(Struct):

@@ -84,10 +84,12 @@ class Anthropic(JsonFormat[_Message]):
         return "/messages"
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
-        system, messages = leading_system(messages, "anthropic")
-        turns = self.turns(messages, _turn)
+        system, others = leading_system(messages, "anthropic")
+        turns = self.turns(others, _turn)
         if system is None:
             return {"model": self.route.model_id, "messages": turns}
+        if messages[0].parts:
+            system = self.turns(messages[:1], _turn)[0]["content"]
         return {"model": self.route.model_id, "system": system, "messages": turns}
 
     def api_fields(self, settings: Settings) -> Fields:

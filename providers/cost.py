@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from panelrun.providers.caching import READ_FACTOR, WRITE_FACTOR, has_usual_rates
 from panelrun.providers.model_rules import rules_for
 from panelrun.providers.presets import quirks
 from panelrun.providers.wire import Fault, Message, Price, Reply, Route, Settings, UnsupportedSettingError, Usage
@@ -58,6 +59,12 @@ def cost(route: Route, usage: Usage) -> int:
         + usage.output * rates.output
     )
     return -(-units // _RATE_UNITS_PER_NANO)
+
+
+def cache_saving(route: Route, usage: Usage) -> int:
+    """What a call's reads saved at the route's prices, less the surcharge on its writes."""
+    cached = Usage(usage.input, 0, cache_read=usage.cache_read, cache_write=usage.cache_write)
+    return cost(route, Usage(usage.input, 0)) - cost(route, cached)
 
 
 def charge(route: Route, answer: Reply | Fault, reserved: int) -> tuple[int, int]:
@@ -142,12 +149,13 @@ def _rates(route: Route, above: int, price: Price) -> _Rates:
     preset = quirks(route)
     share = 0.5 if route.batch else 1
     fresh = _rate(price.input, share)
-    read = _rate(
-        price.input if price.cache_read is None else price.cache_read,
-        share if preset.batch_halves_cache_reads or price.cache_read is None else 1,
-    )
+    is_usual = has_usual_rates(route)
+    if price.cache_read is None:
+        read = _rate(price.input, share, READ_FACTOR if is_usual else 1)
+    else:
+        read = _rate(price.cache_read, share if preset.batch_halves_cache_reads else 1)
     if price.cache_write is None:
-        write = _rate(price.input, share, preset.cache_write_factor)
+        write = _rate(price.input, share, WRITE_FACTOR if is_usual else preset.cache_write_factor)
     else:
         write = _rate(price.cache_write, share)
     return _Rates(above, fresh, _rate(price.output, share), read, write, max(fresh, read, write))

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from panelrun.providers.caching import cache_fields, mark_blocks, with_cuts
 from panelrun.providers.conversations import check_attachments, check_tools, checked_prefill
 from panelrun.providers.faults import read_error_in_success, read_http_error, request_id, unusable
 from panelrun.providers.lenient_json import ShapeReader, read_json, valid_unicode
@@ -24,6 +25,7 @@ from panelrun.providers.wire import (
     ATTACHMENT_MARK,
     FORMATS,
     Attachment,
+    CacheMarks,
     Fault,
     Message,
     RawPayload,
@@ -87,7 +89,7 @@ class JsonFormat(ABC, Generic[_Body]):
             headers[name or "authorization"] = key if name else f"Bearer {key}"
         return {**headers, **self.api_headers, **preset.headers}
 
-    def encode(self, messages: Sequence[Message], settings: Settings) -> bytes:
+    def encode(self, messages: Sequence[Message], settings: Settings, marks: CacheMarks | None = None) -> bytes:
         try:
             identity = _encode(settings)  # settings hold dicts, so they cannot be hashed themselves
             fields = self._settings_fields.get(identity)
@@ -100,6 +102,8 @@ class JsonFormat(ABC, Generic[_Body]):
             for message in messages:
                 if message.parts:
                     check_attachments(self.route, self.spelling, message, settings)
+            if marks:
+                messages, fields = with_cuts(messages, marks.cuts), fields | cache_fields(self.route, marks)
             body = self.conversation(messages) | fields
             if messages and messages[-1].role == "assistant":
                 prefill = checked_prefill(self.route, self.spelling, messages, settings)
@@ -113,17 +117,22 @@ class JsonFormat(ABC, Generic[_Body]):
     def turns(
         self, messages: Sequence[Message], write: Callable[[Message], Any], *, all_of_them: bool = False
     ) -> list[Any]:
-        """`write` is for a message with attachments, or all of them. The rest are `{role, content}` as they stand."""
+        """`write` is for a message in parts, or all of them. The rest are `{role, content}` as they stand."""
         turns: list[Any] = []
         for is_result, group in groupby(messages, _is_result):
             if is_result and self.tools:
-                turns += self.tools.results([(each.tool_calls[0], each.content) for each in group])
+                results = list(group)
+                turns += self.tools.results([(each.tool_calls[0], each.content) for each in results])
+                if results[-1].breakpoints:
+                    mark_blocks(self.route, self.tools.result_blocks(turns[-1]), [-1])
                 continue
             for each in group:
                 if each.native:
                     turns += _read_items(each.native.items)
                 else:
                     turns.append(write(each) if each.parts or all_of_them else each)
+                    if each.breakpoints:
+                        mark_blocks(self.route, turns[-1]["content"], each.breakpoints)
         return turns
 
     def _tool_fields(self, settings: Settings) -> Fields:

@@ -73,7 +73,7 @@ class OpenAIResponses(JsonFormat[_Response]):
 
     def conversation(self, messages: Sequence[Message]) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self.route.model_id}
-        if messages and messages[0].role == "system":
+        if messages and messages[0].role == "system" and not messages[0].parts:  # these take no breakpoint
             body["instructions"], messages = messages[0].content, messages[1:]
         if len(messages) == 1 and messages[0].role == "user" and not messages[0].parts:
             body["input"] = messages[0].content

@@ -38,6 +38,10 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     price_headroom: float = 0  # for a router, whose hosts differ in price
     cache_write_factor: float = 1  # times the input price, where no cache_write price is given
     batch_halves_cache_reads: bool = True
+    cache_marks: tuple[str, ...] = ()  # the fields for a breakpoint that it takes, for the models that have them
+    cache_key: str | None = None  # the field that sends calls to the same machine
+    cache_least_tokens: int | None = None
+    has_slots: bool = False  # it keeps one prompt for each call that it can work on at once
     states_cost: bool = False  # usage.cost is the bill, even when it is zero
     limit_takes_larger: bool = False  # its token limit is charged the larger of the prompt and `max_tokens`
     limit_spares_output: bool = False
@@ -85,6 +89,8 @@ PRESETS: dict[str, Preset] = {
         limit_takes_larger=True,
         table_prefixes=("",),
         cache_write_factor=1.25,
+        cache_marks=("prompt_cache_breakpoint",),
+        cache_key="prompt_cache_key",
     ),
     "azure": Preset(
         api="openai-chat",
@@ -106,6 +112,7 @@ PRESETS: dict[str, Preset] = {
         limit_spares_cache_reads=True,
         table_prefixes=("",),
         cache_write_factor=1.25,
+        cache_marks=("cache_control",),
     ),
     "gemini": Preset(
         api="gemini",
@@ -125,6 +132,7 @@ PRESETS: dict[str, Preset] = {
         price_list="aws",
         table_prefixes=("bedrock_mantle/", ""),
         cache_write_factor=1.25,
+        cache_marks=("cache_control",),
     ),
     "vertex": Preset(
         api="gemini",
@@ -134,6 +142,7 @@ PRESETS: dict[str, Preset] = {
         price_list="google",
         table_prefixes=("vertex_ai/",),
         cache_write_factor=1.25,
+        cache_marks=("cache_control",),
     ),
     "openrouter": Preset(
         api="openai-chat",
@@ -150,6 +159,8 @@ PRESETS: dict[str, Preset] = {
         price_list="openrouter",
         price_headroom=0.25,
         cache_write_factor=1.25,
+        cache_marks=("cache_control", "prompt_cache_breakpoint"),
+        cache_key="session_id",
         states_cost=True,
     ),
     "deepseek": Preset(
@@ -174,6 +185,7 @@ PRESETS: dict[str, Preset] = {
         },
         price_list="deepseek",
         table_prefixes=("deepseek/",),
+        cache_least_tokens=256,  # it keeps 64, but so few are not worth a wait
     ),
     "groq": Preset(
         api="openai-chat",
@@ -245,7 +257,9 @@ PRESETS: dict[str, Preset] = {
         price_list="x-ai",
         table_prefixes=("xai/",),
     ),
-    "ollama": Preset(api="ollama", base_url="http://localhost:11434", counts_max_tokens=False, limits=_LOCAL),
+    "ollama": Preset(
+        api="ollama", base_url="http://localhost:11434", counts_max_tokens=False, limits=_LOCAL, has_slots=True
+    ),
     "vllm": Preset(
         api="openai-chat",
         base_url="http://localhost:8000/v1",
@@ -269,6 +283,7 @@ PRESETS: dict[str, Preset] = {
         base_url="http://localhost:8080/v1",
         counts_max_tokens=False,
         limits=_LOCAL,
+        has_slots=True,
         spellings={
             "openai-chat": replace(
                 CHAT,

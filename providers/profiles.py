@@ -109,6 +109,8 @@ def look_up(dialect: str | None, name: str) -> Profile:
         lacks_reasoning=tuple(word for word in ("off", *EFFORTS) if _takes(entry, maker, word) is False),
         most_output=host.get("max_output_tokens") if maker in ("openai", "anthropic") else None,
         retires=host.get("deprecation_date"),
+        cache_least_tokens=int(entry.get("prompt_cache_min_tokens") or 0) or None,
+        cache_breakpoints=bool(entry.get("supports_prompt_cache_breakpoint")),
     )
 
 

@@ -36,6 +36,13 @@ class ToolFormat(ABC):
     def results(self, results: list[tuple[ToolCall, str]]) -> list[Json]:
         """The turns that answer all the calls of one reply."""
 
+    def result_blocks(self, turn: Json) -> list[Json]:
+        """The content of one of those turns, made into blocks that can carry a breakpoint."""
+        if isinstance(turn["content"], str):
+            turn["content"] = [{"type": "text", "text": turn["content"]}]
+        blocks: list[Json] = turn["content"]
+        return blocks
+
     def add_calls(self, reply: Reply, document: Json) -> None:
         """Raises TypeError, LookupError or AttributeError if the document makes no sense."""
         if reply.finish_reason in _BAD_CALL_FINISHES:
@@ -103,6 +110,10 @@ class ResponsesTools(ToolFormat):
 
     def results(self, results: list[tuple[ToolCall, str]]) -> list[Json]:
         return [{"type": "function_call_output", "call_id": call.id, "output": text} for call, text in results]
+
+    def result_blocks(self, turn: Json) -> list[Json]:
+        turn["output"] = blocks = [{"type": "input_text", "text": turn["output"]}]
+        return blocks
 
 
 class AnthropicTools(ToolFormat):

@@ -78,9 +78,10 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     role: Role
     content: str  # all of its text
-    parts: tuple[str | Attachment, ...] = ()  # only if it has attachments: they and the text, in order
+    parts: tuple[str | Attachment, ...] = ()  # only if it has attachments or is cut for a cache: all of it, in order
     tool_calls: tuple[ToolCall, ...] = ()  # those that the assistant makes, or the one that a tool's message answers
     native: NativeTurn | None = None
+    breakpoints: tuple[int, ...] = ()  # the parts that end a prefix to be cached
 
     @classmethod
     def of(cls, role: Role, parts: Sequence[str | Attachment]) -> "Message":
@@ -103,6 +104,23 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def attachments(self) -> list[Attachment]:
         return [part for part in self.parts if isinstance(part, Attachment)]
+
+
+class Cut(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Where a shared prefix ends."""
+
+    message: int
+    part: int
+    offset: int  # in characters; 0 for the end of the part
+    is_marked: bool = False  # with a breakpoint
+
+
+class CacheMarks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """All that the cache plan adds to one request. A call's id does not depend on it."""
+
+    cuts: tuple[Cut, ...] = ()
+    key: str | None = None
+    is_explicit: bool = False  # the vendor is to add no breakpoint of its own
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -246,6 +264,8 @@ class Profile(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     lacks_reasoning: tuple[str, ...] = ()
     most_output: int | None = None
     retires: str | None = None  # a date
+    cache_least_tokens: int | None = None
+    cache_breakpoints: bool = False  # OpenAI's
     price_headroom: float = 0  # the share above its price that a router's hosts may ask
 
 
@@ -273,6 +293,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, cache
     timeout: float = 600.0
     attempts: int = 3
     stream: bool | None = None  # None: only the calls that have to
+    cache: bool | None = None  # None: planned, with cache fields only where the endpoint is known to take them
     batch: bool = False
 
 
@@ -287,7 +308,7 @@ class WireFormat(Protocol):
 
     def headers(self, key: str | None) -> dict[str, str]: ...
 
-    def encode(self, messages: Sequence[Message], settings: Settings) -> bytes:
+    def encode(self, messages: Sequence[Message], settings: Settings, marks: CacheMarks | None = None) -> bytes:
         """Compact JSON on one line; the same input always gives the same bytes. See ATTACHMENT_MARK."""
 
     def streamed(self, end: bytes) -> bytes:

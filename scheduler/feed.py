@@ -3,11 +3,13 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from panelrun.broker.jobs import Call
 from panelrun.counts import plural
+from panelrun.providers.caching import cache_rules
 from panelrun.providers.error_rules import GATEWAY_TIMEOUTS
 from panelrun.providers.presets import is_hosted
 from panelrun.providers.wire import Fault, Reply, Route
@@ -15,6 +17,7 @@ from panelrun.readings import Status
 from panelrun.runs.ledger import Landed
 from panelrun.runs.progress import Brake
 from panelrun.runs.replay import Records
+from panelrun.scheduler.cache_queue import CacheQueue
 from panelrun.scheduler.congestion import Congestion
 from panelrun.scheduler.exposure import Exposure
 from panelrun.scheduler.failures import Failures
@@ -23,6 +26,8 @@ from panelrun.scheduler.options import RunOptions
 from panelrun.scheduler.pilot import Pilot
 from panelrun.scheduler.retries import Pending, PendingCalls
 from panelrun.storage.attempts import Intent
+
+_CACHE_BRAKE = Brake("cache", "its calls wait for the first with their prefix, which writes it to the cache")
 
 
 class Feed(ABC):
@@ -81,12 +86,14 @@ class RunFeed(Feed):
         self._pilot = Pilot(records.collection, route.model, self.pending) if route.batch else None
         self._rejections = Rejections(records.collection)
         self._failures = Failures(route, self.pending, self.health, self._fail)
+        rules, at_once = cache_rules(route), None if options.redis else options.workers * options.concurrency
+        self._cache = rules and CacheQueue(records.collection, route, rules, self.pending, at_once)
         self._accepted_failures = 0  # since the last reply
         self._is_run_idle = False
 
     @property
     def has_work(self) -> bool:
-        return bool(self.pending) or self._collection.has_calls_for(self.route.model)
+        return bool(self.pending) or self._has_new_calls(None)
 
     @property
     def goes_in_batches(self) -> bool:
@@ -104,6 +111,8 @@ class RunFeed(Feed):
     def observe(self, sent_at: Sequence[float], wall_time: float, now: float, *, is_run_idle: bool) -> None:
         self._is_run_idle = is_run_idle
         self._congestion.observe(len(sent_at), wall_time)
+        if self._cache:
+            self._cache.observe(len(sent_at), now)
         if not self._accept_outage:
             self.health.observe(sent_at, wall_time, now)
         if self.health.outage:
@@ -126,7 +135,9 @@ class RunFeed(Feed):
             self.pending[call.id] = Pending(call, epoch)
             calls.append(call)
             room, room_bytes, allowed = room - 1, room_bytes - call.size, allowed - 1
-        self.brake = brake if allowed <= 0 and (self.pending.has_due(now) or self._has_new_calls(pilot)) else None
+        if allowed > 0:
+            brake = _CACHE_BRAKE if room > 0 and self._cache and self._cache.held else None
+        self.brake = brake if self.pending.has_due(now) or self._has_new_calls(pilot) else None
         return calls
 
     def answered(self, call: Call, landed: Landed, reply: Reply) -> None:
@@ -139,6 +150,8 @@ class RunFeed(Feed):
             self._congestion.answered(outcome.seconds, outcome.at)
         self._accepted_failures = 0
         self._journal.add(self._collection.count(call, reply, landed.billed, landed.intent.attempt))
+        if self._cache:
+            self._cache.answered(call, reply.usage, outcome.seconds)
 
     def faulted(self, pending: Pending, landed: Landed, fault: Fault, now: float) -> None:
         outcome = landed.outcome
@@ -193,7 +206,8 @@ class RunFeed(Feed):
 
     def _take(self, pilot: Pilot | None) -> Call | None:
         """The next call worth sending. Those with settings that the model has rejected are recorded as such."""
-        while call := self._collection.take(self.route.model, pilot.stages_with_room() if pilot else None):
+        take = self._cache.take if self._cache else partial(self._collection.take, self.route.model)
+        while call := take(pilot.stages_with_room() if pilot else None):
             if call.id in self.pending:
                 continue
             if (fault := self._rejections.standing(call)) is None:
@@ -208,6 +222,8 @@ class RunFeed(Feed):
         return self._congestion.window + self._accepted_failures
 
     def _has_new_calls(self, pilot: Pilot | None) -> bool:
+        if self._cache and self._cache.held:
+            return True
         return self._collection.has_calls_for(self.route.model, pilot.stages_with_room() if pilot else None)
 
     def _room(self, pilot: Pilot | None) -> tuple[int, Brake | None]:
@@ -215,9 +231,11 @@ class RunFeed(Feed):
         if self.route.batch and not pilot:
             return sys.maxsize, None
         most = self._window
-        brake = Brake("window", f"its pace so far allows {plural(most, 'call')} at once")
+        brake: Brake | None = Brake("window", f"its pace so far allows {plural(most, 'call')} at once")
         if (exposed := self._exposure.limit(self.route.model)) and exposed[0] + self._accepted_failures < most:
             most, brake = exposed[0] + self._accepted_failures, exposed[1]
+        if self._cache and (paced := self._cache.most_out) and paced < most:
+            most, brake = min(paced + len(self.pending) - self.pending.out, most), None  # a waiting retry is not out
         return most - self._calls_out(pilot) + (len(self._failures.parked) if self.health.replies else 0), brake
 
     def _calls_out(self, pilot: Pilot | None) -> int:

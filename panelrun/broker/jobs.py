@@ -11,7 +11,7 @@ import msgspec
 
 from panelrun.errors import InputError
 from panelrun.providers.headers import may_change_replies
-from panelrun.providers.wire import Route, WireFormat
+from panelrun.providers.wire import CacheMarks, Route, WireFormat
 from panelrun.storage.attempts import Intent
 from panelrun.storage.pieces import Parts, Piece, chunks
 
@@ -41,6 +41,7 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     may_stream: bool = True  # if a worker finds that it has to. The body here is the one that does not stream.
     attached_tokens: int = 0  # the most that its attachments, and the signed reasoning that it sends back, can count as
     has_tools: bool = False
+    marks: CacheMarks | None = None  # that its body has
 
     @property
     def input_bound(self) -> int:
@@ -75,6 +76,7 @@ class Call(msgspec.Struct, array_like=True, gc=False):
             reserved=self.reserve,
             at=at,
             has_tools=self.has_tools,
+            marks=self.marks,
             request=self.request,
             parts=self.parts and [part if isinstance(part, str) else part.named() for part in self.parts],
         )

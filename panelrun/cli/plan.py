@@ -59,6 +59,9 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
     yield headline(plan)
     yield from standing_lines(plan.standing) if plan.standing else ()
     yield from (f"! {note}" for note in (*plan.unused_parts, *plan.oversized))
+    yield from (
+        f"! {note}" for note in {each.stage: each.cache_advice for each in plan.forecasts if each.cache_advice}.values()
+    )
     yield from plan.defaults
     if not plan.forecasts:
         return
@@ -84,6 +87,8 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
         if retires := route.profile.retires:
             yield f"Retirement of {model}: {retires}, by litellm's table"
     yield from _basis_lines(plan)
+    if saving := sum(each.cache_saving_usd for each in plan.forecasts):
+        yield f"Prompt caching should save about {format_usd(saving)}; the worst case assumes that every call misses."
     yield from (cost_line(plan), *_time_lines(plan))
     yield from ("", *growth_lines(plan.growth)) if plan.growth else ()
     yield from ["\nTo lower the bill, each taken alone:"] * bool(plan.savings)

@@ -6,6 +6,7 @@ from statistics import fmean
 import msgspec
 
 from panelrun.money import to_usd
+from panelrun.planning.caching import cache_forecast
 from panelrun.planning.prompts import PromptSampler, SampledPrompt
 from panelrun.providers.attachments import attachment_tokens, attachments_in
 from panelrun.providers.cost import cost, estimated_input_tokens, worst_case
@@ -39,6 +40,8 @@ class ModelForecast(msgspec.Struct, kw_only=True):
     worst_usd: float
     worst_call_usd: float  # sent live, as is the next
     worst_trial_usd: float
+    cache_saving_usd: float  # measured figures have it taken off
+    cache_advice: str | None
     seconds_each: float | None
     example: list[Message]
 
@@ -54,13 +57,15 @@ class _Sums(msgspec.Struct):
     low: float = 0
     expected: float = 0
     worst: float = 0
+    prompts: float = 0  # their cost with no cache
+    measured_prompts: float = 0
 
 
 class _Basis:
     """The measures of one model under one set of settings."""
 
     def __init__(self, route: Route, measures: Sequence[Measure]) -> None:
-        self._rule = input_rule(route, measures)
+        self.rule = input_rule(route, measures)
         # For each trial: its turns, the input that the later ones added to the prompt's, and its output.
         self._shapes = [
             (len(turns), sum(usage.input - turns[0].input for usage in turns), sum(usage.output for usage in turns))
@@ -69,10 +74,10 @@ class _Basis:
         self.turns, self._added, self.output = map(fmean, zip(*self._shapes, strict=True))
 
     def input(self, prompt_bytes: int) -> float:
-        return self.turns * self._rule.tokens(prompt_bytes) + self._added
+        return self.turns * self.rule.tokens(prompt_bytes) + self._added
 
     def costs(self, route: Route, prompt_bytes: int) -> list[int]:
-        prompt = self._rule.tokens(prompt_bytes)
+        prompt = self.rule.tokens(prompt_bytes)
         return [
             turns * cost(route, Usage(round(prompt + added / turns), round(output / turns)))
             for turns, added, output in self._shapes
@@ -102,13 +107,14 @@ def _forecast(
     bases, is_measured = _bases(stage, route, measures)
     turns = stage.stage.spec.max_turns if stage.stage.spec.protocol else 1
     prompts = list(sampler.sample(stage, model, max(FEWEST_PROMPTS_EACH, PROMPTS_RENDERED // len(stage.models))))
-    sums, worst_call, worst_trial = _Sums(), 0, 0
+    sums, worst_call, worst_trial, most_bytes = _Sums(), 0, 0, 0
     for prompt in prompts:
         settings, most_output = calls.settings(stage, prompt.trial)
         body_bytes = len(calls.encode(stage, prompt.trial, prompt.messages, settings)) + prompt.unseen_bytes
         body_bytes += attachment_tokens(route, attachments_in(prompt.messages)).most
         # With tools a reply goes back with its reasoning, a signature of about that size, and its count of tokens.
         each_turn = (4 + 6 * bool(settings.tools)) * most_output
+        most_bytes = max(most_bytes, body_bytes + 3 * attachment_tokens(route, attachments_in(prompt.messages)).usual)
         reserves = [worst_case(live, body_bytes + turn * each_turn, settings) for turn in range(turns)]
         worst_call, worst_trial = max(worst_call, reserves[0]), max(worst_trial, sum(reserves))
         _add(sums, prompt, live, bases.get(prompt.trial.condition), most_output, sum(reserves))
@@ -117,6 +123,9 @@ def _forecast(
     scale = total / sums.calls
     # A batch costs half, but its pilot is sent live.
     price_scale = scale * ((1 + min(pilot_size(stage, model) / total, 1)) / 2 if route.batch else 1)
+    cached = cache_forecast(stage, route, calls, sampler, most_bytes)
+    # A dialogue's later turns are left out.
+    saving, measured_saving = (cached.saved_share * each for each in (sums.prompts, sums.measured_prompts))
     return ModelForecast(
         stage=stage.name,
         model=model,
@@ -128,11 +137,13 @@ def _forecast(
         input_tokens=round(sums.input_tokens * scale),
         output_tokens=round(sums.output_tokens * scale),
         most_output_tokens=round(sums.most_output_tokens * scale),
-        low_usd=to_usd(round(sums.low * price_scale)),
-        expected_usd=to_usd(round(sums.expected * price_scale)),
+        low_usd=to_usd(round((sums.low - measured_saving) * price_scale)),
+        expected_usd=to_usd(round((sums.expected - measured_saving) * price_scale)),
         worst_usd=to_usd(round(sums.worst * price_scale)),
         worst_call_usd=to_usd(worst_call),
         worst_trial_usd=to_usd(worst_trial),
+        cache_saving_usd=to_usd(round(saving * price_scale)),
+        cache_advice=cached.advice,
         seconds_each=fmean(each.seconds for each in measures) if measures else None,
         example=prompts[0].messages,
     )
@@ -156,13 +167,17 @@ def _add(sums: _Sums, prompt: SampledPrompt, route: Route, basis: _Basis | None,
         size = prompt_size(route, prompt.messages)
         costs, turns = basis.costs(route, size), basis.turns
         low, expected, tokens_in, tokens_out = min(costs), fmean(costs), basis.input(size), basis.output
+        first_turn = cost(route, Usage(round(basis.rule.tokens(size)), 0))
+        sums.measured_prompts += samples * first_turn
     else:
         # `run` refuses a cap below this, so it errs low: few tokens, and read from the cache if they can be.
         fewest = fewest_input_tokens(route, prompt.messages)
         low = expected = cost(route, Usage(fewest, 0, cache_read=fewest if fewest >= SHORTEST_CACHED_PROMPT else 0))
         turns, tokens_in, tokens_out = 1, estimated_input_tokens(prompt.messages), 0
         tokens_in += attachment_tokens(route, attachments_in(prompt.messages)).usual
+        first_turn = cost(route, Usage(tokens_in, 0))
     sums.calls += samples
+    sums.prompts += samples * first_turn
     sums.requests += samples * turns
     sums.input_tokens += samples * tokens_in
     sums.output_tokens += samples * tokens_out

@@ -57,9 +57,12 @@ class PromptSampler:
                     parent = {**(reading.fields or {}), "text": reading.text}
                     self._replies.setdefault((reading.stage, model), []).append(parent)
 
-    def sample(self, stage: StageTrials, model: str, most: int) -> Iterator[SampledPrompt]:
+    def sample(
+        self, stage: StageTrials, model: str, most: int, *, from_the_top: bool = False
+    ) -> Iterator[SampledPrompt]:
         counts = stage.samples_by_crossing[:, :, stage.models.index(model)]
         planned = np.flatnonzero(counts)
+        planned = planned[:most] if from_the_top else planned
         if len(planned) > most:
             planned = np.sort(np.random.default_rng(0).choice(planned, most, replace=False))
         for turn, position in enumerate(planned.tolist()):

@@ -7,6 +7,8 @@ Records are held as hashes, so that a million fit in memory; only one that does 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, filterfalse, islice
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ import msgspec
 from panelrun.analysis.differences import first_difference
 from panelrun.broker.jobs import Call
 from panelrun.errors import DamagedRunError
-from panelrun.providers.wire import Message
+from panelrun.providers.wire import CacheMarks, Message
 from panelrun.readings import Reading
 from panelrun.runs.ledger import Ledger
 from panelrun.runs.replay import StoredReplies
@@ -53,20 +55,40 @@ class Reread(NamedTuple):
     decisions: int
 
 
+class _Unmatched(set[int]):
+    """The hashes of the stored requests that no design has rendered so far."""
+
+    def __init__(self, run: StoredRun) -> None:
+        super().__init__()
+        self.marks: dict[int, tuple[CacheMarks, ...]] = {}  # by the hash of a call's id, those of its attempts
+        kept = lru_cache(4096)(lambda marks: marks)  # many calls have the same
+        for key, intent in _requests(run):
+            self.add(key)
+            if intent.marks and intent.marks not in (known := self.marks.get(hash(intent.call), ())):
+                self.marks[hash(intent.call)] = kept((*known, intent.marks))
+
+
 class _Renderer(CallMaker):
     """Strikes off each request that it renders."""
 
-    def __init__(self, run: StoredRun, unmatched: set[int]) -> None:
+    def __init__(self, run: StoredRun, unmatched: _Unmatched) -> None:
         super().__init__(run.manifest.id, run.design.routes, simulated=False)
         self._unmatched = unmatched
 
-    def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
-        call = super().call(stage, trial, later_messages)
+    def call(
+        self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = (), marks: object = None
+    ) -> Call:
+        self._strike(call := super().call(stage, trial, later_messages))
+        for stored in self._unmatched.marks.get(hash(call.id), ()):  # they can cut the text, but not change it
+            with suppress(LookupError, TypeError):  # they do not fit the prompt, so the request stays unmatched
+                self._strike(super().call(stage, trial, later_messages, stored))
+        return call
+
+    def _strike(self, call: Call) -> None:
         body = _outline(call.request, call.parts, lambda pieces: {piece.sha256: piece.content() for piece in pieces})
         # Whether a call streams is no part of the design, and may differ between its attempts.
         for sent in (body, self._wires[call.model].streamed(body)):
             self._unmatched.discard(hash((call.id, call.stage, call.model, sent)))
-        return call
 
 
 def check_records(designs: Sequence[Run]) -> Reread:
@@ -74,7 +96,7 @@ def check_records(designs: Sequence[Run]) -> Reread:
     latest = designs[-1]
     run, is_finished = latest.stored, latest.finished_at is not None
     decisions = len(recorded := _recorded_decisions(run))
-    unmatched = {key for key, _ in _requests(run)}
+    unmatched = _Unmatched(run)
     requests = len(unmatched)
     collection = _collection(latest, unmatched)
     with latest.replies(is_look=False) as stored:
@@ -126,7 +148,7 @@ def _readings(run: StoredRun) -> Iterator[Reading]:
             yield entry.reading
 
 
-def _collection(run: Run, unmatched: set[int]) -> Collection:
+def _collection(run: Run, unmatched: _Unmatched) -> Collection:
     return Collection(run.study, number_trials(run.study), _Renderer(run.stored_under_design, unmatched), SpillDict)
 
 

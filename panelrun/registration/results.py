@@ -135,6 +135,8 @@ def _facts(run: StoredRun, collection: Collection, ledger: Ledger, finished_at: 
             cap_usd=to_usd(manifest.cap) if run.design.routes else None,
             by_model={model: to_usd(totals.billed) for model, totals in sorted(ledger.books.models.items())},
             bills=ledger.bill_summaries,
+            cached_tokens=sum(totals.cached_tokens for totals in ledger.books.models.values()),
+            cache_saving_usd=to_usd(sum(totals.cache_saving for totals in ledger.books.models.values())),
         ),
         registration=registration,
         events=[Event(event.at, event.kind, event.detail) for event in run.events()],

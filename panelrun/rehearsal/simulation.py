@@ -62,7 +62,9 @@ class _UnsentCalls(CallMaker):
         super().__init__("rehearsal", routes)
         self._questions: dict[tuple[str, int], _Question] = {}  # of first stages, which are the same in every run
 
-    def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
+    def call(
+        self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = (), marks: object = None
+    ) -> Call:
         if stage.has_origins or later_messages or stage.stage.shuffle:
             question = self._question(stage, trial, later_messages)
         elif (kept := self._questions.get((stage.name, trial.crossing))) is not None:

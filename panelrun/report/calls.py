@@ -36,6 +36,11 @@ def cost_section(results: Results) -> Section:
     said += "".join(f" {bill}" for bill in spend.bills)
     tokens_in, tokens_out = sum(each.input_tokens for each in stages), sum(each.output_tokens for each in stages)
     said += f" The counted replies used {tokens_in:,} input and {tokens_out:,} output tokens."
+    if spend.cache_saving_usd > 0:
+        said += f" Prompt caching saved {format_usd(spend.cache_saving_usd)}:"
+        said += f" {spend.cached_tokens:,} input tokens were read from a cache."
+    elif spend.cache_saving_usd < 0:
+        said += f" Prompt caching cost {format_usd(-spend.cache_saving_usd)} more in writes than its reads saved."
     by_model = [[model, format_usd(usd)] for model, usd in spend.by_model.items() if len(spend.by_model) > 1]
     blocks: list[Block] = [
         Paragraph([Span(format_usd(spend.billed_usd), "strong"), said]),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from panelrun.errors import DamagedRunError
-from panelrun.providers.cost import charge
+from panelrun.providers.cost import cache_saving, charge
 from panelrun.providers.formats import wire_format
 from panelrun.providers.wire import Fault, Reply, Route, WireFormat
 from panelrun.storage.attempts import NO_REQUEST, WITHDRAWN, Intent, Outcome, Submission, read_raw
@@ -23,6 +23,8 @@ class ModelTotals(msgspec.Struct):
     attempts: dict[str, int] = {}
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_saving: int = 0
     seconds: float = 0.0
     latencies: list[int] = msgspec.field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
 
@@ -104,7 +106,7 @@ class Ledger:
         books = self.books
         for record in read_raw(self._run.store, books.cursors, logs):
             if type(record) is Intent:
-                record.request, record.parts = NO_REQUEST, None
+                record.request, record.parts, record.marks = NO_REQUEST, None, None
                 books.open[record.attempt] = record
             elif type(record) is Outcome:
                 yield self._land(record)
@@ -164,6 +166,9 @@ class Ledger:
         if usage := answer.usage:
             totals.input_tokens += usage.input
             totals.output_tokens += usage.output
+            if (usage.cache_read or usage.cache_write) and not route.format_1:  # whose checkpoints lack these sums
+                totals.cached_tokens += usage.cache_read
+                totals.cache_saving += cache_saving(route, usage)
         return Landed(intent, outcome, answer, billed)
 
     def _recall(self, attempt: str) -> Intent:

@@ -27,7 +27,9 @@ class SlowCall(msgspec.Struct):
     seconds: float
 
 
-BrakeKind = Literal["rate", "hold", "concurrency", "budget", "workers", "window", "first_replies", "floor", "outage"]
+BrakeKind = Literal[
+    "rate", "hold", "concurrency", "budget", "workers", "window", "first_replies", "floor", "cache", "outage"
+]
 
 
 class Brake(msgspec.Struct, frozen=True):

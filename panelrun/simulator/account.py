@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from panelrun.errors import InputError
 from panelrun.simulator import replies
+from panelrun.simulator.caching import PromptCache
 from panelrun.simulator.config import Behaviour, FaultRule, Limits, SimulatorConfig
 from panelrun.simulator.exchange import Answer, Completion, Prompt, RejectedError, Request, Response, spoil
 from panelrun.simulator.faults import NO_REPLIES, REJECTIONS, SIGNALS, Faults
@@ -28,6 +29,7 @@ class _Model:
     faults: Faults
     limiter: Limiter
     slots: Slots | None
+    cache: PromptCache
 
 
 @dataclass(slots=True)
@@ -73,9 +75,8 @@ class Account:
             faults = old.faults if old and same else Faults(behaviour.faults, f"{config.seed} {name}")
         limiter = old.limiter if old and old.limiter.limits == behaviour.limits else Limiter(behaviour.limits)
         slots = Slots(behaviour.slots) if behaviour.slots else None
-        return _Model(
-            behaviour, faults, limiter, old.slots if old and old.behaviour.slots == behaviour.slots else slots
-        )
+        slots = old.slots if old and old.behaviour.slots == behaviour.slots else slots
+        return _Model(behaviour, faults, limiter, slots, old.cache if old else PromptCache())
 
     def ledger(self) -> Ledger:
         ledger = self.recorder.summed()
@@ -155,7 +156,17 @@ class Account:
         if rule:
             answer = spoil(answer, rule.fault, prompt.cap)
         completion = replies.complete(wire, self.new_id(), answer, prompt, behaviour)
-        completion.cost = bill(behaviour.price, completion, batched=not live)
+        cached = None
+        if (
+            behaviour.cache
+            and wire.counts_cache_reads
+            and not (behaviour.cached_tokens or behaviour.cache_write_tokens)
+        ):
+            cached = model.cache.use(call.request, prompt, completion.input_tokens, behaviour.cache)
+        if cached:
+            completion.cached_tokens, completion.cache_write_tokens = cached.read, cached.written
+        at_breakpoints = bool(cached and cached.at_breakpoints)
+        completion.cost = bill(behaviour.price, completion, batched=not live, at_breakpoints=at_breakpoints)
         if rule and (rule.fault in REJECTIONS or rule.fault in SIGNALS):
             call.billed = completion if rule.billed else None
             if rule.fault in REJECTIONS:
@@ -177,6 +188,8 @@ class Account:
         if live:
             response.delay = work + (model.slots.queue(work, time.monotonic()) if model.slots else 0.0)
             response.drip_seconds = self.config.drip_seconds
+        if cached and call.billed:
+            model.cache.keep(cached, response.delay)
         return response
 
     def _scripted(self, study: "ScriptedStudy", trial: "TrialKey | None", name: str, prompt: Prompt) -> Answer | None:

@@ -33,6 +33,13 @@ class Limits(_Config, frozen=True, kw_only=True):
     headers: bool = True  # state the limits in every reply
 
 
+class Cache(_Config, frozen=True, kw_only=True):
+    """Changes to the prompt cache, whose rules are otherwise those of the model's vendor."""
+
+    life: float | None = None  # seconds from an entry's latest request
+    least_tokens: int | None = None
+
+
 class FaultRule(_Config, frozen=True):
     """A fault, and which of the requests that reach this rule get it. The first rule to strike ends the search."""
 
@@ -67,7 +74,8 @@ class Behaviour(_Config, frozen=True, kw_only=True):
     output_tokens: int | None = None  # of the visible text
     output_jitter: int = 0  # up to this many tokens more
     reasoning_tokens: int = 0
-    cached_tokens: int = 0
+    cache: Cache | None = Cache()  # None: it has none
+    cached_tokens: int = 0  # these two are reported whatever the prompt, in place of a cache
     cache_write_tokens: int = 0
     overbilled_tokens: int = 0  # reasoning that the request's cap does not bound
     reasoning_beside: bool = False  # Chat only: leave reasoning out of `completion_tokens`, as xAI does

@@ -16,6 +16,8 @@ _SUMS = (
     "billed_requests",
     "input_tokens",
     "output_tokens",
+    "cached_tokens",
+    "cache_write_tokens",
     "hung_up",
     "delivered",
     "work_seconds",
@@ -30,6 +32,8 @@ class Totals(msgspec.Struct):
     billed_requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
     hung_up: int = 0
     in_flight: int = 0
     peak_concurrency: int = 0
@@ -96,6 +100,8 @@ class Recorder:
             totals.billed_requests += 1
             totals.input_tokens += billed.input_tokens
             totals.output_tokens += billed.output_tokens
+            totals.cached_tokens += billed.cached_tokens
+            totals.cache_write_tokens += billed.cache_write_tokens
 
     def begin(self, totals: Totals, work: float) -> None:
         totals.work_seconds += work
@@ -129,8 +135,8 @@ def digest(body: bytes) -> str:
     return sha256(body).hexdigest()
 
 
-def bill(price: Price, completion: Completion, *, batched: bool) -> int:
-    """Nano-dollars, rounded up."""
+def bill(price: Price, completion: Completion, *, batched: bool, at_breakpoints: bool = False) -> int:
+    """Nano-dollars, rounded up. A cache that works `at_breakpoints` has usual rates, for a price that gives none."""
     passed = [tier for tier in price.above if completion.input_tokens > tier[0]] if price.above else None
     if passed:
         price = max(passed, key=lambda tier: tier[0])[1]
@@ -138,6 +144,7 @@ def bill(price: Price, completion: Completion, *, batched: bool) -> int:
     femto = (completion.input_tokens - read - written) * round(price.input * 1e9)
     femto += completion.output_tokens * round(price.output * 1e9)
     if read or written:
-        femto += read * round((price.input if price.cache_read is None else price.cache_read) * 1e9)
-        femto += written * round((price.input if price.cache_write is None else price.cache_write) * 1e9)
+        usual_read, usual_write = (price.input * 0.1, price.input * 1.25) if at_breakpoints else (price.input,) * 2
+        femto += read * round((usual_read if price.cache_read is None else price.cache_read) * 1e9)
+        femto += written * round((usual_write if price.cache_write is None else price.cache_write) * 1e9)
     return -(-femto // (2_000_000 if batched else 1_000_000))

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
-from panelrun.providers.wire import Fault, RawPayload, Reply, WireFormat
+from panelrun.providers.wire import CacheMarks, Fault, RawPayload, Reply, WireFormat
 from panelrun.storage.log import Cursor, Entry, LogIndex, LogReader
 from panelrun.storage.pieces import Parts
 from panelrun.storage.store import Store
@@ -36,6 +36,7 @@ class Intent(Entry, tag="intent", kw_only=True, omit_defaults=True, gc=False):
     at: float
     batch: str | None = None  # the token of the batch that carries it
     has_tools: bool = False
+    marks: CacheMarks | None = None  # what the cache plan added to the request
     request: msgspec.Raw = NO_REQUEST
     parts: Parts | None = None  # in place of a long request
 

@@ -108,6 +108,7 @@ class EndpointSpec(Spec):
     counts_max_tokens: Flag | None = None
     timeout: Annotated[Positive, Field(le=LONGEST_TIMEOUT)] | None = None
     stream: Flag | None = None
+    cache: Flag | None = None
     attempts: Annotated[Count, Field(le=100)] = 3
     batch: Flag = False
 

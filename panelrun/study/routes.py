@@ -163,6 +163,7 @@ def resolve_route(
         counts_max_tokens=endpoint.counts_max_tokens,
         timeout=endpoint.spec.timeout or _default_timeout(max(most_output, model.max_billed_output or 0)),
         stream=endpoint.spec.stream,
+        cache=endpoint.spec.cache,
         attempts=endpoint.spec.attempts,
         batch=endpoint.spec.batch if model.batch is None else model.batch,
     )

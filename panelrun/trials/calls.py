@@ -9,6 +9,7 @@ import msgspec
 
 from panelrun.broker.jobs import Call
 from panelrun.providers.attachments import Tokens, attachment_tokens, attachments_in
+from panelrun.providers.caching import LEAST_TOKENS, with_cuts
 from panelrun.providers.conversations import without_echo
 from panelrun.providers.cost import (
     CUT_BELOW,
@@ -19,7 +20,7 @@ from panelrun.providers.cost import (
     worst_case,
 )
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Attachment, Message, Reply, Route, Settings, UnsupportedSettingError
+from panelrun.providers.wire import Attachment, CacheMarks, Message, Reply, Route, Settings, UnsupportedSettingError
 from panelrun.readings import Reading
 from panelrun.storage.attempts import NO_REQUEST
 from panelrun.storage.pieces import Piece, part_size
@@ -95,12 +96,21 @@ class CallMaker:
             piece.media_type, piece.content = attachment.media_type, content
         return self._pieces[attachment.sha256]
 
-    def call(self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = ()) -> Call:
+    def cache_key(self, *names: str) -> str:
+        return digest(_encode_identity((self._run_id, *names)))
+
+    def call(
+        self, stage: StageTrials, trial: Trial, later_messages: Sequence[Message] = (), marks: CacheMarks | None = None
+    ) -> Call:
         origin, model = trial.origin, trial.model
         route, item = self._routes[model], stage.items.row(origin.item_row)
         settings, most_output = self.settings(stage, trial)
         messages = continued(self.messages(stage, trial, item), later_messages)
-        body = self.encode(stage, trial, messages, settings)
+        body = unmarked = self.encode(stage, trial, messages, settings)
+        if marks and not (marks.cuts or marks.key or stage.stage.attached or len(body) >= LEAST_TOKENS):
+            marks = None  # it is too short for any cache
+        if marks:
+            body, messages = self._wires[model].encode(messages, settings, marks), with_cuts(messages, marks.cuts)
         parts, size, attached = None, len(body), _NO_TOKENS
         attachments = attachments_in(messages) if stage.stage.attached else []
         if size >= LONG or attachments:
@@ -124,7 +134,7 @@ class CallMaker:
             trial.sample,
             sum(each.role == "assistant" for each in later_messages),
         )
-        call_id = digest(_encode_identity(identity) + body)
+        call_id = digest(_encode_identity(identity) + unmarked)
         carried = sum(each.native.tokens for each in later_messages if each.native)
         return Call(
             worst_case(route, len(body) + attached.most + carried, settings),
@@ -142,6 +152,7 @@ class CallMaker:
             not settings.extra or "stream" not in settings.extra,
             attached.most + carried,
             bool(settings.tools),
+            marks,
         )
 
 

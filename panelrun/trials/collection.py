@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator
 from msgspec.structs import replace
 
 from panelrun.broker.jobs import Call
-from panelrun.providers.wire import Message, NativeTurn, Reply
+from panelrun.providers.wire import CacheMarks, Message, NativeTurn, Reply
 from panelrun.readings import Reading, Status
 from panelrun.storage.journal import Admitted, Counted, JournalEntry
 from panelrun.study.hooks import Dialogue
@@ -43,27 +43,34 @@ class Collection:
 
     def take(self, model: str, stages: Container[str] | None = None) -> Call | None:
         """The model's next call, in any stage or in one of these. It stays open until it is counted or given up."""
-        for state in self._by_priority:
-            while (stages is None or state.name in stages) and state.has_next(model):
-                number = state.stacks[model].pop()
-                for notice in self.on_take:
-                    notice(state, number)
-                if call := self.call_for(state.name, number):
-                    return call
+        while state := self.next_stage(model, stages):
+            if call := self.let_out(state, state.stacks[model].pop()):
+                return call
         return None
 
-    def has_calls_for(self, model: str, stages: Container[str] | None = None) -> bool:
-        among = (state for state in self._by_priority if stages is None or state.name in stages)
-        return any(state.has_next(model) for state in among)
+    def next_stage(self, model: str, stages: Container[str] | None = None) -> StageState | None:
+        for state in self._by_priority:
+            if (stages is None or state.name in stages) and state.has_next(model):
+                return state
+        return None
 
-    def call_for(self, stage: str, number: int) -> Call | None:
+    def let_out(self, state: StageState, number: int, marks: CacheMarks | None = None) -> Call | None:
+        """The call of a trial that has left its stack."""
+        for notice in self.on_take:
+            notice(state, number)
+        return self.call_for(state.name, number, marks)
+
+    def has_calls_for(self, model: str, stages: Container[str] | None = None) -> bool:
+        return self.next_stage(model, stages) is not None
+
+    def call_for(self, stage: str, number: int, marks: CacheMarks | None = None) -> Call | None:
         """The call that an open trial is waiting on; None if there is no such trial, or it has no prompt."""
         state = self.stages.get(stage)
         if state is None or not state.is_open(number):
             return None
         later = state.dialogues[number][0] if number in state.dialogues else ()
         try:
-            return self.calls.call(state.trials, state.trial(number), later)
+            return self.calls.call(state.trials, state.trial(number), later, marks)
         except NoPromptError as error:
             if not state.trials.has_origins:
                 raise

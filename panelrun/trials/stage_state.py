@@ -25,9 +25,12 @@ class Waiting:
         self._current: Counter[str] = Counter()  # by model
         self._later: dict[str, dict[int, array[int]]] = {}  # by model and step
 
+    def step_of(self, number: int) -> int:
+        return self._step_of_item[self._trials.first_row(number)]
+
     def keeps(self, model: str, number: int) -> bool:
         """Takes the trial if it belongs to a later step."""
-        step = self._step_of_item[self._trials.first_row(number)]
+        step = self.step_of(number)
         if step > self._current[model]:
             self._later.setdefault(model, {}).setdefault(step, array("q")).append(number)
         return step > self._current[model]
@@ -52,6 +55,7 @@ class StageState:
         self.roster: tuple[str, ...] | None = None
         self.left_out: dict[str, str] = {}
         self.stacks: dict[str, array[int]] = {}  # by model, the trials not yet taken; the last goes first
+        self.drawn: dict[str, array[int]] = {}  # a stack as it was shuffled, once its order has been changed
         self.planned: Counter[str] = Counter()  # by model, of the trials that have arisen so far
         self.tallies: dict[str, Counter[str]] = {}
         self.unfinished = 0
@@ -64,6 +68,7 @@ class StageState:
         self.unneeded: NDArray[np.bool_] | None = None  # nor these, which lie past a sequential stop
         self.waiting: Waiting | None = None
         self._open_children: Counter[int] = Counter()  # a parent's text is dropped once its children are done
+        self._rows_released = 0
         self._awaiting_roster: MutableMapping[int, Origin] = backlog(Origin)
         # The rest is for a stage from a table. Until it has all its rows, no call of its line goes out.
         self.awaits_rows = trials.stage.root.table is not None
@@ -118,6 +123,13 @@ class StageState:
             stack.pop()
         return False
 
+    def reorder(self, model: str, start: int, order: Callable[[NDArray[np.int64]], NDArray[np.int64]]) -> None:
+        """A stack from `start` up. `order` takes its trials and gives them back, both with the first to go first."""
+        stack = self.stacks[model]
+        if model not in self.drawn:
+            self.drawn[model] = stack[:]
+        stack[start:] = array("q", order(np.array(stack[start:], np.int64)[::-1])[::-1].tobytes())
+
     def line(self) -> Iterator["StageState"]:
         """This stage and all that follow from it, parents first."""
         yield self
@@ -171,6 +183,10 @@ class StageState:
                 self.unfinished += len(numbers)
                 for number in numbers if self.trials.rows else ():
                     self.by_crossing[self.trials.trial(number, origin).crossing] += 1
+        self._rows_released += 1
+        if (parent := self.trials.parent) and parent.is_imported and self._rows_released == parent.size:
+            for stack in self.stacks.values():  # or they would go in the order of the file
+                self.trials.shuffle_parents(np.frombuffer(stack, np.int64))
 
     def finish(self, trial: Trial, reading: Reading) -> None:
         if trial.number in self.dialogues:

@@ -197,6 +197,13 @@ class StageTrials:
     def shuffle(self, numbers: NDArray[np.int64], model: str) -> None:
         np.random.default_rng([abs(self._seed), zlib.crc32(f"{self.name} {model}".encode())]).shuffle(numbers)
 
+    def shuffle_parents(self, numbers: NDArray[np.int64]) -> None:
+        """Each parent's trials stay together, and the parents go in one order for all models and stages."""
+        assert self.parent
+        places = np.arange(self.parent.size)
+        self.parent.shuffle(places, "")
+        numbers[:] = numbers[np.argsort(places[numbers // self.width], kind="stable")]
+
     def children(self, origin: Origin, models: Iterable[str]) -> dict[str, list[int]]:
         """Each model's trials for one parent or row, shuffled likewise."""
         samples, width = self.stage.samples(origin.item_row), self._conditions * len(self.models)

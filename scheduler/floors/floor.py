@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ from panelrun.trials.trials import StageTrials, Trial
 # A stratum with no usable reply at all is reported as an outage, which the first few replies cannot show.
 REPLIES_FOR_OUTAGE = 20
 FAILURES_FOR_WORRY = 4
+PARENTS_REMEMBERED = 4096
 SAMPLE_SHARE, SMALLEST_SAMPLE, MOST_SAMPLES = 0.04, 8, 5
 
 Counts = NDArray[np.int64]  # by flat crossing
@@ -50,6 +53,7 @@ class Floor:
         self.missed: set[int] = set()  # by arithmetic
         self.doubted: set[int] = set()  # by the test
         self.unjudged: set[int] = set()  # with news since they were last judged
+        self.in_turn: Callable[[StageTrials, int, Callable[[], None]], None] = lambda _, __, tell: tell()
         self._at_risk: set[int] = set()
         self._exact = Fraction(str(share))
         lines = _model_lines(trials)
@@ -84,11 +88,13 @@ class Floor:
 
     def let_out(self, trial: Trial) -> None:
         self._samples_of(trial.model).let_out(trial.number)
-        self._evidence[self._cell_at[trial.crossing]].let_out(trial.number, self._parent_row(trial))
+        evidence = self._evidence[self._cell_at[trial.crossing]]
+        self.in_turn(self.trials, trial.number, partial(evidence.let_out, trial.number, self._parent_row(trial)))
 
     def landed(self, trial: Trial, reading: Reading) -> None:
         cell, failed = self._cell_at[trial.crossing], reading.answered and reading.status != "ok"
-        self._evidence[cell].landed(trial.number, self._parent_row(trial), failed=failed)
+        tell = partial(self._evidence[cell].landed, trial.number, self._parent_row(trial), failed=failed)
+        self.in_turn(self.trials, trial.number, tell)
         self._samples_of(trial.model).landed(trial.number, failed=failed)
         if (number := self._stratum_of[cell]) < 0 or not reading.answered:
             return
@@ -177,29 +183,34 @@ class FirstSamples:
 
 
 class Evidence:
-    """One model's replies in one stratum, in the order in which their calls were let out.
+    """One model's replies in one stratum, in the order in which their calls were drawn.
 
     Refusals tend to come back sooner than answers, so the order of arrival would make a model look worse than it is.
     Here a call counts as usable until it is known not to be, which can only weaken the case against the model.
     """
 
-    __slots__ = ("_failed", "_last_row", "_places", "failures", "replies")
+    __slots__ = ("_earlier_rows", "_failed", "_places", "_rows", "failures", "replies")
 
     def __init__(self) -> None:
         self.replies = self.failures = 0
         self._failed = bytearray()
         self._places: dict[int, int | None] = {}  # by trial, of the calls that are out
-        self._last_row: int | None = None
+        self._rows: set[int] = set()  # the latest parents
+        self._earlier_rows: set[int] = set()
 
     def let_out(self, trial: int, parent_row: int | None) -> None:
         if trial in self._places:
             return  # a dialogue's next turn
         # Calls about one parent's reply go out together and tend to fail together, so only the first is evidence.
-        if parent_row is not None and parent_row == self._last_row:
+        if parent_row in self._rows or parent_row in self._earlier_rows:
             self._places[trial] = None
-        else:
-            self._places[trial], self._last_row = len(self._failed), parent_row
-            self._failed.append(0)
+            return
+        self._places[trial] = len(self._failed)
+        self._failed.append(0)
+        if parent_row is not None:
+            self._rows.add(parent_row)
+            if len(self._rows) == PARENTS_REMEMBERED:
+                self._rows, self._earlier_rows = set(), self._rows
 
     def landed(self, trial: int, parent_row: int | None, *, failed: bool) -> None:
         self.let_out(trial, parent_row)  # one from an earlier sitting has not been

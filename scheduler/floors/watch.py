@@ -18,6 +18,7 @@ from panelrun.analysis.tables.crossings import floor_strata
 from panelrun.readings import Reading
 from panelrun.runs.progress import FloorStanding
 from panelrun.scheduler.floors.floor import Counts, FailureKind, Floor, Stratum
+from panelrun.scheduler.floors.order import DrawnOrder
 from panelrun.trials.collection import Collection
 from panelrun.trials.stage_state import StageState
 from panelrun.trials.trials import Trial
@@ -54,8 +55,10 @@ class FloorWatch:
             floor for floor in self._floors if floor.trials.has_origins or floor.trials.stage.admitted_by
         ]
         self._recount_after = 1 + sum(map(len, self._counts.finished.values())) // CROSSINGS_PER_READING
+        self._order = DrawnOrder(collection)
         for floor in self._floors:
             floor.plan(self._counts.at_most(floor.trials.name))
+            floor.in_turn = self._order.in_turn
         collection.on_take.append(self._let_out)
         collection.observers.append(self._landed)
 
@@ -134,12 +137,15 @@ class FloorWatch:
         return sum(int(self._counts.open(stage)[crossings].sum()) for stage, crossings in among.items())
 
     def _let_out(self, state: StageState, number: int) -> None:
+        trial = state.trial(number)
+        self._order.note(state, trial.model, number, has_landed=False)
         for floor in self._by_stage[state.name]:
-            floor.let_out(state.trial(number))
+            floor.let_out(trial)
 
     def _landed(self, trial: Trial, reading: Reading) -> None:
         self._readings += 1
         self._counts.add(trial, reading)
+        self._order.note(self._collection.stages[reading.stage], trial.model, trial.number, has_landed=True)
         for floor in self._by_stage[reading.stage]:
             floor.landed(trial, reading)
 

@@ -14,7 +14,7 @@ from google import genai
 
 from panelrun.providers.batches.apis import batch_api
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import Message, NativeTurn, RawPayload, Tool, ToolCall
+from panelrun.providers.wire import CacheMarks, Cut, Message, NativeTurn, RawPayload, Settings, Tool, ToolCall
 from panelrun.simulator.config import Behaviour
 from panelrun.simulator.exchange import Completion
 from tests.providers.samples import (
@@ -385,6 +385,39 @@ def test_requests_that_stream(server, openai_sdk, anthropic_sdk, gemini_sdk, mon
     url, headers, body = theirs(server)
     assert body.pop("tools") == []
     assert (url, headers, body | {"truncate": False, "shift": False}) == streamed("@ollama", server.url)
+
+
+def marked(name, base_url, model_id, marks, **changes):
+    wire = wire_format(route(name, base_url=base_url, model_id=model_id, **changes))
+    body = wire.encode([Message("system", "S"), Message("user", "D\nQ")], Settings(max_tokens=9), marks)
+    return comparable(wire.url, wire.headers(KEY), body)
+
+
+def test_requests_with_cache_breakpoints(server, openai_sdk, anthropic_sdk):
+    def blocks(kind, mark):
+        return [{"type": kind, "text": "S"} | mark], [{"type": kind, "text": "D\n"} | mark, {"type": kind, "text": "Q"}]
+
+    url, cuts = f"{server.url}/v1", (Cut(0, 0, 0, True), Cut(1, 0, 2, True))
+    system, user = blocks("text", {"cache_control": {"type": "ephemeral"}})
+    pydantic.TypeAdapter(list[anthropic.types.TextBlockParam]).validate_python([*system, *user], extra="forbid")
+    anthropic_sdk.messages.create(
+        model="m-1", max_tokens=9, system=system, messages=[{"role": "user", "content": user}]
+    )
+    assert theirs(server) == marked("@anthropic", url, "m-1", CacheMarks(cuts))
+
+    marks, mark = CacheMarks(cuts, "K", is_explicit=True), {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    asked = {"model": "gpt-5.6", "store": False, "service_tier": "default"}
+    asked |= {"prompt_cache_key": "K", "prompt_cache_options": {"mode": "explicit"}}
+    system, user = blocks("text", mark)
+    pydantic.TypeAdapter(openai.types.chat.ChatCompletionContentPartTextParam).validate_python(user[0], extra="forbid")
+    turns = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    openai_sdk.chat.completions.create(**asked, messages=turns, max_completion_tokens=9)
+    assert theirs(server) == marked("@openai", url, "gpt-5.6", marks)
+    system, user = blocks("input_text", mark)
+    pydantic.TypeAdapter(openai.types.responses.ResponseInputTextParam).validate_python(user[0], extra="forbid")
+    turns = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    openai_sdk.responses.create(**asked, input=turns, max_output_tokens=9)
+    assert theirs(server) == marked("@openai", url, "gpt-5.6", marks, api="openai-responses")
 
 
 def test_we_stream_exactly_where_anthropics_sdk_insists(anthropic_sdk):

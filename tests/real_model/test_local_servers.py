@@ -1,15 +1,19 @@
-"""Turns, a prefill and log-probabilities, on llama.cpp's server and on Ollama. See docs/real-model.md."""
+"""Turns, a prefill, log-probabilities and prefix reuse, on llama.cpp's server and on Ollama. See docs/real-model.md."""
 
 import json
 import os
+import re
 import subprocess
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from math import sqrt
+from random import Random
 
 import pytest
 
 import panelrun
+from benchmarks.cached_studies import QUESTIONS, documents, write_job
 from tests.lab import Process, free_port, wait_for
 from tests.operations.programs import fetch, program
 
@@ -120,3 +124,28 @@ def test_probabilities_agree_with_200_samples(lab, endpoint, shuffle):
         spread = sqrt(sum(row["prob_a"] * row["prob_b"] for row in usable))
         print(f"{endpoint['preset']}, {order}: A in {chose} of {len(usable)}; expected {expected:.1f} ± {spread:.1f}")
         assert spread > 2 and abs(chose - expected) < 3 * spread
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_llama_server_processes_a_third_of_the_prompt_tokens_of_a_shuffled_order(lab, slots):
+    """The server keeps one prompt in each slot and none in memory, as when documents outgrow that."""
+    gguf = os.environ.get("SMOLLM2_GGUF") or pytest.skip("SMOLLM2_GGUF does not name the model's file")
+    words = ["river", "market", "council", "harvest", "winter", "bridge", "letter", "village", "report", "museum"]
+    texts = [" ".join(Random(seed).choices(words, k=125)) for seed in range(12)]  # as short as a prefix can be
+    rows = [{"document": text, "question": question} for text in texts for question in QUESTIONS]
+    job, processed = documents(1)._replace(rows=rows), {}
+    for cache in False, True:
+        port, folder = free_port(), lab.folder / str(cache)
+        options = ["-m", gguf, "--port", port, "--offline", "-t", 1, "-np", slots, "-c", 1024 * slots, "--cache-ram", 0]
+        server = Process([program("llama-server"), "--metrics", *map(str, options)], lab.folder / "server.log")
+        try:
+            wait_for(partial(fetch, f"http://127.0.0.1:{port}/health"), 300)
+            endpoint = {"preset": "llamacpp", "base_url": f"http://127.0.0.1:{port}/v1", "limits": {}, "cache": cache}
+            models = {"smol": {"endpoint": "lab", "id": "smol", "price": {"input": 0, "output": 0}}}
+            panelrun.run(write_job(folder, job, endpoint, models=models, settings={"max_tokens": 1}), folder / "run")
+            metrics = str(fetch(f"http://127.0.0.1:{port}/metrics"))
+            processed[cache] = float(re.search(r"prompt_tokens_total ([\d.e+]+)", metrics)[1])
+        finally:
+            server.kill()
+    print(f"{slots} slots: {processed[False]:,.0f} tokens in shuffled order, {processed[True]:,.0f} as planned")
+    assert processed[False] >= 3 * processed[True]

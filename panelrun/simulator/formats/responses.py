@@ -57,7 +57,7 @@ class _Item(msgspec.Struct, gc=False):
     call_id: str | None = None
     name: str = ""
     arguments: str = "{}"
-    output: str = ""
+    output: str | list[_InputText] = ""
 
 
 class _Tool(msgspec.Struct, tag="function", gc=False):
@@ -70,7 +70,7 @@ def _messages(items: list[_Item]) -> list[Message]:
         if item.type == "message":
             messages.append(openai_message(item.role, item.content))
         elif item.type == "function_call_output":
-            messages.append(result(item.output, item.call_id))
+            messages.append(result(openai_message("tool", item.output).content, item.call_id))
         elif item.type == "function_call":
             said = messages.pop() if messages and messages[-1].role == "assistant" else Message("assistant", "")
             call = read_call(item.name, item.arguments, item.call_id)
