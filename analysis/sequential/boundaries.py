@@ -124,9 +124,3 @@ class Boundaries:
         paths = self._paths
         stops = [paths.above(look, z, drift) + paths.above(look, z, -drift) for look, z in enumerate(self.bounds)]
         return 1 - sum(chance * (1 - fraction) for chance, fraction in zip(stops, self.fractions, strict=True))
-
-
-def expected_shares(looks: int = 10) -> tuple[float, float]:
-    """The share of its clusters that a default design uses on average: with a clear effect, and with none."""
-    boundaries = Boundaries([(look + 1) / looks for look in range(looks)])
-    return boundaries.expected_share(CLEAR_EFFECT), boundaries.expected_share(0.0)

@@ -11,8 +11,8 @@ from panelrun.planning.forecast import ModelForecast
 from panelrun.readings import Reading
 from panelrun.runs.replay import StoredReplies
 from panelrun.runs.run import Run
-from panelrun.scheduler.floors.watch import FloorWatch
 from panelrun.scheduler.options import RunOptions
+from panelrun.scheduler.stopping import Stopping
 from panelrun.storage.spill import SpillDict
 from panelrun.study.changes import change_lines
 from panelrun.study.lock import Change
@@ -23,12 +23,12 @@ from panelrun.trials.trials import StageTrials, Trial
 
 
 class Purchase(msgspec.Struct, kw_only=True):
-    """The calls of one model in one stage that have no reply, are in no batch, and are not held back by a floor."""
+    """The calls of one model in one stage that have no reply, are in no batch, and are not held back by a floor or a stop."""
 
     stage: str
     model: str
     calls: int
-    is_upper_bound: bool  # they wait for a parent, a table or an admission
+    is_upper_bound: bool  # they wait for a parent, a table, an admission or a look
     expected_usd: float
     is_measured: bool  # by the run's own replies or a smoke; else the cost errs low
 
@@ -95,12 +95,14 @@ def foresee_growth(
     run.check_seal()
     collection = Collection(study, trials, CallMaker(run.stored.manifest.id, routes_of(study)), SpillDict)
     collection.observers.append((costs := _Costs()).add)
-    floors = FloorWatch(collection, stop=not options.keep_going, pause=False)
+    stopping = Stopping(collection, on_floors=not options.keep_going)
     with StoredReplies(run.stored, keep_failures=not options.retry_failed) as stored:
         if changes:
             stored.rosters.clear()
-        stored.replay_aside(collection)
-    floors.review()
+        readings = stored.replay_aside(collection)
+        stopping.floors.review()
+        if stopping.looks and run.finished_at:  # else where a design would stop would be an unlogged look
+            stopping.looks.catch_up(readings)
     purchases, ledger = list(_purchases(collection, stored, forecasts, costs)), stored.ledger
     return Growth(
         location=run.location,
@@ -123,7 +125,7 @@ def _purchases(
     held = Counter(
         (name, state.trial(number).model)
         for name, state in collection.stages.items()
-        if state.held is not None
+        if state.held is not None or state.unneeded is not None
         for number in filter(state.is_held, state.open_trials())
     )
     for whole in forecasts:
@@ -142,7 +144,7 @@ def _purchases(
                 stage=stage,
                 model=model,
                 calls=calls,
-                is_upper_bound=to_arise > 0,
+                is_upper_bound=to_arise > 0 or state.waiting is not None,
                 expected_usd=round(priced * (whole.expected_usd / whole.calls if each is None else each), 9),
                 is_measured=priced == calls and (each is not None or whole.is_measured),
             )

@@ -14,6 +14,7 @@ from panelrun.providers.presets import quirks
 from panelrun.providers.wire import Route, UnsupportedSettingError
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.probabilities import Probabilities
+from panelrun.study.sequential_schema import Sequential
 from panelrun.trials.trials import StageTrials
 
 LEAST_USD, LEAST_SHARE = 1.0, 0.05  # of a saving that is worth a line
@@ -34,6 +35,7 @@ class _Option(NamedTuple):
     kind: Kind
     advice: str
     forecasts: Sequence[ModelForecast]  # with the change made
+    is_uncertain: bool = False  # it may also save nothing
 
 
 class Savings:
@@ -55,7 +57,7 @@ class Savings:
         whole = self._bill(self._forecasts)
         if whole[1] < LEAST_USD:
             return []
-        options = [*self._batches(forecast_with), *self._fewer_samples(pilot), *self._logprobs()]
+        options = [*self._batches(forecast_with), *self._fewer_samples(pilot), *self._logprobs(), *self._sequential()]
         found = (self._priced(option, whole) for option in options)
         worthwhile = (each for each in found if each.high_usd >= max(LEAST_USD, LEAST_SHARE * whole[1]))
         return sorted(worthwhile, key=lambda each: -each.high_usd)
@@ -69,7 +71,9 @@ class Savings:
         ends = sorted(
             round(max(now - then, 0), 9) for now, then in zip(whole, self._bill(option.forecasts), strict=True)
         )
-        return Saving(kind=option.kind, advice=option.advice, low_usd=ends[0], high_usd=ends[1])
+        return Saving(
+            kind=option.kind, advice=option.advice, low_usd=0 if option.is_uncertain else ends[0], high_usd=ends[1]
+        )
 
     def _scaled(self, share: float, stages: Sequence[str]) -> list[ModelForecast]:
         return [
@@ -117,6 +121,29 @@ class Savings:
                     "begins with its answer"
                 )
                 yield _Option("logprobs", advice, self._scaled(1 / stage.max_samples, [stage.name]))
+
+    def _sequential(self) -> Iterator[_Option]:
+        """For the first test that a decision rests on, or else the study's first."""
+        study, spec = self._study, self._study.spec
+        decisive = [rule.estimate for rules in spec.decisions.values() for rule in rules if rule.estimate]
+        name = next((name for name in (*decisive, *spec.estimates) if spec.estimates[name].is_tested), None)
+        if name is None or spec.sequential or study.migrated:
+            return
+        from panelrun.analysis.sequential.boundaries import CLEAR_EFFECT
+        from panelrun.analysis.sequential.schedule import Schedule
+
+        with_looks = spec.model_copy(update={"sequential": Sequential(estimate=name)})
+        try:
+            schedule = Schedule.of(study.variant(with_looks, study.files))
+        except InputError:
+            return
+        advice = f"`sequential: {{estimate: {name}}}`, from no effect to one of {CLEAR_EFFECT:g} standard errors"
+        yield _Option(
+            "sequential",
+            advice,
+            self._scaled(schedule.rule.boundaries.expected_share(CLEAR_EFFECT), schedule.stages),
+            is_uncertain=True,
+        )
 
     def _sampled(self) -> Iterator[Stage]:
         for stage in self._study.stages.values():

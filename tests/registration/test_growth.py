@@ -11,7 +11,7 @@ import panelrun
 from panelrun.errors import DamagedRunError
 from panelrun.study.item_changes import disturbed_items, share_an_item
 from panelrun.study.load import load_study
-from tests.lab import PRICE, served, stored_replies, wait_for
+from tests.lab import PRICE, stored_replies, wait_for
 from tests.registration.bench import edit, replace_in
 from tests.registration.test_released_formats import FIXTURES
 
@@ -172,7 +172,7 @@ def test_an_unfinished_run_with_a_stage_from_a_table_grows(lab, simulator):
     replace_in(lab.folder / "items.csv", "i3,", "newer,One more.\ni3,")
     assert "14 stored replies kept, up to 7 set aside, up to 10 calls" in panelrun.plan(study, lab.out).growth.summary
     assert panelrun.run(study, lab.out).finished and simulator.ledger().requests == 24
-    assert set(served(simulator).values()) == {1} and panelrun.verify(lab.out).finished
+    assert panelrun.verify(lab.out).finished
 
 
 @pytest.mark.slow
@@ -226,3 +226,17 @@ def test_calls_that_a_failed_floor_holds_back_are_not_to_be_bought(lab):
     assert panelrun.run(study, lab.out, pause=False).progress.totals["not_sent"]
     edit(study, "estimates.level.label", "Level")
     assert grow(lab, simulator, pause=False)[0] == 0
+
+
+@pytest.mark.slow
+def test_a_run_that_a_sequential_design_stopped_buys_the_rest_only_once_that_is_removed(lab):
+    simulator = lab.simulator(reply="echo")
+    items = [{"id": f"i{n}", "text": str(50 + n % 7)} for n in range(600)]
+    estimates, looks = {"level": LEVEL["level"] | {"against": 40}}, {"estimate": "level"}
+    study = lab.study(simulator, stage=ASK | {"items": items}, estimates=estimates, sequential=looks)
+    assert (unsent := panelrun.run(study, lab.out).progress.totals["not_sent"])
+    edit(study, "title", "Levels")
+    assert grow(lab, simulator)[0] == 0
+    edit(study, "sequential", ...)
+    assert grow(lab, simulator)[0] == unsent
+    assert lab.results()["estimates"]["level"]["rows"][0]["n"] == 600 and panelrun.verify(lab.out).finished

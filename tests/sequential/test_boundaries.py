@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 from panelrun.analysis.estimators.base import Row
 from panelrun.analysis.estimators.classical import Z_95
-from panelrun.analysis.sequential.boundaries import Boundaries, expected_shares
+from panelrun.analysis.sequential.boundaries import Boundaries
 from panelrun.analysis.sequential.stopping import StoppingRule
 from panelrun.study.sequential_schema import Sequential
 
@@ -95,7 +95,8 @@ def test_a_figure_that_holds_at_any_look_has_pococks_constant():
 
 def test_expected_shares_are_those_of_simulated_paths():
     steps, bounds = np.random.default_rng(0).normal(size=(20_000, 10)), Boundaries(even(10)).bounds
-    for drift, share in zip((5, 0), expected_shares(), strict=True):
+    for drift in (5, 0):
+        share = Boundaries(even(10)).expected_share(drift)
         crossed = abs(np.cumsum(steps + drift / math.sqrt(10), axis=1)) / np.sqrt(np.arange(1, 11)) > bounds
         crossed[:, -1] = True
         assert share == pytest.approx(np.mean(crossed.argmax(axis=1) + 1) / 10, abs=0.004)

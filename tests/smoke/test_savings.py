@@ -6,6 +6,7 @@ import random
 import pytest
 
 import panelrun
+from panelrun.analysis.sequential.boundaries import Boundaries
 from panelrun.cli.plan import plan_lines
 from tests.registration.bench import edit
 
@@ -78,3 +79,16 @@ def test_a_pilot_says_how_many_items_one_sample_needs(lab, item_sd, noise_sd, it
         assert int(found.advice.split()[3]) == pytest.approx(items, rel=0.1)
     else:
         assert found is None or int(found.advice.split()[3]) > 650
+
+
+def test_a_sequential_design_is_listed_where_the_study_could_have_one(study):
+    edit(study, "estimates.share.against", 0.5)
+    edit(study, "stages.ask.items", [{"id": "a", "text": "So?"}, {"id": "b", "text": "Or so?"}])
+    edit(study, "stages.ask.samples", 100)
+    assert "sequential" not in savings(study)  # too few items for a look
+    edit(study, "stages.ask.items", [{"id": f"i{n}", "text": f"Is {n} even?"} for n in range(600)])
+    edit(study, "stages.ask.samples", 1)
+    whole = panelrun.plan(study)
+    (found,) = (each for each in whole.savings if each.kind == "sequential")
+    share = Boundaries([look / 10 for look in range(1, 11)]).expected_share(5)
+    assert (found.low_usd, found.high_usd) == (0, pytest.approx(whole.worst_usd * (1 - share)))
