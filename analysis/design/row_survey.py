@@ -1,9 +1,10 @@
 """What a table will give its stage, learnt before any call by running it on made-up replies of several kinds."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,7 +12,7 @@ from panelrun.analysis.design.made_up import AnswerStyle, draw, items_to_try, lo
 from panelrun.analysis.design.replies import Replies
 from panelrun.analysis.tables.catalog import AnalysisError, Catalog
 from panelrun.analysis.tables.database import TooSlowError
-from panelrun.analysis.tables.sql import literal, one_of
+from panelrun.analysis.tables.sql import literal, one_of, quote
 from panelrun.analysis.tables.stage_rows import RowsError, StageRows
 from panelrun.errors import InputError, suggest
 from panelrun.readings import ROW_ID
@@ -22,6 +23,7 @@ MARK = re.compile(r"<(\w+) reply \d+>", re.IGNORECASE)  # stands for the text of
 _MARKED = AnswerStyle(lines=1)
 _LONG, _LONGER = AnswerStyle(lines=30), AnswerStyle(lines=60)
 _STYLES = (_MARKED, AnswerStyle(), AnswerStyle(seed=1), AnswerStyle(seed=2), AnswerStyle(alike=True), _LONG, _LONGER)
+_GAPS = {"None", "null", "NULL", "nan"}  # what Python and JSON write for a missing value
 EXAMPLES, REPLIES_LOST = 200, 8
 _SURVEYS: "WeakKeyDictionary[Study, dict[str, RowSurvey]]" = WeakKeyDictionary()
 
@@ -165,31 +167,55 @@ def _unstable(replies: Replies, stage: Stage) -> Iterator[str]:
 
 
 def _shown_gaps(replies: Replies, stage: Stage) -> Iterator[str]:
-    """A reply is lost, and a text that held it is looked at again."""
+    """A reply is lost, and the texts of its item's rows are looked at again."""
     if (rows := _rows(replies, stage)) is None or (first := next(rows.read("row = 0"), None)) is None:
         return
     of_item = f"item_row = {first[1]}"
-    before = [(name, text) for *_, cells in rows.read(of_item) for name, text in _texts(cells)]
-    marks = {mark: source for _, text in before for mark, source in _marks(text).items() if source in replies.rows}
-    for mark, source in islice(marks.items(), REPLIES_LOST):
+    before = {each for *_, cells in rows.read(of_item) for each in _texts(cells)}
+    shown = {mark for _, text in before for mark in _marks(text)}
+    gaps = _GAPS.difference(*(choices for source in stage.sources for choices in source.choices.values()))
+    for source, mark, fields in _replies_to_lose(replies, stage, first[2]["item_id"], shown) if before else ():
         left = _rows(replies.without(f"text = {literal(mark)}", [source]), stage)
         after = {each for *_, cells in (left.read(of_item) if left else ()) for each in _texts(cells)}
-        # Another reply in its place, as `first(text)` gives, leaves no gap.
-        held = {(name, frozenset(_marks(text).keys() - {mark})) for name, text in before if mark in text}
-        for name, text in sorted(after.difference(before)):
-            if any(name == column and _marks(text).keys() <= others for column, others in held):
+        for (name, old), (column, new) in product(sorted(before - after), sorted(after - before)):
+            if name == column and _goes_on_without(old, new, mark, fields, gaps):
                 yield (
                     f"where a reply is not usable, the text in {name} goes on without it, and a model would be asked "
                     "about that as if it were whole. Leave such a row out, as `HAVING count(*) = 3` does for three "
                     "replies; or let the column be null, as `||` does and `concat` and `coalesce` do not; or, to show "
                     "however many there are, take `list(text ORDER BY model, sample)` and loop over it in the prompt"
                 )
+                return
 
 
-def _marks(text: str) -> dict[str, str]:
-    """Each reply in a text, and its stage."""
-    return {mark[0]: mark[1] for mark in MARK.finditer(text)}
+def _replies_to_lose(replies: Replies, stage: Stage, item: str, shown: set[str]) -> list[tuple[str, str, list[str]]]:
+    """Some that a text shows or that answer the item, each with its stage, its mark and its fields' values."""
+    found = []
+    for source in stage.sources:
+        fields = replies.base.stage_tables.columns(source)[1].fields.values()
+        listed = ", ".join(["text", *(f"{quote(name)}::VARCHAR" for name in fields)])
+        wanted = f"{one_of('text', sorted(shown))} OR ({one_of('item_id', [item])} AND {bool(fields)})"
+        rows = replies.base.database.rows(f"SELECT {listed} FROM ({replies.rows[source.name]}) WHERE {wanted}")
+        found += [(source.name, mark, list(filter(None, values))) for mark, *values in rows]
+    return sorted(found, key=lambda each: (each[1] not in shown, each[1]))[:REPLIES_LOST]
+
+
+def _goes_on_without(old: str, new: str, mark: str, fields: list[str], gaps: set[str]) -> bool:
+    """Another reply in the place of the lost one, as `first(text)` or a vote gives, leaves no gap."""
+    if mark in old:
+        return _marks(new) <= _marks(old) - {mark}
+    had, has = _words(old), _words(new)
+    return (has - had).keys() <= gaps and any(Counter() < _words(value) <= had - has for value in fields)
+
+
+def _marks(text: str) -> set[str]:
+    return {mark[0] for mark in MARK.finditer(text)}
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", text))
 
 
 def _texts(cells: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    return ((name, text) for name, value in cells.items() for text in texts_in(value))
+    """The entries of a list are each a text. A row's id is none."""
+    return ((name, text) for name, value in cells.items() if name != ROW_ID for text in texts_in(value))

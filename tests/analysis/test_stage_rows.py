@@ -342,6 +342,7 @@ def test_a_bad_reference_is_refused(table, keys, message):
 RANDOM = "import random\ndef pairs(tables):\n return [{**row, 'n': random.random()} for row in tables['ask']]"
 PIVOT = "SELECT item_id, concat('A: ', max(text) FILTER (model = 'a'), ' B: ', max(text) FILTER (model = 'b')) AS text"
 JOINED = "SELECT item_id, string_agg(model || ': ' || text, ' or ' ORDER BY model) AS text"
+CHOOSING = {"parse": {"choice": ["agree", "strongly agree"]}}
 ACROSS = "SELECT a.item_id, a.text || b.text AS text FROM ask a JOIN ask b ON a.item_id < b.item_id"
 
 
@@ -362,6 +363,8 @@ ACROSS = "SELECT a.item_id, a.text || b.text AS text FROM ask a JOIN ask b ON a.
         (f"{PIVOT} FROM ask GROUP BY 1", {}, "the text in text goes on without it"),
         (f"{PIVOT.replace('concat', 'concat_ws')} FROM ask GROUP BY 1", {}, "goes on without it"),
         (f"{JOINED} FROM ask GROUP BY 1", {}, "goes on without it"),
+        (f"{JOINED.replace('|| text', '|| choice')} FROM ask GROUP BY 1", {"ask": CHOOSING}, "goes on without it"),
+        (f"{PIVOT.replace('(text)', '(choice)')} FROM ask GROUP BY 1", {"ask": CHOOSING}, "goes on without it"),
         (ACROSS, {"rest": BIAS}, "draws on the replies to other items"),
         (
             {"python": "hooks.py:pairs", "reads": ["other"]},
@@ -392,7 +395,12 @@ def test_rows_that_join_the_items_of_one_group_may_be_clustered_on_it():
 @slow
 @pytest.mark.parametrize(
     "table",
-    [f"{JOINED} FROM ask GROUP BY 1 HAVING count(*) = 3", "SELECT item_id, min(text) AS text FROM ask GROUP BY 1"],
+    [
+        f"{JOINED} FROM ask GROUP BY 1 HAVING count(*) = 3",
+        "SELECT item_id, min(text) AS text FROM ask GROUP BY 1",
+        "SELECT item_id, 'Most say: ' || max(choice) AS text FROM ask GROUP BY 1",
+        "SELECT item_id, count(*) FILTER (choice = 'agree') || ' of ' || count(*) AS text FROM ask GROUP BY 1",
+    ],
 )
 def test_a_text_that_is_whole_whenever_it_is_there_is_accepted(table):
-    check_study(arena(table, user="{{ row.text }}"))
+    check_study(arena(table, user="{{ row.text }}", ask=CHOOSING))
