@@ -15,7 +15,7 @@ PAIRS = (
     "SELECT item_id, a.model AS first, b.model AS second, a.text || ' | ' || b.text AS shown "
     "FROM ask a JOIN ask b USING (item_id) WHERE a.model <> b.model"
 )
-SEVERAL = "SELECT item_id, string_agg(text, ' | ' ORDER BY model) AS shown FROM ask GROUP BY item_id"
+SEVERAL = "SELECT item_id, list(text ORDER BY model) AS shown FROM ask GROUP BY item_id"
 SAYING = {name: {"text": f"By {name}."} for name in "abc"}
 REJECTS_ONE = {**SAYING, "b": {"text": "By b.", "faults": [FaultRule("bad_request", contains="Question 1.", first=1)]}}
 
@@ -49,7 +49,7 @@ def test_a_row_that_a_retry_changed_is_asked_again_and_the_run_still_verifies(la
     run(lab, study)
     run(lab, study, retry_failed=True)
     assert list(served(provider).values()) == [1] * 10
-    assert {row["shown"] for row in lab.rows("compare")} == {"By a. | By b."}
+    assert all(row["shown"] == ["By a.", "By b."] for row in lab.rows("compare"))
     lab.panelrun("verify", lab.out)
 
 
