@@ -137,8 +137,15 @@ def _ids(replies: Replies, stage: Stage, but_items: list[str]) -> set[str]:
 
 def check_rows(study: Study, stage: Stage) -> None:
     """Refuses a table whose rows would be bought twice, or would hide a lost reply in a text."""
-    columns = survey(study, stage.root).columns
+    columns, examples = (found := survey(study, stage.root)).columns, found.examples
     for place, template in stage.templates.items():
+        for name in template.row_lists:
+            if any(isinstance(cells.get(name), str) for cells in examples):
+                raise study.fail(
+                    place,
+                    f"row.{name} is text, and this would take its single characters; make it a list in the table, or "
+                    f"write (row.{name} | fromjson) for a JSON list",
+                )
         for use in template.uses if columns else ():
             if use.name == "row" and use.attribute not in (None, *(columns or ())):
                 hint = suggest(use.attribute or "", columns or ())

@@ -49,12 +49,12 @@ def computed_uses(node: nodes.Node) -> Iterator[Use]:
         yield from uses_in(node, always=False)
 
 
-def columns_taken_for_lists(tree: nodes.Template) -> list[str]:
+def columns_taken_for_lists(tree: nodes.Template, of: str = "item") -> list[str]:
     lists: list[nodes.Node | None] = [loop.iter for loop in tree.find_all(nodes.For)]
     lists += [node.node for node in tree.find_all(nodes.Filter) if node.name in ("join", "first", "last")]
     lists += [node.node for node in tree.find_all(nodes.Getitem) if not isinstance(node.arg, nodes.Slice)]
     uses = (as_use(node, always=False) for node in lists if node)
-    return [use.attribute for use in uses if use and use.name == "item" and use.attribute]
+    return [use.attribute for use in uses if use and use.name == of and use.attribute]
 
 
 def as_use(node: nodes.Node, always: bool) -> Use | None:

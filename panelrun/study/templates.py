@@ -133,6 +133,7 @@ class Template:
             }
             self.needed_example_columns = self.example_columns - tested_columns(theirs)
             taken_for_lists = columns_taken_for_lists(own) + columns_taken_for_lists(theirs)
+            self.row_lists = columns_taken_for_lists(own, "row")
             self._compiled = _ENVIRONMENT.from_string(_with_counted_loops(tree))
         except TemplateSyntaxError as error:
             raise InputError(

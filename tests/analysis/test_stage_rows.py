@@ -351,6 +351,7 @@ ACROSS = "SELECT a.item_id, a.text || b.text AS text FROM ask a JOIN ask b ON a.
     ("table", "keys", "message"),
     [
         (PAIRS, {"user": "{{ row.frist_text }}"}, "pairs has no column 'frist_text'; did you mean 'first_text'?"),
+        (PAIRS, {"user": "{{ row.first_text | join(', ') }}"}, "would take its single characters"),
         (PAIRS, {"user": "x", "max_rows": 59}, "will have 60 rows"),
         ("SELECT item_id, txt FROM ask", {}, '"txt" does not exist'),
         ("SELECT text FROM ask", {}, "has no column item_id"),
