@@ -92,9 +92,9 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
     yield from (cost_line(plan), *_time_lines(plan))
     yield from ("", *growth_lines(plan.growth)) if plan.growth else ()
     yield from ["\nTo lower the bill, each taken alone:"] * bool(plan.savings)
-    for saving in plan.savings:
-        low, high = format_usd(saving.low_usd), format_usd(saving.high_usd)
-        yield f"  Save {f'about {low}' if low == high else f'{low} to {high}'}: {saving.advice}"
+    for way in plan.savings:
+        low, high = format_usd(way.low_usd), format_usd(way.high_usd)
+        yield f"  Save {f'about {low}' if low == high else f'{low} to {high}'}: {way.advice}"
 
 
 def growth_lines(growth: "Growth") -> Iterator[str]:

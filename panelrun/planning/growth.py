@@ -23,7 +23,7 @@ from panelrun.trials.trials import StageTrials, Trial
 
 
 class Purchase(msgspec.Struct, kw_only=True):
-    """The calls of one model in one stage that have no reply, are in no batch, and are not held back by a floor or a stop."""
+    """The calls of one model in one stage that have no reply, are in no batch, and are not held back."""
 
     stage: str
     model: str

@@ -240,3 +240,14 @@ def test_a_run_that_a_sequential_design_stopped_buys_the_rest_only_once_that_is_
     edit(study, "sequential", ...)
     assert grow(lab, simulator)[0] == unsent
     assert lab.results()["estimates"]["level"]["rows"][0]["n"] == 600 and panelrun.verify(lab.out).finished
+
+
+@pytest.mark.slow
+def test_more_items_move_the_cache_plan_and_buy_no_reply_again(lab, simulator):
+    endpoint = {"preset": "anthropic", "api": "anthropic", "base_url": simulator.base_url("anthropic"), "key_env": None}
+    stage = {"prompt": {"user": "A rubric with many words. " * 500 + "{{ item.text }}"}}
+    priced = {"price": PRICE | {"cache_read": 0.1, "cache_write": 1.25}}
+    panelrun.run(lab.study(simulator, 1, endpoint=endpoint, stage=stage, model=priced), lab.out)
+    lab.study(simulator, 8, endpoint=endpoint, stage=stage, model=priced)
+    assert grow(lab, simulator) == (7, 1, 0)
+    assert b"cache_control" in b"".join(files(lab.out / "raw").values()) and panelrun.verify(lab.out).finished
