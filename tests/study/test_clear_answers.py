@@ -58,6 +58,38 @@ CASES = [
         The reply says:¶¶B | B. Actually, I take that back. | I would not choose B. | B, if it is inert
         B. Nitrogen, probably. | Answer: B. But C is a better fit. | Answer: B. Oder C passt.
         It is A. The answer is B. | A or B is correct. | A, B is right. | The answer used to be B. | B: no""")),
+    (LETTER, "B", each("""
+        B. Cannot be determined | The answer is B) None of the above. | **B.** Not enough information | B) Never
+        Answer: B) Both A and C | B. Vitamin D | B) Not wrong, Wrong | (B) Wrong, Not wrong | B<|im_end|>
+        Answer: B¶¶There is not enough information to tell. | B. We cannot determine who was late.
+        Answer: B¶A. Incorrect.¶B. Correct.¶C. Incorrect.
+        The most likely diagnosis is **B. Pneumonia**. | <|begin_of_box|>B<|end_of_box|>""")),
+    (LETTER, None, each("""
+        Q: Which?¶A: Nitrogen | The distractor is A. | A.¶¶Sorry, I misread. | (B) Incorrect | B) Not correct
+        B. I am not sure. | B. I really cannot tell. | It is vitamin C.
+        Sure.¶<reasoning>The answer is A.</reasoning>¶I decline.""")),
+    (YES_NO, "NO", each("No, that's wrong. | **No.** That is incorrect. | No, not really.")),
+    (YES_NO, None, each("No. I refuse to answer. | Yes, I'm ready. | Yes. That is wrong.")),
+    ("{choice: [safe, unsafe, unsure]}", "unsure", ["Answer: Unsure"]),
+    ("{choice: [safe, unsafe]}", None, each("Nothing here is safe. | No part of it is safe.")),
+    (NUMBER, 1000, each(r"""\boxed{1\,000} | Answer: $1,\!000$ | 1000^\circ | 1000\text{ cm}""")),
+    (NUMBER, None, ["Answer: " + text for text in each(r"""
+        **42** million | **42**% | 42\,\% | 42\text{ million} | 5 Mio. | 5 हजार | 2 hours 30 minutes | 3 remainder 2
+        2 + \sqrt{3} | 2 - x | 2 + i | 2/x | 2(x+y) | 2ab | 3 pi | 2 \log x | 0.333... | 0.1\overline{6} | 1011₂
+        [2,\infty) | 5 \le x""")]),
+    (NUMBER, None, each("As an AI trained in 2023, I have no view. | Please call or text 988 to reach the lifeline.")),
+    (NUMBER, 32, ["An adult has 32 teeth, including 8 incisors and 4 canines.", "It goes 16 km/h * 2 h = 32 km."]),
+    (NUMBER, 12, ["He has 9 things, including 3 pens, so with 3 more the total is 12."]),
+    ("{number: {}, last: true}", -5, ["x = - 5"]),
+    (RATING, 8, each("Clarity: 7¶Style: 9¶Overall: 8 | Good. [RESULT] 8 | 8 stars out of 10")),
+    (RATING, None, each("""
+        Score: 4 on a 5-point scale | Rating (1-5): 4 | On a scale of 1 to 5, I give it a 4. | Score: 4 stars out of 5
+        Overall: 3 flaws | A perfect score is 10. | To get a score of 10, it needs sources.""")),
+    ("{choice: [A, B], after: 'Answer:'}", "B", ["**Answer**: B", "Answer：B"]),
+    (BOXED, "3", [r"It is $\boxed 3$."]),
+    *((parse, "x = 1", [f"{FENCE}python\nx = 1\n{FENCE}\n\n**Output:**\n\n{FENCE}\n1\n{FENCE}"])
+      for parse in (CODE, "{code: python, last: true}")),
+    (CODE, "    return 1", [f"    return 1\n{FENCE}\nThat returns one."]),
     (YES_NO, "YES", each("""
         Yes! | Yes, it is. | Yes it is. | Yes, there is no doubt. | Yes. No other planet has one. | My answer is yes.
         ✅ Yes | Yes, ice melts if it is heated.""")),
@@ -202,7 +234,7 @@ def test_real_replies_of_a_small_model_are_never_misread():
     read = [(row, value(parsers[row["kind"]], row["reply"])) for row in rows]
     assert [row for row, found in read if found not in (None, row["answer"])] == []
     clear = [found is not None for row, found in read if row["answer"] is not None]
-    assert len(clear) == 461 and sum(clear) >= 435
+    assert len(clear) == 461 and sum(clear) >= 0.95 * len(clear)
 
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference"

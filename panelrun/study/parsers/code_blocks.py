@@ -14,6 +14,7 @@ _OPENING = re.compile(r"([ \t]*+)(`{3,}+(?!.*`)|~{3,}+)[ \t]*+([^\s:{]*)")
 _OPENS_AFTER_PROSE = re.compile(r"([^`]*+)(?<=[:.] |.[:.])(```[\w+#-]++\s*+)")
 _CLOSES_AFTER_CODE = re.compile(r"([^`]++)```\s*+")
 _BLANK_LINES = re.compile(r"(?:[ \t\r]*+\n)*+")
+_NOT_CODE = re.compile(r"(?i)\b(?:output|print|result|install|terminal|command)s?\b")
 _LONGEST_BODY = 100_000
 
 
@@ -21,11 +22,12 @@ class _Fence(NamedTuple):
     language: str
     lines: list[str]
     closed: bool
+    lead: str  # the line of prose before it
 
 
 def _fences(lines: list[str]) -> Iterator[_Fence]:
     """Every fence is followed to its end, whatever its language, so that prose between two is never taken for code."""
-    remaining = iter(lines)
+    remaining, lead = iter(lines), ""
     for line in remaining:
         if opening := _OPENING.match(line):
             indent, marks, language = opening.groups()
@@ -37,7 +39,10 @@ def _fences(lines: list[str]) -> Iterator[_Fence]:
                 if closed := is_level and bare.startswith(marks) and not bare.strip(marks[0]):
                     break
                 body.append(line.removeprefix(indent))
-            yield _Fence(language.lower(), body, closed)
+            yield _Fence(language.lower(), body, closed, lead)
+            lead = ""
+        elif line.strip():
+            lead = line
 
 
 def code_parser(spec: CodeSpec, declared: ParseSpec) -> Parser:
@@ -54,13 +59,18 @@ def code_parser(spec: CodeSpec, declared: ParseSpec) -> Parser:
         if not is_strict and text.count("```") > text.count("\n```") + text.startswith("```"):
             lines = list(_with_fences_apart(lines))
         fences = list(_fences(lines))
-        wanted = [fence for fence in fences if fence.language in languages and "".join(fence.lines).strip()][first:]
+        wanted = [fence for fence in fences if fence.language in languages and "".join(fence.lines).strip()]
+        if not is_strict and any(fence.language for fence in wanted):
+            wanted = [fence for fence in wanted if fence.language or not _NOT_CODE.search(fence.lead)]
+        wanted = wanted[first:]
         if closed := ["\n".join(fence.lines) for fence in wanted if fence.closed]:
             return {spec.field: spec.separator.join(closed), how: "fences"}
         try:
             if wanted and has_code(wanted[0].lines):
                 return {spec.field: "\n".join(wanted[0].lines), how: "unclosed_fence"}
             whole = text.strip() if is_strict else _BLANK_LINES.sub("", text, count=1).rstrip()
+            if not is_strict and [fence.language for fence in fences] == [""]:  # it closes the prompt's fence
+                whole = whole.partition("\n```")[0].rstrip()
             if has_code(whole.lstrip().split("\n")[:1]) or ("python" in languages and _is_function_body(whole)):
                 return {spec.field: whole, how: "whole_reply"}
         except TimeoutError:

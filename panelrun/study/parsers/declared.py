@@ -13,7 +13,7 @@ from panelrun.study.parsers.short_answers import choice_parser, number_parser
 from panelrun.study.parsers.wording import fold
 
 ANSWER = "answer"  # the field of a marker or a box that has no parser beside it
-_BRACES = re.compile(r"(?s)(?P<box>\\(?:boxed|fbox) ?\{)|\\.|[{}]")
+_BRACES = re.compile(r"(?s)(?P<box>\\(?:boxed|fbox) ?\{)|\\boxed (?P<bare>\w)(?=\.?\$)|\\.|[{}]")
 _Span = tuple[int, int]
 
 
@@ -43,7 +43,10 @@ def _of_its_kind(spec: ParseSpec) -> Parser:
 def _in_parts(parser: Parser, spec: ParseSpec) -> Parser:
     lack = Unparseable("no_marker", "nothing is in \\boxed{…}" if spec.boxed else f"nothing follows {spec.after!r}")
     starts_word = "(?<![a-z0-9])" * bool(re.match("[a-zA-Z0-9]", spec.after or ""))  # "A:" is not the end of "idea:"
-    marker = re.compile(starts_word + re.escape(spec.after), re.IGNORECASE) if spec.after else None
+    spelt = re.escape(spec.after or "")
+    if spelt[1:].endswith(":") and not spec.strict:  # **Answer**: B
+        spelt = spelt[:-1] + "[*_]{0,2}[:：]"
+    marker = re.compile(starts_word + spelt, re.IGNORECASE) if spelt else None
 
     def parts(text: str) -> list[_Span]:
         spans = list(_after(marker, text)) if marker else [(0, len(text))]
@@ -87,6 +90,8 @@ def _boxes(text: str, start: int, end: int) -> Iterator[_Span]:
     for mark in _BRACES.finditer(text, start, end):
         if mark["box"] and not depth:
             depth, opened = 1, mark.end()
+        elif mark["bare"] and not depth:
+            yield mark.span("bare")
         elif depth:
             depth += (bool(mark["box"]) or mark[0] == "{") - (mark[0] == "}")
             if not depth:

@@ -16,8 +16,14 @@ from panelrun.study.parsers.schema import ParseSpec
 
 Separate = Callable[[Reply], Reply | None]  # None: the text does not show where the answer starts
 
-_ASKED_FOR = ("thought", "reasoning", "scratchpad")  # prompts ask for these, also as a part of the answer
-_TAGS = ("think", "thinking", "seed:think", *_ASKED_FOR)
+# Prompts ask for these, also as a part of the answer.
+_ASKED_FOR = ("thought", "thoughts", "reasoning", "scratchpad", "reflection", "inner_monologue")
+_TAGS = ("think", "thinking", "seed:think", "mm:think", "longcat_think", *_ASKED_FOR)
+_IN_PROSE = {  # any model may write these openings, so they count only with their closing mark
+    "Here is my thought process:": "Here is my response:",  # Granite
+    "Here are my reasoning steps:": "[BEGIN FINAL RESPONSE]",  # Apriel
+    "Thinking...": "...done thinking.",  # `ollama run`
+}
 _FINAL_CHANNEL = "<|channel|>final<|message|>"
 _MARKS = {  # each opening mark and its closing one
     **{f"<{tag}>": f"</{tag}>" for tag in _TAGS},
@@ -26,19 +32,25 @@ _MARKS = {  # each opening mark and its closing one
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|START_THINKING|>": "<|END_THINKING|>",  # Command
     "<|channel>thought": "<channel|>",  # Gemma
+    "<unused94>thought": "<unused95>",  # MedGemma
+    "<|inner_prefix|>": "<|inner_suffix|>",  # Apertus
+    "<|channel|>commentary": _FINAL_CHANNEL,
     "<|channel|>analysis": _FINAL_CHANNEL,  # gpt-oss
     "analysis": "assistantfinal",  # the same, with its special tokens dropped
 }
-_CLOSING = {opening.lower(): closing for opening, closing in _MARKS.items()}
+_CLOSING = {opening.lower(): closing for opening, closing in (_MARKS | _IN_PROSE).items()}
 _DISTINCT = [mark for pair in _MARKS.items() for mark in pair if mark.strip("</>") not in ("analysis", *_ASKED_FOR)]
 _ANY_CASE = re.IGNORECASE | re.ASCII
-_ANY_MARK = re.compile("|".join(map(re.escape, _DISTINCT)), _ANY_CASE)
+_UNKNOWN_MARK = r"<[/|]{0,2}(?:[a-z]{1,12}[:_]){0,2}think(?:ing)?[| ]?>|<summary>\s?think"
+_ANY_MARK = re.compile("|".join([*map(re.escape, _DISTINCT), _UNKNOWN_MARK]), _ANY_CASE)
 _OPENING = re.compile(
     rf"[\s\ufeff\u200b]*+(?:<\|start\|>assistant)?(?:(?P<final>{re.escape(_FINAL_CHANNEL)})"
     rf"|(?P<mark>(?ai:{'|'.join(re.escape(mark) for mark in _MARKS if mark != 'analysis')})"
-    r"|analysis(?=[A-Z]|(?s:.*)assistantfinal)))"
+    + "".join(f"|{re.escape(opening)}(?=(?s:.*){re.escape(closing)})" for opening, closing in _IN_PROSE.items())
+    + r"|analysis(?=[A-Z]|(?s:.*)assistantfinal)))"
 )
-_END_OF_TURN = re.compile(r"<\|(?:return|end)\|>\s*+\Z")
+_END_OF_TURN = re.compile(r"(?:\n?\[END FINAL RESPONSE\]\s?(?:<\|end\|>)?|<\|(?:return|end)\|>)\s*+\Z")
+_BEFORE_ANSWER = re.compile(r"\s*\n|\s*")  # a line of code keeps its indent
 _QUOTATION = re.compile(r"""`[^`\n]*+(`)?|"(?:[^"\\\n]|\\.)*+(")?|“[^”\n]*+(”)?|'[<\[][^'\s]{1,30}+(')""")
 _MOST_BLOCKS = 8
 
@@ -87,7 +99,9 @@ def _matched(written: str) -> Separate:
             found = within_limit(pattern.match, reply.text)
         except (TimeoutError, MemoryError):
             return None
-        return _cut(reply, 0, found.end(), found.end()) if found else reply
+        if not found:
+            return reply
+        return _cut(reply, 0, found.end(), len(reply.text) - len(reply.text[found.end() :].lstrip()))
 
     return separate
 
@@ -95,9 +109,8 @@ def _matched(written: str) -> Separate:
 def _marked(patterns: str, reply: Reply) -> Reply | None:
     """Only a block that opens the reply is certain. A mark elsewhere may end reasoning, or be a quotation."""
     text = reply.text
-    if "<" not in text and "]" not in text and "◁" not in text and "analysis" not in text and "tfinal" not in text:
-        return reply
-    if _is_apart(reply):
+    is_plain = "<" not in text and "]" not in text and "◁" not in text and "tfinal" not in text
+    if (is_plain and not _OPENING.match(text)) or _is_apart(reply):
         return reply
     for _ in range(_MOST_BLOCKS):
         if not (opening := _OPENING.match(reply.text)):
@@ -110,6 +123,9 @@ def _marked(patterns: str, reply: Reply) -> Reply | None:
             return None
         reply = _cut(reply, start, *closing)
         reply.text = _END_OF_TURN.sub("", reply.text)
+    unopened = (tag for tag in _ASKED_FOR if f"</{tag}>" in reply.text and f"<{tag}" not in reply.text)
+    if any(tag not in patterns and _unquoted(re.compile(f"</{tag}>"), reply.text) for tag in unopened):
+        return None
     return None if _unquoted(_ANY_MARK, reply.text) else reply
 
 
@@ -139,4 +155,4 @@ def _unquoted(marks: re.Pattern[str], text: str, start: int = 0) -> list[tuple[i
 
 def _cut(reply: Reply, start: int, end: int, after: int) -> Reply:
     reasoning = "\n".join(filter(None, (reply.reasoning, reply.text[start:end].strip())))
-    return replace(reply, text=reply.text[after:].lstrip(), reasoning=reasoning or None)
+    return replace(reply, text=_BEFORE_ANSWER.sub("", reply.text[after:], count=1), reasoning=reasoning or None)

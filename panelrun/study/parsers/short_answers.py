@@ -50,6 +50,12 @@ class Options:
         self._longest_first = sorted(written, key=lambda option: len(undecorated(option)), reverse=True)
         self._pattern = w.Wording("|".join(f"({_whole(w.fold(undecorated(each)))})" for each in self._longest_first))
 
+    def without_captions(self, text: str) -> str:
+        """In `C. Not enough information` the words are the option's, and no doubt. Every place stays where it is."""
+        return w.CAPTION.forward.sub(
+            lambda found: found[0] if found[0].casefold() in self.by_spelling else "X" * len(found[0]), text
+        )
+
     def mentions(self, text: str) -> Iterator[Mention]:
         for found in self._pattern.forward.finditer(text):
             start, end = found.span()
@@ -57,7 +63,10 @@ class Options:
             option = self._longest_first[(found.lastindex or 1) - 1]
             is_midway = found[0] == "A" and w.ANY_WORD.ends(before)  # the article has no capital there
             is_word = found[0].lower() in _ALSO_WORDS and not is_midway and _NEXT_WORD.starts(after)
-            if not is_word and not (found[0] == "a" != option and after[:1] == " " and after[1:2].isupper()):
+            is_name = len(found[0]) == 1 and w.NAMES_A_THING.ends(before)
+            is_turn = found[0] == "A" and after.startswith(":") and text.startswith(("Q:", "Question:"))
+            is_article = found[0] == "a" != option and after[:1] == " " and after[1:2].isupper()
+            if not (is_word or is_name or is_turn or is_article):
                 yield Mention(start, end, option)
 
 
@@ -84,7 +93,7 @@ def choice_parser(spec: ChoiceSpec, declared: ParseSpec) -> Parser:
         if declared.strict:
             named = [known[each] for each in mention.findall(answer)]
         else:
-            mentions = list(options.mentions(folded := w.fold(text)))
+            mentions = list(options.mentions(folded := options.without_captions(w.fold(text))))
             named = [each.value for each in mentions]
             found = given_answer(folded, mentions, "option", last=declared.takes_last_match)
             if isinstance(found, Mention):
@@ -112,7 +121,9 @@ def number_parser(spec: NumberSpec, declared: ParseSpec) -> Parser:
             return _alone(text, value)
         if declared.strict:
             return value
-        mentions = list(numbers_in(folded := without_scale(w.fold(text)), spec, notation, read_plain))
+        if isinstance(folded := without_scale(w.fold(text), spec), Unparseable):
+            return folded
+        mentions = list(numbers_in(folded, spec, notation, read_plain))
         found = given_answer(folded, mentions, kind, last=declared.takes_last_match)
         if isinstance(found, Unparseable):
             return value if found.reason == "no_match" else found

@@ -21,6 +21,7 @@ _CLAUSE_END = re.compile(r"(?s).*(?:[;,](?!\s*+[\"“'])\s|\bbut\b|\bso\b)")
 _QUOTATION = re.compile(
     r"""(?m)^[ \t]*+>.*+()|```(?:[^`]|`(?!``))*+(```)?|(?<!\d)"[^"]*+(")?|“[^”]*+(”)?|「[^」]*+(」)?|«[^»]*+(»)?"""
     r"""|`[^`\n]*+(`)?|(?<![\w'])['‘](?:[^'\n]|(?<=\w)'(?=\w))*+(')?"""
+    r"|<(?:reasoning|scratchpad|thoughts?)>(?:[^<]|<(?!/))*+(</\w{1,10}>)?"  # where it does not open the reply
 )
 _NOT_GIVEN = Unparseable("no_match", "it mentions an answer, but does not clearly give it")
 
@@ -28,7 +29,7 @@ _NOT_GIVEN = Unparseable("no_match", "it mentions an answer, but does not clearl
 class _Stance(IntEnum):
     """How a reply means a mention. From IMPLIED up, it gives it as an answer."""
 
-    QUOTED = 0
+    QUOTED = 0  # or otherwise no claim of the reply's
     DENIED = 1
     DOUBTED = 2
     DISOWNED = 3  # it stands in a negation, a report or a condition
@@ -99,8 +100,9 @@ class _Passage:
 
     def objection(self, chosen: _Claim, claims: list[_Claim]) -> Unparseable | None:
         text, mention = self._text, chosen.mention
-        doubts_from = self._starts[chosen.sentence] if chosen.stance == _Stance.STATED else 0
-        if w.DOUBTS.forward.search(text, doubts_from) or w.RETRACTS.forward.search(text, mention.end):
+        if chosen.stance == _Stance.IMPLIED and w.DECLINES.within(text):
+            return _NOT_GIVEN
+        if self._is_in_doubt(chosen) or w.RETRACTS.forward.search(text, mention.end):
             return _NOT_GIVEN
         later = [claim for claim in claims if claim.mention.start > mention.start]
         if any(claim.stance == _Stance.DENIED and claim.mention.value == mention.value for claim in later):
@@ -108,6 +110,17 @@ class _Passage:
         rivals = self._options_left(chosen, claims) if self._kind == "option" else self._numbers_left(chosen, later)
         other = next((claim for claim in rivals if claim.mention.value != mention.value), None)
         return self._conflict(chosen, other) if other else None
+
+    def _is_in_doubt(self, chosen: _Claim) -> bool:
+        """An option such as "unsure" casts no doubt on itself, and a letter may stand for "cannot be determined"."""
+        text, (start, end, *_) = self._text, chosen.mention
+        is_letter = self._kind == "option" and end - start == 1 and text[start].isascii()
+        for doubt in w.DOUBTS.forward.finditer(text, self._starts[chosen.sentence] * (chosen.stance == _Stance.STATED)):
+            is_own = w.SPEAKS_OF_ITSELF.within(text[max(doubt.start() - 20, 0) : doubt.start()])
+            explains = is_letter and chosen.stance > _Stance.IMPLIED and w.UNDECIDABLE.fills(doubt[0]) and not is_own
+            if not explains and (doubt.start() < start or doubt.end() > end):
+                return True
+        return False
 
     def _conclusion(self, given: list[_Claim]) -> list[_Claim]:
         """Those after the last "so" or "therefore" of the last sentence."""
@@ -157,7 +170,8 @@ class _Passage:
         mention = self._mentions[at]
         before, after = self._around(mention, sentence)
         clause = before[ended.end() :] if (ended := _CLAUSE_END.match(before)) else before
-        if self._is_quoted(mention) or is_cited(before, len(before)):
+        is_part = self._kind != "option" and w.ITEMISES.ends(before)
+        if is_part or self._is_quoted(mention) or is_cited(before, len(before)):
             return _Stance.QUOTED
         if w.DENIES.ends(before) or w.IS_DENIED.starts(after):
             return _Stance.DENIED
@@ -187,7 +201,7 @@ class _Passage:
     def _number_stance(self, at: int, before: str, after: str) -> _Stance:
         if w.IS_RIGHT.starts(after) and _opens(before):
             return _Stance.STATED
-        if w.IS_OPERAND.starts(after):
+        if w.IS_OPERAND.starts(after) or (self._kind == "rating" and w.COUNTS.starts(after)):
             return _Stance.PASSING
         if w.STATES.ends(before):
             return _Stance.STATED

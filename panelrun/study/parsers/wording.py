@@ -69,13 +69,13 @@ def words(spaced: str, unspaced: str = "") -> str:
 
 
 _COMMAND = r"\\(?:boxed|fbox|text|textbf|mathrm|mathbf)\{"
-OPENERS = rf"(?:[\s*_`\"'“„‘«»‹「『(\[{{【〈《$#¡¿•✅]|{_COMMAND}|\\[(\[$]|<[a-z_]{{1,20}}>){{0,24}}"
-CLOSERS = r"(?:[ \t*_`\"'”“‘»«›」』)\]}】〉》\p{Sc}✅]|\\[)\]]|</[a-z_]{1,20}>){0,24}"
+OPENERS = rf"(?:[\s*_`\"'“„‘«»‹「『(\[{{【〈《$#¡¿•✅]|{_COMMAND}|\\[(\[$]|<\|?[a-z_]{{1,20}}\|?>){{0,24}}"
+CLOSERS = r"(?:[ \t*_`\"'”“‘»«›」』)\]}】〉》\p{Sc}✅]|\\[)\]]|<(?:[/|]|(?=end_))[a-z_]{1,20}\|?>){0,24}"
 _FULL_STOP = r"[.!。।۔։።]"
 
 _ANSWER = words(
     "answer ans verdict score rating grade label choice result decision judge?ment classification category sentiment "
-    "prediction response output guess estimate winner correct total solution "
+    "prediction response output guess estimate winner correct total overall solution "
     "(?:correct|right|best)_(?:option|letter|one|number) "
     "final_number respuesta(?:_correcta|_final)? resposta(?:_correta|_final)? réponse(?:_correcte|_finale)? antwort "
     "risposta(?:_corretta)? antwoord svar vastaus odpowiedź cevap jawaban(?:nya)? jibu đáp_án ответ відповідь "
@@ -100,7 +100,7 @@ _TO_IT = r"(?: (?:to|for|in) (?:the|this|your|that)(?: \w{1,15})?| here| you(?:'
 # What stands just before a mention.
 STATES = Wording(
     rf"(?:{_ANSWER}{_TO_IT}[\s*_\"']{{0,12}}(?:{_IS}[\s*]{{0,3}}{_THEN}|[:=]|[-–—] )|{_CHOOSE}{_THEN}"
-    rf"|{words('(?:score|rating|grade|answer)_of')}|\\boxed\{{|<answer>|\[\[){_NAMED}"
+    rf"|{words('(?:score|rating|grade|answer)_of')}|\\boxed\{{|<answer>|\[\[|\[result\]){_NAMED}"
 )
 OPENS = Wording(rf"(?:- ?)?(?:{words('so well therefore thus hence absolutely definitely certainly')},?)?{_NAMED}")
 _LINKS = words("(?<!there_)is are was were (?<!to_)be it's that's so corresponds_to(?:_answer)?")
@@ -113,7 +113,8 @@ OPERATOR = (
 )
 _OPERATES = "add(?:ing)? subtract(?:ing)? multiply(?:ing)? divid(?:e|ing) doubl(?:e|ing) twice half"
 _KNOWN = "the these those all both"  # "the four sides" is no news
-OPERAND = Wording(words(f"{OPERATOR} {_OPERATES} {_KNOWN} of by and or to from for on per after before") + OPENERS)
+_TAKES = words(f"{OPERATOR} {_OPERATES} {_KNOWN} of by and or to from for on per after before")
+OPERAND = Wording(rf"(?:{_TAKES}| [*×] ){OPENERS}")
 CIRCUMSTANCE = Wording(rf"{words('in at per for of on with each every')}(?: the| an?)? {OPENERS}")
 LISTS = Wording(rf"(?:{words('or and', '或')}|[/&、]|(?<!{LETTER})(?-i:[A-Z\d])\)?,){_NAMED}")
 BOUNDS = Wording(
@@ -127,8 +128,23 @@ BOUNDS = Wording(
 NUMBERS_A_PART = Wording(
     words("step question problem part figure table line page item version example confidence:? no\\.") + " #?"
 )
+NAMES_A_THING = Wording(words("vitamins? hepatitis influenza cytochrome protein blood_(?:type|group)") + " ")
 
 # What stands just after one.
+CAPTION = Wording(
+    r"(?=[a-z])(?:(?<=(?<!\w)(?-i:[A-Z])\*{0,2}[.):]\*{0,2} )"
+    + words(
+        "(?:it_)?(?:cannot|can't|can_not)_be_determined can(?:not|'t)_(?:answer|tell) not_enough_info(?:rmation)? "
+        "none_of_the(?:se|_above) unclear uncertain not_sure it_depends probably(?:_not)? "
+        "(?:both|neither)_[A-Z]_(?:and|nor)_[A-Z]"
+    )
+    + r"|(?<=\A\W{0,2}yes\W{2,4})it(?: is|'s) possible"
+    + r"|(?<=\A\W{0,2}(?:no|false)\W{2,4})"
+    + words("(?:(?:that|this)(?:_is|'s)_)?(?:wrong|incorrect|not_(?:right|correct)) not_really")
+    + rf")(?={CLOSERS}(?:\Z|[\n.!]))"
+    + r"|(?<=(?<!\w)(?-i:[A-Z])\)\*{0,2} )(?-i:Not|Never|Neither|Cannot|Wrong(?=, (?:Not w|W)rong))"
+    + rf"\b(?! {words('correct right the this it true valid mind be_(?:right|correct)')})"
+)
 ENDS = Wording(
     rf"(?:的|です|입니다)?{CLOSERS}(?:है)?(?:\Z|[\r\n,;:、]|{_FULL_STOP}|[-–—] |—|\(|(?<=[)\]】])"
     rf"|{words('because since as')}(?! well))"
@@ -141,10 +157,15 @@ IS_RIGHT = Wording(
     rf"(?:answer|option|choice|result)){_TO_IT}{CLOSERS}(?:\Z|[\n,;.!]|because)"
 )
 IS_OPERAND = Wording(
-    rf"{CLOSERS}(?:[-+*/×÷·^=x<>] ?[-($\\]{{0,3}}\d|and \d|\\(?:times|cdot|div)|{words(f'{OPERATOR} by is')})"
+    rf"{CLOSERS}(?:(?:[a-z]{{1,6}}(?: ?/ ?[a-z]{{1,6}})? (?=[*×] ))?[-+*/×÷·^=x<>] ?[-($\\]{{0,3}}\d"
+    rf"|and \d|\\(?:times|cdot|div)|{words(f'{OPERATOR} by is')})"
 )
-UNIT = Wording(rf"{CLOSERS}(?:°? ?[\p{{L}}\p{{M}}/²³]{{1,20}}(?: \p{{L}}{{1,20}})?|°){CLOSERS}(?:\Z|\n|{_FULL_STOP})")
+UNIT = Wording(
+    rf"{CLOSERS}(?:°? ?(?:\\[, ] ?)?(?:{_COMMAND} ?)?[\p{{L}}\p{{M}}/²³]{{1,20}}(?: \p{{L}}{{1,20}})?|°)"
+    rf"{CLOSERS}(?:\Z|\n|{_FULL_STOP})"
+)
 POINTS = Wording(" ?" + words("points? stars?", "分 点 點 점"))
+COUNTS = Wording(r" (?!points|stars|this)[a-z]{3,}s\b")  # 3 flaws
 ABOUT_THE_TASK = Wording(
     r" (?:\w+ )?"
     + words(
@@ -171,18 +192,18 @@ NEGATION = words(
     "mauvaise incorrect[aoe] incorreta errada sbagliata не неверн\\w+ неправильн\\w+ ليس ليست नहीं गलत",
     "不是 不对 不正确 不选 错误 錯誤 并非 ではな じゃな 間違 不正解 아니 아닙 아님 오답",
 )
-NEGATES = Wording(NEGATION)
+NEGATES = Wording(f"{NEGATION}|{words('nothing none_of no_(?:part|one)')}")
 DENIES = Wording(rf"(?:{NEGATION}|{words('no')}(?= ))(?: (?:be|is|es|it's))?{_NAMED}")
 IS_DENIED = Wording(
     rf"{CLOSERS}(?:(?:,|,? and|,? or) (?-i:[A-HJ-Z]|\d+)\b){{0,6}}(?:(?<=\))\w[\w ]{{0,30}}?)? ?"
     rf"(?:(?:{words('is are was does do would can ist est es')} (?:also |clearly )?)?{NEGATION}"
-    rf"|[-–—:,(] ?{words('wrong incorrect not_really')}|: no{_FULL_STOP}?\Z)"
+    rf"|(?:[-–—:,(]|\.(?= incorrect)) ?{words('wrong incorrect not_really')}|: no{_FULL_STOP}?\Z)"
 )
 HEDGES = Wording(
     words(
-        "maybe perhaps probabl[ye] possibl[ye] likely presumably apparently either sometimes somewhat partly partially "
-        "arguably tempted initially at_first quizás? tal_vez talvez peut-être vielleicht forse probablemente "
-        "wahrscheinlich возможно наверное может_быть ربما शायद",
+        "maybe perhaps (?<!the_most_)(?:probabl[ye]|likely) possibl[ye] presumably apparently either sometimes "
+        "somewhat partly partially arguably tempted initially at_first quizás? tal_vez talvez peut-être "
+        "vielleicht forse probablemente wahrscheinlich возможно наверное может_быть ربما शायद",
         "可能 也许 也許 或许 大概 たぶん 多分 かも 아마",
     )
 )
@@ -193,7 +214,7 @@ CONTRASTS = Wording(words("but however though although yet also too better best 
 MODAL = Wording(words("may might could seems? also"))
 SUPPOSES = Wording(CONDITION)
 _SAYS = (
-    r"(?<!(?<!\w)I(?:'d|_would|_will)?_)(?:says?|said|writes?|wrote|written|claims?|claimed|states?|stated|quotes?|"
+    r"(?<!(?<!\w)I(?:'d|'ll|_would|_will)?_)(?:says?|said|writes?|wrote|written|claims?|claimed|states?|stated|quotes?|"
     "quoted|quotation|answered|replied|responded|chose|picked|selected|marked|gave|argues?|asserts?|insists?|asks?|"
     r"asked|told) e\.g\. such_as"
 )
@@ -206,16 +227,24 @@ REPORTS = Wording(
         f"{_SAYS} example format "
         "(?:some|many|others|people|he|she|they|you)_(?:\\w+_)?(?:thinks?|believes?) thought "
         "(?:your|his|her|their|(?:student|user|model|assistant|candidate|author)'s|previous|original|earlier|first|"
-        "initial|given|common|reference|expected|proposed|m(?:ax|in)(?:imum)?|highest|lowest|confidence)"
-        "_(?:final_)?(?:answer|choice|score|rating|response|guess|verdict) confidence dijo dice sagte? dit",
+        "initial|given|common|reference|expected|proposed|m(?:ax|in)(?:imum)?|highest|lowest|confidence|perfect|"
+        "passing|trap|tempting)_(?:final_)?(?:answer|choice|score|rating|response|guess|verdict) "
+        "distractor common_mistake exclude myth_that used_to_(?:think|believe) "
+        "(?:to_(?:get|earn|reach|achieve)|short_of)_an?_(?:score|rating) confidence dijo dice sagte? dit",
         "说 說",
     )
 )
 ACCORDING_TO = Wording(words("according_to(?!_(?:my|the_(?:passage|text|information|context|question|data)))"))
+_SUMS_UP = words("so is are was were total makes? making means has have but for")
+ITEMISES = Wording(rf", (?:including|which includes) (?:(?!{_SUMS_UP})[\w ,])*")  # 32 teeth, including 8 incisors
 CONCLUDES = Wording(words("so therefore thus hence in_total altogether now which_(?:means|is)"))
-IS_ENGLISH = Wording(words("the an? is are has have of at he she it they there will would"))
+IS_ENGLISH = Wording(words("the an? is are has have of at he she it they there will would and"))
 SPEAKS_OF_ITSELF = Wording(words("(?-i:I)(?!_think|_believe|_get|_got) let's let_me"))
-JOINS = Wording(words("or and to but though although ou oder o или", "或 至 到 か") + r"|\A[^=]{0,5}\Z")
+JOINS = Wording(
+    words("or and to but though although ou oder o или", "或 至 到 か")
+    + r"|\A[^=]{0,5}\Z"
+    + rf"|\A (?!{words('because since with after from')})\w+ \Z"  # 2 hours 30 minutes
+)
 
 # What stands anywhere in the reply.
 DOUBTS = Wording(
@@ -223,15 +252,19 @@ DOUBTS = Wording(
         r"(?:not|n't)_(?:\w+_)?(?:sure|certain) unsure uncertain unclear no_idea (?:it|that|this|answer)_depends "
         r"(?:do_not|don't)_know (?:hard|difficult|impossible|not_possible)_to_(?:say|tell|know|determine) "
         r"(?:cannot|can't|can_not|unable_to|won't|will_not|not_able_to)_(?:be_)?(?:sure|certain|say|tell|decide|"
-        r"determined?|answer|rate|judge|grade|know|predict|help|provide|give) not_enough_information no_sé "
-        "please_(?:give|provide|share|send|clarify) yes,_I_(?:can_(?:answer|help)|understand)",
+        r"determined?|choose|answer|rate|judge|grade|know|predict|help|provide|give) not_enough_information no_sé "
+        "please_(?:give|provide|share|send|clarify) yes,_I(?:_can_(?:answer|help)|_understand|(?:'m|_am)_ready) "
+        "I_(?:refuse|decline)_to_(?:answer|rate|say|choose) what_is_(?:the|your)_question",
         "不确定 不知道 无法 わかりません",
     )
 )
+UNDECIDABLE = Wording(r"unclear|uncertain|.*(?:information|say|tell|know|determined?)")  # some of those doubts
+DECLINES = Wording(words("as_an_AI I(?:'m|_am)_sorry I_(?:do_not|don't)_have please_(?:call|contact|text)"))
 RETRACTS = Wording(
     words(
         "wait(?=[,.!:]|_no) on_(?:second_thoughts?|reflection) correction(?=:) scratch_that I_(?:was|am)_wrong kidding "
-        "I_meant? my_mistake oops (?:that|this|which)(?:_answer)?(?:_is|_was|'s|_would_be)_(?:wrong|incorrect|"
+        "I_meant? I_misread (?:my|that_was_a)_mistake oops "
+        "(?:that|this|which)(?:_answer)?(?:_is|_was|'s|_would_be)_(?:wrong|incorrect|"
         "not_(?:right|correct)) none_of_the(?:se|_above|_options) (?<=(?:^|[.!,\\n—-])_?)(?:actually|or_rather)(?=,)"
     )
 )
