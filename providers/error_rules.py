@@ -61,6 +61,15 @@ SIGNALS = (
         "prepayment credits are depleted|monthly spending cap|"  # Gemini
         "used all available credits",  # xAI
     ),
+    Signal(
+        "out_of_money",
+        "out_of_money",
+        codes="exceeded_current_quota_error arrearage 1113",  # Moonshot, Alibaba, Zhipu
+        phrase="^sorry, your account balance is insufficient|"  # SiliconFlow
+        "^key limit exceeded|"  # OpenRouter
+        "doesn't have any credits yet",  # xAI
+        in_format_1=False,
+    ),
     # Gemini uses the same words for an ordinary rate limit.
     Signal("out_of_money", "out_of_money", phrase="exceeded your current quota", presets=("openai",)),
     Signal("throttled", statuses=(402,), presets=("openrouter",), header=("retry-after", ".*")),
@@ -70,6 +79,7 @@ SIGNALS = (
         codes="invalid_api_key api_key_invalid authentication_error organization_on_hold failed_precondition",
         phrase="api key not valid|api key expired|incorrect api key",
     ),
+    Signal("bad_key", codes="organization_restricted", phrase="organization has been disabled", in_format_1=False),
     Signal(
         "bad_key",
         "workspace_required",
@@ -144,6 +154,14 @@ SIGNALS = (
         r"tokens \+ `max_new_tokens`",
         statuses=(400, 403, 413, 422),
         billed_by=("azure",),
+    ),
+    Signal(
+        "bad_request",
+        "prompt_too_long",  # though some of these name a setting, which would stop the model for every item
+        phrase=r"max_tokens must be at least 1, got -|maximum model length|input is too long|range of input length|"
+        r"inputs. tokens and .max_new_tokens",
+        statuses=_REJECTED,
+        in_format_1=False,
     ),
     Signal("bad_request", statuses=(403,), presets=("together",)),
     Signal(

@@ -51,6 +51,9 @@ SIGNALS = {
         ],
         *[("xai", status, {"code": "x", "error": "The team has used all available credits."}) for status in (403, 429)],
         ("groq", 400, error(code="blocked_api_access")),
+        ("vllm", 429, error(type="exceeded_current_quota_error")),
+        ("vllm", 429, error("Insufficient balance or no resource package.", code="1113")),
+        ("vllm", 400, error(code="Arrearage")),
         *[(preset, 402, b"Payment required") for preset in ("deepseek", "together", "mistral")],
     ],
     "quota": [
@@ -84,6 +87,7 @@ SIGNALS = {
         ("anthropic", 400, error("prompt is too long: 9 tokens > 8 maximum")),
         ("anthropic", 400, error("messages.1: thinking blocks must not be empty")),
         ("gemini", 400, error("The input token count (9) exceeds the maximum.", status="INVALID_ARGUMENT")),
+        ("vllm", 400, error("max_tokens must be at least 1, got -53.", param="max_tokens")),
         ("llamacpp", 400, error(type="exceed_context_size_error")),
         ("vllm", 400, {"message": "'max_tokens' is too large. This model's maximum context length is 8."}),
         ("vllm", 400, {"message": "[{'msg': 'bad', 'input': 'the temperature must rise'}]"}),
@@ -113,6 +117,8 @@ SIGNALS = {
         ("gemini", 400, error(details=[{"reason": "API_KEY_INVALID"}])),
         ("gemini", 400, error(status="FAILED_PRECONDITION")),
         ("anthropic", 400, error(details={"error_code": "organization_on_hold"})),
+        ("anthropic", 400, error("This organization has been disabled.")),
+        ("groq", 400, error(code="organization_restricted")),
         ("xai", 400, {"error": "Incorrect API key provided."}),
     ],
     "refused": [
