@@ -53,7 +53,7 @@ def probe(
     dearest = max(calls, key=lambda call: call.reserve)
     require_room(cap, dearest.model, dearest.reserve)
     with (
-        Services(store.location, wanted.routes, options, simulator_for(path, options)) as services,
+        Services(store.location, wanted.routes, options, simulator_for(loaded, path, options)) as services,
         ExitStack() as stack,
     ):
         get_ready(services, wanted)

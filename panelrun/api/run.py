@@ -79,7 +79,7 @@ def run(
                 on_progress(progress)
 
         with ExitStack() as stack:
-            simulator = simulator_for(path, options)
+            simulator = simulator_for(loaded, path, options)
             services = stack.enter_context(Services(store.location, routes, options, simulator)) if routes else None
             # Only now, so that the processes just started load side by side with the rest of ours.
             from panelrun.planning.plan import check_study

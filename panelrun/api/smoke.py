@@ -74,7 +74,10 @@ def smoke(
     loaded, _ = load_with_lock(path, simulated=simulate)
     routes, cap = live_routes(routes_of(loaded)), options.cap(loaded)
     store = open_store(new_place(path.parent / SMOKE_FOLDER))
-    with Services(store.location, routes, options, simulator_for(path, options)) as services, ExitStack() as stack:
+    with (
+        Services(store.location, routes, options, simulator_for(loaded, path, options)) as services,
+        ExitStack() as stack,
+    ):
         stack.callback(StudyHistory(path).add_smokes, loaded.spec.name)  # however it ends
         checked = check_study(loaded)
         if not (forecasts := checked.plan.forecasts):

@@ -47,8 +47,11 @@ def _open_account(launch: Launch) -> Account:
         return Account(launch.config, None)
     from panelrun.simulator.scripted_study import ScriptedStudy
     from panelrun.study.load import load_study
+    from panelrun.study.routes import frozen_in
 
-    study = ScriptedStudy(load_study(Path(launch.study_path), simulated=True), launch.scenario, launch.config.seed)
+    frozen = frozen_in(launch.routes)
+    loaded = load_study(Path(launch.study_path), frozen=frozen, simulated=True, migrated=launch.migrated)
+    study = ScriptedStudy(loaded, launch.scenario, launch.config.seed)
     return Account(study.configured(launch.config), study)
 
 

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from panelrun.providers.wire import Route
+
 
 class _Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
@@ -134,6 +136,8 @@ class Launch(msgspec.Struct):
     config: SimulatorConfig
     study_path: str | None
     scenario: str | None
+    routes: dict[str, Route] = {}  # as a lock or a run froze them
+    migrated: bool = False
 
 
 class Started(msgspec.Struct):

@@ -15,6 +15,7 @@ from panelrun.providers.wire import Api, Limits, Route
 from panelrun.scheduler.options import LOOPBACK, RunOptions
 from panelrun.simulator.config import Launch, SimulatorConfig, Started
 from panelrun.simulator.ledger import Ledger, LoggedRequest
+from panelrun.study.model import Study, routes_of
 
 _BASE_PATHS: dict[Api, str] = {
     "openai-chat": "/v1",
@@ -29,9 +30,16 @@ class Simulator:
     """A context manager. The process also ends by itself when this one does, even by `kill -9`."""
 
     def __init__(
-        self, config: SimulatorConfig | None = None, study_path: Path | None = None, scenario: str | None = None
+        self,
+        config: SimulatorConfig | None = None,
+        study_path: Path | None = None,
+        scenario: str | None = None,
+        bound: Study | None = None,
     ) -> None:
+        """`bound` is that study as its lock or its run has it."""
         self._launch = Launch(config or SimulatorConfig(), None if study_path is None else str(study_path), scenario)
+        if bound:
+            self._launch.routes, self._launch.migrated = routes_of(bound), bound.migrated
         self._process: subprocess.Popen[bytes] | None = None
         self.host = self._launch.config.host
         self.port = 0
@@ -131,6 +139,6 @@ class Simulator:
         return body
 
 
-def simulator_for(study_path: Path, options: RunOptions) -> Simulator | None:
+def simulator_for(study: Study, study_path: Path, options: RunOptions) -> Simulator | None:
     config = SimulatorConfig(host=options.simulator_host or LOOPBACK)
-    return Simulator(config, study_path, options.scenario) if options.simulate else None
+    return Simulator(config, study_path, options.scenario, study) if options.simulate else None

@@ -14,7 +14,7 @@ from panelrun.analysis.results import BELOW_FLOOR
 from panelrun.study.design import resolved_design
 from panelrun.study.load import load_study
 from panelrun.study.lock import LockEntry, StudyLock, encode_lock
-from tests.lab import stored_replies
+from tests.lab import raw_records, request_body, stored_replies
 from tests.registration.bench import WHY, edit, replace_in
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -41,6 +41,14 @@ def test_an_unfinished_run_resumes_and_buys_no_stored_reply_again(tmp_path):
     results = panelrun.run(folder / "study.yaml", run, simulate=True, max_usd=1).results
     assert len(stored_replies(run)) == 24 == sum(stage.statuses["ok"] for stage in results.stages.values())
     assert panelrun.verify(run).finished
+
+
+def test_calls_through_openrouter_keep_their_bytes_and_settings_that_are_now_refused(tmp_path):
+    """`requests.jsonl` holds what the release sent, with no headroom in its price ceiling."""
+    folder = copy("format-1-openrouter", tmp_path)
+    panelrun.run(folder / "study.yaml", folder / "run", simulate=True)
+    sent = [request_body(each, {}) for each in raw_records(folder / "run") if each["kind"] == "intent"]
+    assert sorted(sent) == sorted((folder / "requests.jsonl").read_bytes().splitlines())
 
 
 def test_replies_that_now_read_differently_are_shown_as_corrected(tmp_path):
