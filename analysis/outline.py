@@ -6,6 +6,7 @@ import msgspec
 
 from panelrun.analysis.results import Findings, Results, Roster, RunFacts, StudyOutline
 from panelrun.counts import plural
+from panelrun.study.file_schema import FileSource
 from panelrun.study.model import Stage, Study
 
 _STATED_SETTINGS = ("temperature", "top_p", "max_tokens", "reasoning", "logprobs")
@@ -33,10 +34,8 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
     """`asked` is None before the run."""
     imported, put = ("will import", "will put") if asked is None else ("imported", "put")
     if stage.spec.import_:
-        return (
-            f"Stage {stage.name} {imported} replies that were collected elsewhere from {', '.join(stage.models)}."
-            + _cut(stage)
-        )
+        said = f"Stage {stage.name} {imported} replies that were collected elsewhere from {', '.join(stage.models)}."
+        return said + _subset(stage) + _cut(stage)
     models = stage.models[: None if stage.admitted_by else stage.first] if asked is None else asked
     whom = ", ".join(study.spec.models[model].id for model in models) or "no model"
     if asked is None and stage.admitted_by:
@@ -57,6 +56,7 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
     return (
         ", ".join(clause for clause in clauses if clause)
         + (f" ({settings})." if settings else ".")
+        + _subset(stage)
         + _draws(stage)
         + _tools(stage)
         + " A prefill starts the reply." * stage.has_prefill
@@ -66,6 +66,14 @@ def _describe(study: Study, stage: Stage, asked: Sequence[str] | None) -> str:
 
 def _cut(stage: Stage) -> str:
     return " A reply that is cut off is parsed." * (stage.spec.truncated == "parse")
+
+
+def _subset(stage: Stage) -> str:
+    source = stage.spec.import_ or stage.spec.items
+    if not (isinstance(source, FileSource) and (subset := source.subset)):
+        return ""
+    drawn = f"those with {plural(subset.count, 'value')} of {' and '.join(subset.cluster)}" if subset.cluster else ""
+    return f" Its items are {drawn or f'{subset.count:,}'} drawn at random from {source.name}, with seed {subset.seed}."
 
 
 def _draws(stage: Stage) -> str:

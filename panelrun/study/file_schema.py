@@ -59,6 +59,7 @@ class FileSource(FileSpec):
     missing: list[str] | dict[Text, list[str]] | None = None  # the cells that mean no value: in the file, or by column
     binary: Literal["attachment", "text"] = "attachment"  # what a Parquet column of images or PDFs is read as
     force_numbers: Flag = False  # a column of numerals is one of numbers, even where 1.1 and 1.10 stand side by side
+    any_digits: Flag = True  # the digits of any script make a number
 
     @property
     def name(self) -> str:

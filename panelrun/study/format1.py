@@ -50,7 +50,7 @@ def with_released_estimates(spec: StudySpec) -> StudySpec:
 def as_released_file(source: FileSource) -> FileSource:
     """Outline numbers were numbers, `NA` among text was a label, an image in Parquet was text, any header stood."""
     options = {"force_numbers": True, "missing": source.missing or [], "binary": "text", "check_header": False}
-    return source.model_copy(update=options)
+    return source.model_copy(update=options | {"any_digits": False})
 
 
 def released_defaults(estimate: Estimate) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from panelrun.study.parsers.wording import fold
+
 ALWAYS_TEXT = ("id", "item_id")
 # Among numbers or truth values, as R, pandas and spreadsheets write them.
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!"})
@@ -47,11 +49,13 @@ class Declared:
     types: Mapping[str, str] = field(default_factory=dict)
     missing: Mapping[str, frozenset[str]] = field(default_factory=dict)  # no entry where the study does not say
     force_numbers: bool = False
+    any_digits: bool = True
 
     def written(self) -> list[Any]:
         """For a hash. Empty if nothing is declared, so that such a table keeps the hash that it always had."""
         missing = sorted((name, sorted(cells)) for name, cells in self.missing.items())
-        return [sorted(self.types.items()), missing, self.force_numbers] if self != Declared() else []
+        written = [sorted(self.types.items()), missing, self.force_numbers, self.any_digits]
+        return written if self != Declared() else []
 
 
 class ColumnType(NamedTuple):
@@ -71,7 +75,10 @@ class ColumnType(NamedTuple):
             "DOUBLE": lambda cell: float(cell.translate(plain)),
         }
         read = readers[self.sql]
-        values = (None if cell in _MISSING or cell in self.missing else read(cell) for cell in map(str.strip, cells))
+        absent = _MISSING | self.missing
+        values = (
+            None if cell in absent or fold(cell) in absent else read(fold(cell)) for cell in map(str.strip, cells)
+        )
         # pandas saves the code -99 as -99.0
         codes = {float(code) for code in self.missing if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", code)}
         return (None if value in codes else value for value in values) if codes and self.sql != "BOOLEAN" else values
@@ -91,7 +98,10 @@ def column_types(
 ) -> dict[str, ColumnType]:
     """`1,234` is a decimal where other columns prove a decimal comma. It is never guessed to be thousands."""
     missing = {name: declared.missing.get(name, frozenset()) for name in columns}
-    found = {name: _numerals(name, cells, declared.types.get(name), missing[name]) for name, cells in columns.items()}
+    spelt = fold if declared.any_digits else str
+    found = {
+        name: _numerals(name, cells, spelt, declared.types.get(name), missing[name]) for name, cells in columns.items()
+    }
     for name in columns.keys() - declared.types.keys() if find_outlines and not declared.force_numbers else ():
         if _is_outline(found[name]):
             found[name] = set()
@@ -118,14 +128,16 @@ def column_types(
     return {name: kind._replace(missing=missing[name]) for name, kind in types.items()}
 
 
-def _numerals(name: str, cells: Sequence[str], declared: str | None, missing: frozenset[str]) -> set[str]:
+def _numerals(
+    name: str, cells: Sequence[str], spelt: Callable[[str], str], declared: str | None, missing: frozenset[str]
+) -> set[str]:
     """The distinct numbers or truth values of a column, and none if it is text."""
     if declared != "number":
-        return set() if declared or name in ALWAYS_TEXT else _distinct_values(cells, missing)
+        return set() if declared or name in ALWAYS_TEXT else _distinct_values(cells, missing, spelt)
     values = set()
     for cell in dict.fromkeys(cells):
         if cell.strip() not in _MISSING and cell.strip() not in missing:
-            values.add(numeral := re.sub("^0+(?=[0-9])", "", cell.strip()))  # `007` is no code here
+            values.add(numeral := re.sub("^0+(?=[0-9])", "", spelt(cell.strip())))  # `007` is no code here
             if not are_numbers([numeral]):
                 raise CellError(name, cell, "is not a number, as `types` says; mend it, or list it in `missing`")
     return values
@@ -142,11 +154,13 @@ def _is_outline(values: set[str]) -> bool:
     return passes_nine and len(values) >= 0.8 * sum(map(max, sections.values()))
 
 
-def _distinct_values(cells: Iterable[str], missing: frozenset[str] = frozenset()) -> set[str]:
+def _distinct_values(
+    cells: Iterable[str], missing: frozenset[str] = frozenset(), spelt: Callable[[str], str] = str
+) -> set[str]:
     """Empty as soon as one cell shows that the column is text."""
     values = set(_MISSING | missing)
     for cell in map(str.strip, cells):
-        if cell not in values:
+        if cell not in values and (cell := spelt(cell)) not in values:
             if not (_FORMS["."].fullmatch(cell) or _FORMS[","].fullmatch(cell) or cell.lower() in ("true", "false")):
                 return set()
             values.add(cell)
@@ -167,7 +181,7 @@ def _are_truths(values: set[str]) -> bool:
 
 def _column_type(name: str, cells: Sequence[str], values: set[str], marks: list[str], trusted: set[str]) -> ColumnType:
     def doubt(mark: str, what: str) -> CellError:
-        return CellError(name, next(cell for cell in cells if mark in cell), f"{what}; {_SAY_THE_MARK}")
+        return CellError(name, next(cell for cell in cells if mark in fold(cell)), f"{what}; {_SAY_THE_MARK}")
 
     if any(value[0] in "tTfF" for value in values):
         return ColumnType("BOOLEAN") if _are_truths(values) else _TEXT

@@ -17,6 +17,7 @@ from panelrun.study.readers.embedded import Embedded
 from panelrun.study.sql_values import CellError, ColumnType, Declared, are_numbers, column_types, is_text
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+_MEANS = ("mean", "average", "avg")
 _WITH_THE_FILE = "make the file part of the id, as in `id: [source, example_id]`"
 ID = "id"
 FILE_STRIDE = 2**32  # in a table of several files, the positions of each start this much later
@@ -129,6 +130,9 @@ class Table:
             name for name, cell in first.items() if is_text(cell) and are_numbers(islice(self.columns[name], 1, None))
         ]
         labels = [cell for name, cell in first.items() if name not in over_numbers and cell[:1] not in "([-"]
+        words = ((name, cell) for name, cell in first.items() if cell.isalnum() and is_text(cell))
+        if over_numbers and any(cell in islice(self.columns[name], 1, None) for name, cell in words):
+            return  # a label that comes again, such as an exam's answer B, shows data
         if over_numbers and (not labels or (len(over_numbers) > 1 and not self.for_prompts)) and len(first) > 1:
             raise InputError(
                 f"{self.place(0)}: {first[over_numbers[0]]!r} stands above the numbers of {over_numbers[0]!r}, as a "
@@ -136,16 +140,21 @@ class Table:
                 "If it is data, move it down"
             )
 
-    def refuse_total_row(self) -> None:
-        """A spreadsheet's closing row of sums would pass for one more row of data."""
+    def refuse_total_row(self, *, or_means: bool = False) -> None:
+        """A spreadsheet's closing row of sums or means would pass for one more row of data."""
         last = len(self) - 1
-        if not any(column_name(cell).rstrip(":") in _TOTALS for cell in self.row(last).values()):
+        words = {column_name(cell).rstrip(":") for cell in self.row(last).values()}
+        is_mean = or_means and words.isdisjoint(_TOTALS) and not words.isdisjoint(_MEANS)
+        if not is_mean and words.isdisjoint(_TOTALS):
             return
         for name, kind in self.sql_types().items():
             if kind in ("BIGINT", "DOUBLE"):
                 *values, total = self.sql_values(name)
-                if total and len(values) > 1 and math.isclose(total, sum(filter(None, values)), rel_tol=1e-3):
-                    raise InputError(f"{self.place(last)}: this row holds totals, not data; remove it")
+                count = max(len(values) - values.count(None), 1) if is_mean else 1
+                expected, rounding = sum(filter(None, values)) / count, 0.005 * is_mean
+                if total and len(values) > 1 and math.isclose(total, expected, rel_tol=1e-3, abs_tol=rounding):
+                    what = "means" if is_mean else "totals"
+                    raise InputError(f"{self.place(last)}: this row holds {what}, not data; remove it")
 
     @cached_property
     def _types(self) -> dict[str, ColumnType]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from panelrun.analysis.outline import planned_stages
 from panelrun.errors import InputError
 from panelrun.study import limits
 from panelrun.study.design import resolved_design
@@ -134,6 +135,12 @@ def test_files_with_no_header_keep_their_first_rows():
         (", data_row: 3", SURVEY, "row 3: this row is a header"),
         ("", re.sub('".*\n', "", SURVEY), "row 2: this row is a header"),
         (", columns: [name, age]", "Name,Age\nann,31\n", "row 1: this row is a header"),
+        (", columns: [q, a, b, c, d, gold]", "prompt,w,x,y,z,target\n" + EXAM, "row 1: 'target' is unlike"),
+        (", columns: [q, gold]", "text,label\n" + "It was good fun.,up\n" * 3, "row 1: 'text' is unlike"),
+        ("", "Write a poem about the sea\nTell me a joke.\n", "row 1: 'Write a poem about the sea' is like"),
+        ("", "Respondent ID,Is it safe?\n,Response\n11,Safe\n", "row 2: this row is a header"),
+        ("", "V1,V8,Q1\nResponseID,StartDate,Is it safe?\n" + "R_1,2024-01-01,Safe\n" * 3, "row 2: 'StartDate' is"),
+        ("", "who,score\na,1\nb,2\nc,2\nMean,1.67\n", "row 5: this row holds means"),
         (", columns: [name]", "ann,31\n", "has 2 cells, and `columns` names 1"),
         ("", "name,town\nann,Rome\n\ufeffName,Town\nbo,Oslo\n", "row 3: the header is repeated"),
         ("", "name,town\nann,Rome\ntown,name\nOslo,bo\n", "row 3: the header is repeated"),
@@ -150,6 +157,7 @@ def test_a_header_and_data_are_not_taken_for_each_other(options, text, message):
         (", check_header: false", EXAM),
         (", header_row: 1, columns: [who, years]", "Name,Age\nann,31\nbo,45\n"),
         ("", "country,2019,2020\nPeru,1,2\nChad,3,4\n"),
+        ("", "time,What would you ask us?\n9:00,Why is it so?\n9:02,\n"),
         ("", "case,A,B\nx,A,B\ny,B,A\n"),
         ("", "who,Apple,Pear\nx,Apple,Pear\ny,Apple,\n"),
     ],
@@ -158,8 +166,55 @@ def test_a_real_header_is_accepted(options, text):
     assert len(table(f"{{file: t.csv{options}}}", {"t.csv": text})) == 2
 
 
+@pytest.mark.parametrize(("options", "header"), [(", columns: [q, a, b, c, d, gold]", ""), ("", "q,a,b,c,d,gold\n")])
+def test_an_exams_first_row_of_words_is_data_under_tables_too(options, header):
+    assert list(table(f"{{file: t.csv{options}}}", {"t.csv": header + EXAM}).columns["gold"]) == ["B", "B", "D"]
+
+
+def test_a_first_row_with_an_unusual_answer_is_data():
+    text = "Name the missing value.,unknown\n" + "Add one and one.,2\n" * 3
+    assert len(table("{file: t.csv, columns: [q, gold]}", {"t.csv": text})) == 4
+
+
+def test_digits_of_any_script_are_numbers_except_in_a_released_study():
+    files = {"t.csv": "who,dose\na,1\nb,０．５\nc,٣\n"}
+    assert table("{file: t.csv}", files).sql_values("dose") == [1, 0.5, 3]
+    old = study(with_table("{file: t.csv}"), files, migrated=True)
+    assert old.read_table(old.spec.tables["t"]).sql_values("dose") == ["1", "０．５", "٣"]
+
+
+def test_json_files_of_one_row_each_or_with_other_lists_beside_the_rows():
+    files = {f"test/algebra/{n}.json": json.dumps({"problem": f"p{n}", "tags": ["x"]}) for n in (1, 2)}
+    rows = cells(bank('"test/*/*.json"', files), "problem", "source")
+    assert rows == [("p1", "algebra/1.json"), ("p2", "algebra/2.json")]
+    assert "write a glob" in refusal(with_items("test/algebra/1.json"), files)
+    task = json.dumps({"keywords": ["a"], "examples": [{"input": "x"}]})
+    assert cells(bank("task.json", {"task.json": task}), "input") == [("x",)]
+
+
+def test_a_cut_reply_inside_a_response_does_not_pass_for_complete():
+    body = {"model": "m", "choices": [{"message": {"content": "1"}, "finish_reason": "length"}]}
+    files = {"o.jsonl": lines({"custom_id": "a", "response": {"status_code": 200, "body": body}}), "errors.jsonl": ""}
+    choice = "response.body.choices.0"
+    source = f"{{file: o.jsonl, model: m, columns: {{item_id: custom_id, text: {choice}.message.content%s}}}}"
+    assert "line 1: this response has" in refusal(with_import(source % ""), files)
+    cut = [("a", "m", 1, "1", "truncated")]
+    assert replies(source % f", finish_reason: {choice}.finish_reason", files) == cut
+    assert replies("{file: [o.jsonl, errors.jsonl], format: openai-batch}", files) == cut
+
+
+def test_an_inspect_log_with_a_senseless_plan_is_refused():
+    log = json.dumps({"eval": {"task": "t", "model": "m", "config": {"epochs": "NA"}}})
+    assert "not an Inspect log" in refusal(with_import("{file: l.json, format: inspect}"), {"l.json": log})
+
+
 def test_a_released_study_keeps_the_header_that_it_had():
     assert study(with_table("{file: t.csv}"), {"t.csv": SURVEY}, migrated=True)
+
+
+def test_methods_say_that_the_items_are_a_subset():
+    (said,) = planned_stages(study(with_items("{file: items.csv, subset: {count: 1, seed: 7}}")))
+    assert "Its items are 1 drawn at random from items.csv, with seed 7." in said
 
 
 def test_a_subset_depends_only_on_its_seed_and_the_ids():

@@ -116,5 +116,6 @@ def declare(table: Table, source: FileSource) -> Table:
         {**table.declared.types, **{column(header, "types"): kind for header, kind in source.types.items()}},
         {column(header, "missing"): frozenset(map(str.strip, cells)) for header, cells in (missing or {}).items()},
         source.force_numbers,
+        source.any_digits,
     )
     return replace(table, declared=declared)

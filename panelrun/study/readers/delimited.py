@@ -136,7 +136,8 @@ def _header_and_data(
     rows = dropwhile(lambda row: row[0] < (source.data_row or 1), chain(below, rows))
     first = list(islice(rows, SAMPLE_ROWS))
     if source.check_header and first and (given or first[0][1] != header):  # an exact repeat has its own message
-        refuse_header_as_data(header if given and header_row else given or header, first, packer)
+        has_header = bool(header_row or not given)
+        refuse_header_as_data(given if given and not has_header else header, first, packer, has_header=has_header)
         if not (header_row or given):
             refuse_data_as_header(sample[at], first, key, packer)
     return (number, given or header), chain(first, rows)

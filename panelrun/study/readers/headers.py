@@ -6,14 +6,17 @@ from collections.abc import Sequence
 
 from panelrun.study import limits
 from panelrun.study.readers.packed import Packer
+from panelrun.study.sql_values import MAYBE_MISSING
 from panelrun.study.table import ID, column_name
 
 NumberedRow = tuple[int, list[str]]  # numbered as a spreadsheet shows it
 NAME_THE_HEADER = "name the header's row with `header_row:` beside `file:`"
 _KINDS = re.compile(
-    r"(?s)(?P<number>[-+]?[0-9]*\.?[0-9]+)|(?P<letter>[A-Z])|(?P<date>[0-9]{4}-[0-9]{2}-[0-9]{2}.*)"
-    r"|(?P<truth>(?i:true|false))|(?P<question>.+ .+\?)"
+    r"(?s)(?P<number>[-+]?(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]*\.?[0-9]+))|(?P<letter>[A-Z])"
+    r"|(?P<date>(?:[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{4}).*)"
+    r"""|(?P<truth>(?i:true|false))|(?P<json>[\[{]["'].*[\]}])|(?P<question>.+ .+\?)"""
 )
+_SENTENCE = re.compile(r"(?s)(?:\S++\s++){4}.+|(?:\S++\s++){2}.+[.?!]|.{6,}[。？！]")
 _FEW_LABELS = 10
 
 
@@ -75,6 +78,10 @@ def refuse_data_as_header(header: NumberedRow, below: list[NumberedRow], key: st
         values = _values(below, index)
         is_label = cell in values and 1 < len(values) <= _FEW_LABELS
         is_alike = _kind(cell) and set(map(_kind, values)) == {_kind(cell)}
+        if _kind(cell) == "question" and index:  # as in a survey, where someone may answer with a question
+            is_alike = is_alike and len(values) > 1
+        elif not index and values:
+            is_alike = is_alike or all(map(_SENTENCE.fullmatch, [cell, *values]))
         if (is_label or is_alike) and not _is_in_series(cell, cells):
             raise packer.fail(
                 number,
@@ -83,8 +90,8 @@ def refuse_data_as_header(header: NumberedRow, below: list[NumberedRow], key: st
             )
 
 
-def refuse_header_as_data(names: Sequence[str], rows: list[NumberedRow], packer: Packer) -> None:
-    """The first rows of data may not repeat the columns' names, or be Qualtrics' row of import ids."""
+def refuse_header_as_data(names: Sequence[str], rows: list[NumberedRow], packer: Packer, *, has_header: bool) -> None:
+    """The first rows of data may not repeat the columns' names, be unlike all others, or be a survey tool's own."""
     for at in (1, 0):
         if at >= len(rows):
             continue
@@ -95,11 +102,34 @@ def refuse_header_as_data(names: Sequence[str], rows: list[NumberedRow], packer:
             for index, (name, cell) in enumerate(zip(names, cells, strict=False))
             if len(name) > 1 and not _kind(name) and _letters(name) == _letters(cell) != ""
         )
-        if any(cell.startswith('{"ImportId":') for cell in cells) or (at == 0 and echoes >= min(2, len(names))):
-            raise packer.fail(
-                number,
-                f"this row is a header, not data; write `data_row: {number + 1}` beside `file:` to start below it",
-            )
+        is_qualtrics = any(cell.startswith('{"ImportId":') for cell in cells)
+        is_surveymonkey = not cells[0] and not {"Response", "Open-Ended Response"}.isdisjoint(cells)
+        fix = f"write `data_row: {number + 1}` beside `file:` to start below it"
+        if is_qualtrics or (at == 0 and (is_surveymonkey or echoes >= min(2, len(names)))):
+            raise packer.fail(number, f"this row is a header, not data; {fix}")
+    if len(odd := _odd_cells(cells, rows[1:], has_header)) > has_header:
+        raise packer.fail(
+            number,
+            f"{odd[0][:40]!r} is unlike the values below it, so this row may be a header; {fix}, "
+            "or `check_header: false` if it is data",
+        )
+
+
+def _odd_cells(cells: list[str], below: list[NumberedRow], has_header: bool) -> list[str]:
+    """Words above numbers, dates or letters, a question above labels, or a name above sentences."""
+    odd = []
+    for index, cell in enumerate(map(str.strip, cells if len(below) > 2 else ())):
+        if not (values := _values(below, index)) or not cell or cell in MAYBE_MISSING:
+            continue
+        kinds, kind = set(map(_kind, values)), _kind(cell)
+        if kind in ("number", "date", "json") or (kind and kinds == {kind}):
+            return []  # a sign of data
+        is_over_values = len(kinds) == 1 and not kinds & {None, "question"}
+        is_over_labels = kind == "question" and len(values) < len(below) and not any(map(_SENTENCE.fullmatch, values))
+        is_over_prose = not has_header and cell.isidentifier() and cell.isascii()
+        if is_over_values or is_over_labels or (is_over_prose and all(map(_SENTENCE.fullmatch, values))):
+            odd.append(cell)
+    return [] if not has_header and any(map(_SENTENCE.fullmatch, cells)) else odd
 
 
 def _values(rows: list[NumberedRow], index: int) -> set[str]:
@@ -117,10 +147,11 @@ def _is_in_series(cell: str, header: list[str]) -> bool:
     if kind not in ("number", "letter", "date") or len(alike) < 2:
         return False
     if kind != "number":
-        return alike == sorted(set(alike))
+        return alike == sorted(set(alike)) or (kind == "date" and "/" in cell[:3])  # those do not sort as text
     if _kind(header[0]) == "number":  # with no column of row labels, only pandas' own 0, 1, 2
         return header == list(map(str, range(len(header))))
-    return [*map(float, alike)] == sorted(set(map(float, alike)))
+    numbers = [float(each.replace(",", "")) for each in alike]
+    return numbers == sorted(set(numbers))
 
 
 def _letters(cell: str) -> str:

@@ -15,7 +15,7 @@ from panelrun.providers.formats import wire_format
 from panelrun.providers.lenient_json import dig
 from panelrun.providers.wire import Api, Price, RawPayload, Reply, Route
 from panelrun.study.readers.compressed import Room
-from panelrun.study.readers.packed import Packer
+from panelrun.study.readers.packed import Packer, check_size
 
 _Records = Iterator[tuple[int, tuple[tuple[str, str], ...]]]
 _STOPS = {"stop": "complete", "max_tokens": "truncated", "model_length": "truncated", "content_filter": "refused"}
@@ -107,11 +107,19 @@ class _Sample(msgspec.Struct):
     limit: dict[str, Any] | None = None
 
 
+class _Dataset(msgspec.Struct):
+    sample_ids: list[int | str] | None = None
+
+
+class _Config(msgspec.Struct):
+    epochs: int | None = None
+
+
 class _Eval(msgspec.Struct):
     task: str
     model: str
-    dataset: dict[str, Any] = {}
-    config: dict[str, Any] = {}
+    dataset: _Dataset = msgspec.field(default_factory=_Dataset)
+    config: _Config = msgspec.field(default_factory=_Config)
 
 
 class _Log(msgspec.Struct):
@@ -128,8 +136,10 @@ def inspect_records(data: bytes, packer: Packer, room: Room) -> _Records:
     if not log.samples:
         raise InputError(f"{packer.name} holds no samples")
     samples = {(sample.id, sample.epoch): sample for sample in log.samples}
-    for name in log.eval.dataset.get("sample_ids") or ():
-        for epoch in range(1, (log.eval.config.get("epochs") or 1) + 1):
+    planned, epochs = log.eval.dataset.sample_ids or (), log.eval.config.epochs or 1
+    check_size(packer.name, len(planned) * epochs, 1)
+    for name in planned:
+        for epoch in range(1, epochs + 1):
             samples.setdefault((name, epoch), _Sample(name, epoch))
     # A reply that is lacking still has its item's columns, if another epoch shows them.
     items = {sample.id: sample for sample in log.samples}

@@ -48,26 +48,27 @@ def read_whole(
 ) -> Table:
     """`key` is the usual column for each row's item. Rows that lack it are `numbered`, or left with no id."""
     names = table_files(source, files)
-    kinds = [_kind(name, source, files) for name in names]
+    kinds = {name: _kind(name, source, files) for name in names}
     for option, fitting in _OPTIONS.items():
-        if getattr(source, option) is not None and not set(kinds) & set(fitting):
+        if getattr(source, option) is not None and set(fitting).isdisjoint(kinds.values()):
             raise InputError(f"`{option}` does not apply to {source.name}; remove it")
-    if source.column_names and not set(kinds) & set(_GRIDS):
+    if source.column_names and set(_GRIDS).isdisjoint(kinds.values()):
         raise InputError(f"a list of `columns` is for a CSV file or a sheet with no header, not for {source.name}")
+    is_several = names != source.file[:1]
+    if source.format == "openai-batch":  # a batch with no errors may have an empty file of them
+        names = [name for name in names if files.get(name) != b""] or names
     marker = column_name(source.id[-1]) if source.id else key
     room, embedded = Room(source.name), Embedded()
-    parts = [
-        _read_file(name, kind, source, files, marker, room, embedded) for name, kind in zip(names, kinds, strict=True)
-    ]
-    table = joined(parts, source, is_several=names != source.file[:1])
-    table = replace(table, for_prompts=key is not None, is_inspect_log="inspect" in kinds)
+    parts = [_read_file(name, kinds[name], source, files, marker, room, embedded) for name in names]
+    table = joined(parts, source, is_several=is_several)
+    table = replace(table, for_prompts=key is not None, is_inspect_log="inspect" in kinds.values())
     table = declare(extracted(table, source), source)
     # Each file may have its own row of units or of totals, which is judged by the file's own columns.
     for part in parts:
         own = replace(part, for_prompts=table.for_prompts, declared=table.declared) if len(parts) > 1 else table
-        if part.unit == "row":
+        if part.unit == "row" and (source.header_row or not source.column_names):  # only below a header
             own.refuse_units_row()
-        own.refuse_total_row()
+        own.refuse_total_row(or_means=source.check_header)
     return identified(table, source, number=source.number_rows or (numbered and key not in table.columns))
 
 
@@ -164,7 +165,7 @@ def _read_text(kind: str, data: bytes, source: FileSource, packer: Packer, key: 
         if kind == "delimited":
             read_delimited(text, source, packer, key)
         elif kind == "json":
-            read_json(text, packer)
+            read_json(text, packer, is_one_of_many=packer.name not in source.file)
         else:
             read_json_lines(text, packer)
     except UnicodeError:

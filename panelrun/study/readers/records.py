@@ -47,7 +47,8 @@ def read_json_lines(text: io.TextIOBase, packer: Packer) -> None:
     read_records(records(), packer)
 
 
-def read_json(text: io.TextIOBase, packer: Packer) -> None:
+def read_json(text: io.TextIOBase, packer: Packer, *, is_one_of_many: bool) -> None:
+    """Among a glob's matches, an object that holds no list of objects is one row, as each problem of MATH is."""
     try:
         document = _DECODER.decode(text.read())
     except json.JSONDecodeError as error:
@@ -56,10 +57,14 @@ def read_json(text: io.TextIOBase, packer: Packer) -> None:
     except RecursionError:
         raise InputError(f"{packer.name}: {_TOO_DEEP}") from None
     if isinstance(document, tuple):
-        lists = [value for _, value in document if isinstance(value, list)]
-        document = lists[0] if len(lists) == 1 else None
+        lists = [value for _, value in document if value and isinstance(value, list) and isinstance(value[0], tuple)]
+        is_row = is_one_of_many and not lists and not all(isinstance(value, tuple) for _, value in document)
+        document = lists[0] if len(lists) == 1 else [document] if is_row else None
     if not isinstance(document, list):
-        raise InputError(f"{packer.name} must be a list of objects, or an object that holds exactly one such list")
+        raise InputError(
+            f"{packer.name} must be a list of objects, or an object that holds exactly one such list; "
+            'for files of one row each, write a glob, as in `file: "test/*.json"`'
+        )
     read_records(enumerate(document, 1), packer)
 
 

@@ -1,5 +1,6 @@
 """An import's files as a table with one reply in each row, wherever the files keep the replies and their models."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,6 +13,9 @@ from panelrun.study.readers.rows import drawn
 from panelrun.study.table import ID, Table, column_name
 
 _TEXT, GIVEN = "(text)", "(given)"  # columns of our own, for replies that are reached by a path
+_ENDED_EARLY = re.compile(
+    r'"(?:finish_?reason|stop_reason|done_reason)": ?"(?:length|max_tokens|content_filter|refusal|safety)"', re.I
+)
 _OTHER_WAYS = {
     "item_id": "if each row is another item, write `number_rows: true`",
     "model": "if all replies are of one model, write `model: NAME`",
@@ -33,6 +37,8 @@ def read_replies(source: ImportSource, files: Mapping[str, bytes]) -> tuple[Tabl
         if role in named or needed.get(role):
             _require(table, role, header, role in named)
     if headers["text"] not in table.columns and not source.models:
+        if root_column(table, written["finish_reason"]) is None:
+            _refuse_unread_endings(table, written["text"])
         table = _with_replies(table, [values_at(table, written["text"])], headers)
     reached = {headers[role]: cells_at(table, written[role]) for role in sorted(named - {"text"})}
     table = _with_models(replace(table, columns=table.columns | reached), source, headers)
@@ -50,6 +56,16 @@ def _require(table: Table, role: str, header: str, is_named: bool) -> None:
         )
     if column in table.lacking:
         raise InputError(f"{table.lacking[column]} has no column {column!r}, which the other files have")
+
+
+def _refuse_unread_endings(table: Table, path: str) -> None:
+    """A reply inside a vendor's response would pass for complete, though the response says that it is not."""
+    for row, cell in enumerate(table.column(root_column(table, path) or path)):
+        if found := _ENDED_EARLY.search(cell):
+            raise InputError(
+                f"{table.place(row)}: this response has {found[0]}, so its reply is not complete; give the path to "
+                "that value with `columns: {finish_reason: …}`"
+            )
 
 
 def _with_replies(table: Table, replies: list[list[str | None]], headers: dict[str, str]) -> Table:
