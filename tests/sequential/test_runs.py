@@ -163,6 +163,7 @@ def test_gsm8k_reaches_the_verdicts_of_all_the_data_with_a_third_of_the_calls(la
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_over_2000_rehearsals_of_40_clusters_the_level_and_the_coverage_hold(tmp_path):
     outcome = {"rate": 0.3, "effects": [{"by": "item_id", "sd": 0.15}]}
     simulate = {"stages": {"ask": {"outcomes": {"score": outcome}}}, "truth": {"gap": 0}, "expect": {"H": "NULL"}}
