@@ -1,13 +1,32 @@
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 
+from tests.forked import ColdPopen, ForkingPopen
+
+
+@pytest.fixture(autouse=True, scope="session")
+def forking():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subprocess, "Popen", ForkingPopen)
+        yield
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A test's patches are for its own process, and a forked worker or simulator would inherit them."""
+    monkeypatch.setattr(subprocess, "Popen", ColdPopen)
+    return monkeypatch
+
 
 @pytest.fixture(autouse=True)
-def private_home(tmp_path_factory, monkeypatch):
+def private_home(tmp_path_factory):
     """No test reads the user's Redis address or writes to their state folder."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
-    monkeypatch.delenv("PANELRUN_REDIS", raising=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+        patch.delenv("PANELRUN_REDIS", raising=False)
+        yield
 
 
 @pytest.fixture

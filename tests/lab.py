@@ -18,6 +18,7 @@ from tests.forked import ForkedCommand
 
 REPO = Path(__file__).parent.parent
 PRICE = {"input": 1, "output": 2}  # the simulator's default
+_READ_AT_START = ("PYTHON", "OPENBLAS", "PATH")  # variables that change how Python itself starts
 
 
 def wait_for(condition, seconds=60):
@@ -60,10 +61,10 @@ class Process:
 class ForkedProcess(Process):
     """The same, without the cost of starting Python and loading panelrun."""
 
-    def __init__(self, arguments, log, cwd):
+    def __init__(self, arguments, log, cwd, environment):
         self._log = log
         log.write_bytes(b"")
-        self.popen = ForkedCommand(arguments, log, cwd)
+        self.popen = ForkedCommand(arguments, log, cwd, environment)
 
 
 class RedisServer:
@@ -126,11 +127,12 @@ class Lab:
     def start(self, *arguments, env=None, prefix=(), **options):
         self._processes += 1
         arguments, log = list(map(str, arguments)), self.folder / f"process-{self._processes}.log"
-        if env or prefix or options:  # these may change how Python itself starts
+        environment = {**os.environ, **(env or {})}
+        if prefix or options or any(name.startswith(_READ_AT_START) for name in env or ()):
             command = [*prefix, sys.executable, "-P", "-m", "panelrun", *arguments]
-            process = Process(command, log, env={**os.environ, **(env or {})}, cwd=self.folder, **options)
+            process = Process(command, log, env=environment, cwd=self.folder, **options)
         else:
-            process = ForkedProcess(arguments, log, self.folder)
+            process = ForkedProcess(arguments, log, self.folder, environment)
         self._stack.callback(process.kill)
         return process
 

@@ -2,13 +2,18 @@
 
 import gc
 from importlib import import_module
+from pkgutil import walk_packages
 
 from panelrun.report.html import html_environment
 from panelrun.study.schema import StudySpec
+from tests.analysis.studies import ASK, study
 
-for name in ("cli.main", "api.run", "planning.plan", "scheduler.collecting", "registration.results", "workers.worker"):
-    import_module(f"panelrun.{name}")
+for name in ("analysis", "api", "cli", "planning", "providers", "registration", "scheduler", "simulator", "workers"):
+    for module in walk_packages(import_module(f"panelrun.{name}").__path__, f"panelrun.{name}."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
 StudySpec.model_rebuild()
+study(ASK)  # the first study compiles patterns and builds validators
 for name in ("page.html", "plots.html"):
     html_environment().get_template(name)
 gc.freeze()
