@@ -1,9 +1,19 @@
 import subprocess
+from collections import defaultdict
 from contextlib import ExitStack
+from itertools import count
 
 import pytest
 
 from tests.forked import ColdPopen, ForkingPopen
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    positions = defaultdict(count)
+    for item in items:
+        if (marker := item.get_closest_marker("slow_except")) and next(positions[item.function]) not in marker.args:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -117,11 +117,8 @@ def outcomes(subject, names):
             )
 
 
-def seeds(quick, all_told):
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, all_told))]
-
-
-@pytest.mark.parametrize("seed", seeds(5, 200))
+@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.slow_except(0, 4)
 def test_no_rewriting_changes_a_verdict_or_a_figure_and_none_is_refused(seed):
     draw = random.Random(seed)
     query, key = list(SOUND.values())[seed % len(SOUND)]
@@ -131,7 +128,8 @@ def test_no_rewriting_changes_a_verdict_or_a_figure_and_none_is_refused(seed):
     assert list(outcomes(other, names)) == list(outcomes(plain, names)), other.spec.tables
 
 
-@pytest.mark.parametrize("seed", seeds(3, 60))
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow_except(0, 1)
 def test_no_rewriting_lets_an_unsound_table_through(seed):
     query, key = list(UNSOUND.values())[seed % len(UNSOUND)]
     messages = []

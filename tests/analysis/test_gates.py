@@ -52,6 +52,7 @@ PRIMARY = {
 
 @pytest.mark.parametrize("lost_from_sample", [1, 5])
 @pytest.mark.parametrize("way", PRIMARY)
+@pytest.mark.slow_except(0, 3, 4, 7)
 def test_a_failed_stratum_withholds_only_the_estimate_that_uses_it(way, lost_from_sample):
     subject = gated("{stage: ask, min_ok_share: 0.8, by: [stratum]}", *PRIMARY[way])
 

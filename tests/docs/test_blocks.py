@@ -7,7 +7,7 @@ import pytest
 import panelrun
 from tests.docs.pages import PAGES, Block, blocks, read, run_blocks
 
-QUICK_PAGES = {"README.md", "docs/tutorial.md"}
+QUICK_PAGES = {"README.md"}
 REAL_MODEL_TEST = "real_model/test_transformers.py::test_each_row_says_what_the_server_said"
 # Blocks that need a server, a key or an install: page, then words in the block, then the test that does the same.
 # `make test`, in the README's first block, is run by .ci/run.

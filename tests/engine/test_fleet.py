@@ -196,6 +196,7 @@ def test_a_dead_schedulers_run_keeps_no_share_of_a_worker(lab):
 
 
 @pytest.mark.parametrize("spelling", ["seconds", "date", "ms", "message"])
+@pytest.mark.slow_except(0, 3)
 def test_nothing_is_sent_while_the_provider_has_asked_for_a_wait(lab, spelling):
     throttle = FaultRule("rate_limited", first=1, retry_after=2)
     provider = lab.simulator(faults=(throttle,), retry_after=spelling, log="digests")

@@ -110,6 +110,7 @@ def test_a_partial_run_shows_no_estimate_unless_the_look_is_logged(lab):
 
 
 @pytest.mark.parametrize("damage", ["torn tail", "no checkpoint", "no journal", "garbled checkpoint"])
+@pytest.mark.slow_except(0, 2)
 def test_the_raw_record_alone_is_enough_to_resume(lab, damage):
     provider = lab.simulator(log="digests")
     study = capped(lab, provider)
