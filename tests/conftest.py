@@ -1,3 +1,4 @@
+import gc
 import subprocess
 from collections import defaultdict
 from contextlib import ExitStack
@@ -6,6 +7,14 @@ from itertools import count
 import pytest
 
 from tests.forked import ColdPopen, ForkingPopen
+
+
+def pytest_configure():
+    gc.set_threshold(100_000)  # imports make millions of objects and no garbage
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

@@ -5,12 +5,8 @@ import threading
 from email import message_from_bytes
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import anthropic
-import ollama
-import openai
 import pydantic
 import pytest
-from google import genai
 
 from panelrun.providers.batches.apis import batch_api
 from panelrun.providers.formats import wire_format
@@ -52,6 +48,16 @@ class Recorder(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture(scope="module", autouse=True)
+def import_sdks():
+    """They take seconds, which every process that only collects these tests would otherwise spend."""
+    global anthropic, genai, ollama, openai
+    import anthropic
+    import ollama
+    import openai
+    from google import genai
 
 
 @pytest.fixture(scope="module")

@@ -3,11 +3,7 @@
 import io
 import json
 
-import anthropic
-import ollama
-import openai
 import pytest
-from google import genai
 
 from panelrun.providers.wire import ToolCall
 from panelrun.simulator.config import Batches, Behaviour, FaultRule, Price
@@ -16,6 +12,16 @@ from tests.providers.samples import SERVERS
 
 KEY = "made-up-key"
 MESSAGES = [{"role": "user", "content": "héllo"}]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def import_sdks():
+    """They take seconds, which every process that only collects these tests would otherwise spend."""
+    global anthropic, genai, ollama, openai
+    import anthropic
+    import ollama
+    import openai
+    from google import genai
 
 
 @pytest.fixture(autouse=True)
@@ -108,21 +114,21 @@ def test_ollama_reads_replies(llama):
 @pytest.mark.parametrize(
     ("fault", "openai_error", "anthropic_error", "gemini_status", "ollama_status"),
     [
-        ("bad_request", openai.BadRequestError, anthropic.BadRequestError, "INVALID_ARGUMENT", 400),
-        ("bad_key", openai.AuthenticationError, anthropic.AuthenticationError, "INVALID_ARGUMENT", 401),
-        ("unknown_model", openai.NotFoundError, anthropic.NotFoundError, "NOT_FOUND", 404),
-        ("rate_limited", openai.RateLimitError, anthropic.RateLimitError, "RESOURCE_EXHAUSTED", 429),
-        ("overloaded", openai.InternalServerError, anthropic.OverloadedError, "UNAVAILABLE", 503),
+        ("bad_request", "BadRequestError", "BadRequestError", "INVALID_ARGUMENT", 400),
+        ("bad_key", "AuthenticationError", "AuthenticationError", "INVALID_ARGUMENT", 401),
+        ("unknown_model", "NotFoundError", "NotFoundError", "NOT_FOUND", 404),
+        ("rate_limited", "RateLimitError", "RateLimitError", "RESOURCE_EXHAUSTED", 429),
+        ("overloaded", "InternalServerError", "OverloadedError", "UNAVAILABLE", 503),
     ],
 )
 def test_each_sdk_recognises_errors(
     simulator, gpt, claude, gemini, llama, fault, openai_error, anthropic_error, gemini_status, ollama_status
 ):
     simulator.configure(faults=[FaultRule(fault)])
-    with pytest.raises(openai_error) as raised:
+    with pytest.raises(getattr(openai, openai_error)) as raised:
         gpt.chat.completions.create(model="m", messages=MESSAGES)
     assert raised.value.type
-    with pytest.raises(anthropic_error) as raised:
+    with pytest.raises(getattr(anthropic, anthropic_error)) as raised:
         claude.messages.create(model="m", messages=MESSAGES, max_tokens=99)
     anthropic.types.ErrorResponse.model_validate(raised.value.body)
     with pytest.raises(genai.errors.APIError) as raised:
