@@ -85,7 +85,7 @@ class Savings(Struct):
     planned_calls: int  # had it run to the end; for a later stage, at most
     used_calls: int
     extra_calls: int  # sent past a look before it was taken: stored and charged, but not data
-    saved_usd: float  # the calls that were never sent, at each model's mean cost in this run
+    saved_usd: float  # the calls that were never sent, at their stage's and model's mean cost
 
 
 class DecisionFinding(Struct):

@@ -46,6 +46,11 @@ def _stopped(null: float, distance: float, p: float, clusters: int) -> FlatRow:
     return {"estimate": estimate, "low": low, "high": high, "p": float(p), "p_adjusted": float(p), "clusters": clusters}
 
 
+def _futile(null: float, sign: int, reach: float, clusters: int) -> FlatRow:
+    """A row that has stopped for futility, with an interval that reaches so far from the null."""
+    return _stopped(null, sign * 1e-7, 0.9, clusters) | {"low": null - reach, "high": null + reach}
+
+
 class SequentialChecks:
     """Checks the estimate that is looked at, and finds its stages, its clusters and the sizes of its looks."""
 
@@ -169,6 +174,13 @@ class SequentialChecks:
                         f"a stop shows only that {self._name} differs from {null:g}, which would not settle decision "
                         f"{name}; decide on `p < 0.05`, `low > {null:g}` or `high < {null:g}`. For a margin, look at a "
                         "mean with that `against`, or stop on `precision` with `spending: none`"
+                    )
+                wide, narrow = _futile(null, sign, 1e6, looks[0]), _futile(null, sign, 1e-6, looks[-1])
+                if self._spec.futility and self._first_to_hold(alike, wide) != self._first_to_hold(alike, narrow):
+                    raise self.fail(
+                        f"a stop for futility leaves {self._name} with a wide interval, and decision {name} may need "
+                        f"a narrow one around {null:g}; remove `futility`, or stop on `precision` in its place",
+                        "futility",
                     )
 
     def _first_to_hold(self, conditions: Sequence[str], row: FlatRow) -> int | None:

@@ -128,7 +128,7 @@ def cost_line(plan: "Plan") -> str:
 
 def _basis_lines(plan: "Plan") -> Iterator[str]:
     if not plan.smoke_calls:
-        yield "Low and expected count only the input, at its fewest tokens; `panelrun smoke` measures real calls."
+        yield "Low and expected count only the input, at its lowest price; `panelrun smoke` measures real calls."
     else:
         yield f"Low and expected rest on {plural(plan.smoke_calls, 'smoke call')}: the cheapest reply, and the mean."
         if not all(each.is_measured for each in plan.forecasts):

@@ -112,6 +112,11 @@ class Rereading:
                     f"{run.location} never sent {len(unasked):,} of the requests that the first study makes "
                     f"here, such as item {item!r} to {model}"
                 )
+                if self.own.spec.sequential and not is_whole:
+                    self.obstacles[name] += (
+                        ", as happens when a sequential design stops; to compare two prompts under one, make them "
+                        "two levels of a factor"
+                    )
 
 
 def _obstacle(first: Stage, own: Stage | None) -> str | None:

@@ -1,6 +1,6 @@
 """What an existing run still has to buy under a study, found by reading its raw record under that study."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -8,7 +8,6 @@ import msgspec
 from panelrun.counts import plural
 from panelrun.money import format_usd, to_nano, to_usd
 from panelrun.planning.forecast import ModelForecast
-from panelrun.readings import Reading
 from panelrun.runs.replay import StoredReplies
 from panelrun.runs.run import Run
 from panelrun.scheduler.options import RunOptions
@@ -19,7 +18,7 @@ from panelrun.study.lock import Change
 from panelrun.study.model import Study, routes_of
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.collection import Collection
-from panelrun.trials.trials import StageTrials, Trial
+from panelrun.trials.trials import StageTrials
 
 
 class Purchase(msgspec.Struct, kw_only=True):
@@ -65,22 +64,6 @@ class Growth(msgspec.Struct, kw_only=True):
         return ", ".join(parts)
 
 
-class _Costs:
-    """The mean cost of the replies that count, by stage and model."""
-
-    def __init__(self) -> None:
-        self._sums: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
-
-    def add(self, _trial: Trial, reading: Reading) -> None:
-        if reading.cost is not None and reading.answered:
-            sums = self._sums[reading.stage, reading.model]
-            sums[:] = sums[0] + reading.cost, sums[1] + 1
-
-    def mean_usd(self, stage: str, model: str) -> float | None:
-        total, count = self._sums[stage, model]
-        return to_usd(total) / count if count else None
-
-
 def foresee_growth(
     run: Run,
     study: Study,
@@ -94,7 +77,6 @@ def foresee_growth(
     """It writes nothing and shows no answer, so it is no look. Only the new study's code runs."""
     run.check_seal()
     collection = Collection(study, trials, CallMaker(run.stored.manifest.id, routes_of(study)), SpillDict)
-    collection.observers.append((costs := _Costs()).add)
     stopping = Stopping(collection, on_floors=not options.keep_going)
     with StoredReplies(run.stored, keep_failures=not options.retry_failed) as stored:
         if changes:
@@ -103,7 +85,7 @@ def foresee_growth(
         stopping.floors.review()
         if stopping.looks and run.finished_at:  # else where a design would stop would be an unlogged look
             stopping.looks.catch_up(readings)
-    purchases, ledger = list(_purchases(collection, stored, forecasts, costs)), stored.ledger
+    purchases, ledger = list(_purchases(collection, stored, forecasts)), stored.ledger
     return Growth(
         location=run.location,
         changes=change_lines(changes),
@@ -119,9 +101,7 @@ def foresee_growth(
     )
 
 
-def _purchases(
-    collection: Collection, stored: StoredReplies, forecasts: Sequence[ModelForecast], costs: _Costs
-) -> Iterator[Purchase]:
+def _purchases(collection: Collection, stored: StoredReplies, forecasts: Sequence[ModelForecast]) -> Iterator[Purchase]:
     held = Counter(
         (name, state.trial(number).model)
         for name, state in collection.stages.items()
@@ -139,14 +119,15 @@ def _purchases(
         if calls := max(arisen - held[stage, model], 0) + to_arise:
             # `run` refuses a cap below this, so calls that a table or an admission may never give are not priced.
             priced = calls if _is_line_under_way(collection, state.trials) else 0
-            each = costs.mean_usd(stage, model)
+            mean = state.mean_cost(model)
+            each = whole.expected_usd / whole.calls if mean is None else to_usd(round(mean))
             yield Purchase(
                 stage=stage,
                 model=model,
                 calls=calls,
                 is_upper_bound=to_arise > 0 or state.waiting is not None,
-                expected_usd=round(priced * (whole.expected_usd / whole.calls if each is None else each), 9),
-                is_measured=priced == calls and (each is not None or whole.is_measured),
+                expected_usd=round(priced * each, 9),
+                is_measured=priced == calls and (mean is not None or whole.is_measured),
             )
 
 

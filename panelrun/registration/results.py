@@ -1,7 +1,6 @@
 """A run's results: the registered analysis, any that came after results, and what they say of the registration."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -85,7 +84,7 @@ def compute_results(
     results = build_results(
         collection.study, primary.findings, _facts(stored, collection, ledger, finished_at), post_hoc
     )
-    results.savings = _savings(collection, primary.findings, ledger) if finished_at else None
+    results.savings = _savings(collection, primary.findings) if finished_at else None
     results.correction = primary.correction
     results.post_hoc_correction = None if latest is primary else latest.correction
     return results
@@ -149,26 +148,23 @@ def _facts(run: StoredRun, collection: Collection, ledger: Ledger, finished_at: 
     )
 
 
-def _savings(collection: Collection, findings: Findings, ledger: Ledger) -> Savings | None:
+def _savings(collection: Collection, findings: Findings) -> Savings | None:
     if findings.sequential is None:
         return None
     from panelrun.analysis.sequential.schedule import Schedule
 
-    planned, sent, used, unsendable = Counter[str](), Counter[str](), 0, 0
+    planned, sent, used, unsendable, saved = 0, 0, 0, 0, 0.0
     for name in Schedule.of(collection.study).stages:
         if not (state := collection.stages[name]).trials.is_imported:
-            planned.update({model: state.trials.most_calls_of(model) for model in state.roster or ()})
-            sent.update({model: tally.total() for model, tally in state.tallies.items()})
+            for model in state.roster or ():
+                most, finished = state.trials.most_calls_of(model), sum(state.tallies.get(model, {}).values())
+                planned, sent = planned + most, sent + finished
+                saved += (most - finished - state.lost[model]) * (state.mean_cost(model) or 0)
             lacking = sum(each.calls for each in findings.stages[name].failures if each.reason == "no_prompt")
             unsendable += state.without_prompt - lacking
             used += findings.stages[name].planned - findings.stages[name].statuses.get("not_sent", 0)
-    saved = 0.0
-    for model, totals in ledger.books.models.items():
-        finished = sum(state.tallies.get(model, Counter()).total() for state in collection.stages.values())
-        saved += totals.billed * (planned[model] - sent[model]) / max(finished, 1)
     is_early = any(row.stopped_for for row in findings.sequential.rows)
-    extra = sent.total() - used - unsendable
-    return Savings(planned.total(), used, extra, to_usd(round(saved)) * is_early) if planned else None
+    return Savings(planned, used, sent - used - unsendable, to_usd(round(saved)) * is_early) if planned else None
 
 
 def _superseded_calls(run: StoredRun) -> int:

@@ -67,6 +67,8 @@ class StageState:
         self.held: NDArray[np.bool_] | None = None  # by crossing: send none of these
         self.unneeded: NDArray[np.bool_] | None = None  # nor these, which lie past a sequential stop
         self.waiting: Waiting | None = None
+        self._costs: Counter[str] = Counter()  # by model, of the replies that count
+        self._priced: Counter[str] = Counter()
         self._open_children: Counter[int] = Counter()  # a parent's text is dropped once its children are done
         self._rows_released = 0
         self._awaiting_roster: MutableMapping[int, Origin] = backlog(Origin)
@@ -85,6 +87,10 @@ class StageState:
     def is_under_way(self) -> bool:
         """It has its models, and any rows that it waited for."""
         return self.roster is not None and not self.awaits_rows
+
+    def mean_cost(self, model: str) -> float | None:
+        """Of a trial that was answered, in nano-dollars. Replies that an earlier design bought may not count."""
+        return self._costs[model] / self._priced[model] if self._priced[model] else None
 
     def trial(self, number: int) -> Trial:
         if self.trials.has_origins:
@@ -194,6 +200,9 @@ class StageState:
         self.done[trial.number] = 1
         self.unfinished -= 1
         (self.tallies.get(reading.model) or self.tallies.setdefault(reading.model, Counter()))[reading.status] += 1
+        if reading.cost is not None and reading.answered:
+            self._costs[reading.model] += reading.cost
+            self._priced[reading.model] += 1
         if self.trials.has_origins:
             self.without_prompt += reading.reason == "no_prompt"
             row = trial.origin.row

@@ -235,8 +235,15 @@ def test_a_run_that_a_sequential_design_stopped_buys_the_rest_only_once_that_is_
     estimates, looks = {"level": LEVEL["level"] | {"against": 40}}, {"estimate": "level"}
     study = lab.study(simulator, stage=ASK | {"items": items}, estimates=estimates, sequential=looks)
     assert (unsent := panelrun.run(study, lab.out).progress.totals["not_sent"])
-    edit(study, "title", "Levels")
+    saved = lab.results()["savings"]["saved_usd"]
+    assert saved == pytest.approx(unsent * simulator.ledger().billed / simulator.ledger().requests / 1e9)
+    edit(study, "stages.ask.prompt.user", "{{ item.text }}.0")
+    panelrun.run(study, lab.out)
+    with pytest.raises(panelrun.InputError, match="as happens when a sequential design stops"):
+        panelrun.compare(lab.out)
+    edit(study, "stages.ask.prompt.user", ASK["prompt"]["user"])
     assert grow(lab, simulator)[0] == 0
+    assert lab.results()["savings"]["saved_usd"] == pytest.approx(saved)  # whatever the other prompt cost
     edit(study, "sequential", ...)
     assert grow(lab, simulator)[0] == unsent
     assert lab.results()["estimates"]["level"]["rows"][0]["n"] == 600 and panelrun.verify(lab.out).finished

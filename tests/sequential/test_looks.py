@@ -158,6 +158,10 @@ FROM_TABLE = {"ask": ARMS, "judge": JUDGE | {"from": "t", "prompt": {"user": "{{
         ({"items": 15}, "take at most 6 looks"),
         ({"estimates": {"gap": MEAN}}, "tests nothing"),
         (deciding("low > 2"), "would not settle decision H"),
+        (
+            deciding("p < 0.05", "low > -3 AND high < 3") | {"sequential": {"estimate": "gap", "futility": 0.1}},
+            "sequential.futility: .* decision H may need a narrow one",
+        ),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
