@@ -45,6 +45,7 @@ class CacheQueue:
         self._next: deque[Planned] = deque()  # they go before those on the stacks
         self._ready: OrderedDict[Entry, None] = OrderedDict()  # with siblings that may go, the longest idle first
         self._siblings = 0
+        self._led: tuple[Planned, Entry] | None = None  # the latest leader, and what it writes
         # While a common prefix is written, all else waits, or the condition with the quickest leader would go first.
         self._common_leaders = 0
         self._behind: list[Planned] = []
@@ -95,7 +96,7 @@ class CacheQueue:
             if (call := self._collection.let_out(state, number, marks)) is None:
                 continue
             if entries:
-                self._lead(call, _Sent(now, entries), stages)
+                self._lead(planned, call, _Sent(now, entries), stages)
             return call
         return None
 
@@ -146,16 +147,24 @@ class CacheQueue:
             if any(each.leader for each in common) or not any(self._breakpoints.is_due(each, now) for each in common):
                 self._behind.append(planned)
                 return True
-        elif awaited := next((each for each in entries if each.leader), None):
+        elif awaited := next((each for each in entries if each.leader), None) or self._of_its_row(planned, entries):
             self._hold(awaited, planned)
             return True
         return False
+
+    def _of_its_row(self, planned: Planned, entries: list[Entry]) -> Entry | None:
+        """A call that shares nothing waits with its row's others, or its condition would go before theirs."""
+        if self._led is None or self._slots or not all(each.is_common for each in entries):
+            return None
+        (leader, entry), row_of = self._led, planned.state.trials.row_of
+        is_alike = leader.state is planned.state and row_of(leader.number) == row_of(planned.number)
+        return entry if is_alike and entry.leader else None
 
     def _hold(self, entry: Entry, planned: Planned) -> None:
         entry.waiting.append(planned)
         self._siblings += 1
 
-    def _lead(self, call: Call, sent: _Sent, stages: Container[str] | None) -> None:
+    def _lead(self, leader: Planned, call: Call, sent: _Sent, stages: Container[str] | None) -> None:
         self._sent[call.id], longest = sent, sent.entries[-1]
         sent.follows = longest if longest.is_written else None
         if self._slots:
@@ -166,7 +175,7 @@ class CacheQueue:
             entry.used_at = sent.at
         if not sent.leads:
             return
-        self._leaders[call.id] = sent
+        self._leaders[call.id], self._led = sent, (leader, sent.leads[0])
         for entry in sent.leads:
             entry.leader = call.id
             self._ready.pop(entry, None)

@@ -82,12 +82,12 @@ class PrefixGroups:
     def together(self, rows: Numbers, *, by_row: bool) -> Numbers:
         """Takes the rows of calls in their order of sending, and gives the calls' places in a new order.
 
-        A group that is not common goes whole, when its first call would have gone. Nothing else moves.
+        A group that is not common goes whole, at a place that does not depend on its size. Nothing else moves.
         """
         groups = self._group_of[self._rows.numbers.searchsorted(rows).clip(max=len(self._group_of) - 1)]
-        keys = [_first_places(rows) if by_row else np.arange(len(rows))]
+        keys = [_turns(rows if by_row else np.arange(len(rows)))]
         for level in reversed(self.levels):
-            keys.append(np.where(level[groups] < 0, keys[-1], _first_places(level[groups])))
+            keys.append(np.where(level[groups] < 0, keys[-1], _turns(level[groups])))
         return np.lexsort(keys)
 
     @cached_property
@@ -116,7 +116,13 @@ class PrefixGroups:
             self._divide(members[order[starts[kind] : starts[kind] + sizes[kind]]], group)
 
 
-def _first_places(kinds: Numbers) -> Numbers:
-    """For each, the place of the first of its kind."""
+def _turns(kinds: Numbers) -> NDArray[np.float64]:
+    """For each, when its kind goes. This follows the first of the kind, so that a floor's test has its calls early.
+
+    The first of many comes sooner than the first of few, which would send large kinds early. As exponential waiting
+    times, the least of n draws times n is like one draw. Neighbours of one kind count as one draw.
+    """
     _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
-    return first[kind]
+    draws = np.bincount(kind[np.diff(kind, prepend=-1) != 0])
+    turns: NDArray[np.float64] = -np.log1p(-(first + 0.5) / len(kinds)) * draws
+    return turns[kind]

@@ -108,6 +108,24 @@ def test_every_condition_is_split_alike_and_none_goes_first(tmp_path):
     assert all(mannwhitneyu(times["Be fair.\n\n"], each).pvalue > 0.01 for each in times.values())
 
 
+@pytest.mark.slow
+def test_a_condition_that_shares_a_prefix_goes_no_sooner_or_later_than_one_that_does_not(tmp_path):
+    def mean_places(rows, stage=None):
+        played = play(tmp_path, unshared(1)._replace(rows=[{"text": text} for text in rows]), stage=stage)
+        assert read_share(played) > 0.6
+        places = {True: [], False: []}
+        for place, (*_, body) in enumerate(played.sent):
+            places[len(body) > 3000].append(place / len(played.sent))
+        return [sum(each) / len(each) for each in places.values()]
+
+    long = texts(150, 1100)
+    questions = [f"{each} {n}?" for at, text in enumerate(long) for each in (text, at) for n in range(8)]
+    assert mean_places(questions) == pytest.approx([0.5, 0.5], abs=0.05)
+    prompt = {"user": "{% if context == 'given' %}{{ item.text }}{% endif %} Well?"}
+    stage = {"samples": 3, "factors": {"context": ["given", "none"]}, "prompt": prompt}
+    assert mean_places(long[:40], stage) == pytest.approx([0.5, 0.5], abs=0.03)
+
+
 def test_nested_prefixes_are_each_written_once(tmp_path):
     """A rubric, then a document in the same cell as its question, then a long level with two samples."""
     items = [{"text": f"{document} Question {number}?"} for document in DOCUMENTS for number in range(3)]
