@@ -84,7 +84,7 @@ def _usd(value: Mean) -> str:
 
 def _cost_notes(calls: Mean, cost: Cost, cap_usd: float | None) -> list[str]:
     spread = f"9 runs in 10 cost {format_usd(cost.low_usd)} to {format_usd(cost.high_usd)}"
-    notes = [f"{_usd(cost.usd)} for {plural(round(calls.mean), 'call')}, if every call is sent; {spread}."]
+    notes = [f"{_usd(cost.usd)} for {plural(round(calls.mean), 'call')}, unless a floor or the cap stops it; {spread}."]
     if cap_usd is not None:
         notes.append(f"Over the cap of {format_usd(cap_usd)}: {_rate(cost.over_cap)}")
     return notes

@@ -1,5 +1,6 @@
 """Simulated runs with no queue, server or storage: the script answers, and the real collection reads."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
@@ -13,6 +14,8 @@ import msgspec
 from panelrun.analysis.estimators.base import Mask
 from panelrun.broker.jobs import Call
 from panelrun.errors import InputError
+from panelrun.planning.caching import cache_forecast
+from panelrun.planning.prompts import PromptSampler
 from panelrun.providers.cost import cost
 from panelrun.providers.wire import Message, Reply, Route, Usage
 from panelrun.readings import Reading, Status
@@ -32,6 +35,7 @@ from panelrun.trials.table_rows import take_ready_rows
 from panelrun.trials.trials import StageTrials, Trial, number_trials
 
 PROMPTS_KEPT, TEXTS_KEPT = 50_000, 2_000
+SHORTEST_CACHED = 256  # tokens; shorter prompts are not worth comparing
 
 
 class Observed(msgspec.Struct, frozen=True, array_like=True):
@@ -129,6 +133,18 @@ class Simulation:
         for kind, count in pilot:
             grouped.setdefault((kind.stage, kind.model), []).append((kind, count))
         self.pilot = {place: PilotModel(seen) for place, seen in grouped.items()}
+        self._saved_shares: dict[tuple[str, str], float] = {}
+
+    def cache_saving(self, stage: str, model: str, prompt_tokens: int) -> int:
+        """One prompt's part of what `plan` forecasts for its stage, in nano-dollars."""
+        if prompt_tokens < SHORTEST_CACHED:
+            return 0
+        route = self.routes[model]
+        if (stage, model) not in self._saved_shares:
+            sampler = PromptSampler(calls := CallMaker("", self.routes), self.trials, ())
+            found = cache_forecast(self.trials[stage], route, calls, sampler, sys.maxsize)
+            self._saved_shares[stage, model] = found.saved_share
+        return round(self._saved_shares[stage, model] * cost(route, Usage(prompt_tokens, 0)))
 
 
 class SimulatedRun:
@@ -191,11 +207,14 @@ class SimulatedRun:
         if answer.fault:
             return collection.give_up(call, answer.fault, None, None)
         usage, like = Usage(asked.input_tokens, answer.output_tokens), None
-        if pilot and call.trial in collection.stages[call.stage].dialogues:
+        is_later_turn = call.trial in collection.stages[call.stage].dialogues
+        if pilot and is_later_turn:
             usage = Usage(0, 0)  # the first turn was billed for them all
         elif pilot and (like := next(pilot)).tokens:
             usage = Usage(*like.tokens)
         billed = cost(self._simulation.routes[model], usage)
+        if not is_later_turn:
+            billed -= self._simulation.cache_saving(call.stage, model, min(usage.input, asked.input_tokens))
         self.spent += billed
         if like and like.status != "ok":
             return collection.give_up(call, like.status, like.reason, None)

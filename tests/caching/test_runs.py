@@ -36,6 +36,13 @@ def test_a_run_stores_what_it_sent_and_saves_what_its_plan_said(lab):
 
 
 @pytest.mark.slow
+def test_a_rehearsal_costs_what_a_run_with_its_cache_does(lab):
+    study = write_job(lab.folder, documents(6), {})
+    billed = panelrun.run(study, lab.out, simulate=True).results.spend.billed_usd
+    assert panelrun.rehearse(study, runs=1).designs[0].cost.usd.mean == pytest.approx(billed, rel=0.03)
+
+
+@pytest.mark.slow
 def test_a_batch_marks_only_what_its_uncertain_reads_repay(lab):
     simulator = lab.simulator(price=PRICE, output_tokens=OUTPUT_TOKENS)
     for job, is_marked in (rubric(40), True), (documents(10)._replace(rows=documents(10).rows[::4]), False):
