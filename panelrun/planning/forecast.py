@@ -40,6 +40,7 @@ class ModelForecast(msgspec.Struct, kw_only=True):
     worst_usd: float
     worst_call_usd: float  # sent live, as is the next
     worst_trial_usd: float
+    prompts_usd: float  # of the first turns' input, with no cache
     cache_saving_usd: float  # measured figures have it taken off
     cache_advice: str | None
     seconds_each: float | None
@@ -142,6 +143,7 @@ def _forecast(
         worst_usd=to_usd(round(sums.worst * price_scale)),
         worst_call_usd=to_usd(worst_call),
         worst_trial_usd=to_usd(worst_trial),
+        prompts_usd=to_usd(round(sums.prompts * price_scale)),
         cache_saving_usd=to_usd(round(saving * price_scale)),
         cache_advice=cached.advice,
         seconds_each=fmean(each.seconds for each in measures) if measures else None,

@@ -1,5 +1,6 @@
 """Checking a study, and saying what it will send and cost, with no call."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,10 +102,10 @@ class CheckedStudy:
     def savings(self, path: Path, pilot: Pilot | None) -> list[Saving]:
         study, trials, routes = self.study, self.trials, self.plan.routes
 
-        def forecast_with(others: dict[str, Route]) -> list[ModelForecast]:
-            return forecast(trials, others, smoke_evidence(study, trials, routes, path))
+        def forecast_with(own: Mapping[str, StageTrials], others: Mapping[str, Route]) -> list[ModelForecast]:
+            return forecast(own, others, smoke_evidence(study, trials, routes, path))
 
-        return Savings(study, trials, routes, self.plan.forecasts).find(forecast_with, pilot)
+        return Savings(study, trials, routes, self.plan.forecasts, forecast_with).find(pilot)
 
     def candidate(self, path: Path) -> Candidate:
         return Candidate(self.study, path, self.defaults, self.plan.expected_usd)

@@ -15,11 +15,13 @@ from panelrun.providers.wire import Route, UnsupportedSettingError
 from panelrun.study.model import Stage, Study
 from panelrun.study.parsers.probabilities import Probabilities
 from panelrun.study.sequential_schema import Sequential
-from panelrun.trials.trials import StageTrials
+from panelrun.trials.trials import StageTrials, number_trials
 
 LEAST_USD, LEAST_SHARE = 1.0, 0.05  # of a saving that is worth a line
 _LOGPROBS = 5
 Kind = Literal["batches", "fewer_samples", "logprobs", "sequential"]
+Forecaster = Callable[[Mapping[str, StageTrials], Mapping[str, Route]], Sequence[ModelForecast]]
+_AMOUNTS = ("low_usd", "expected_usd", "worst_usd", "prompts_usd", "cache_saving_usd")
 
 
 class Saving(msgspec.Struct, kw_only=True):
@@ -47,43 +49,51 @@ class Savings:
         trials: Mapping[str, StageTrials],
         routes: Mapping[str, Route],
         forecasts: Sequence[ModelForecast],
+        forecast_with: Forecaster,
     ) -> None:
         self._study, self._trials, self._routes, self._forecasts = study, trials, routes, forecasts
+        self._forecast_with = forecast_with
+        self._is_cached = any(each.cache_saving_usd for each in forecasts)
 
-    def find(
-        self, forecast_with: Callable[[dict[str, Route]], Sequence[ModelForecast]], pilot: Pilot | None
-    ) -> list[Saving]:
-        """The largest first. `forecast_with` forecasts the same study over other routes."""
+    def find(self, pilot: Pilot | None) -> list[Saving]:
+        """The largest first."""
         whole = self._bill(self._forecasts)
         if whole[1] < LEAST_USD:
             return []
-        options = [*self._batches(forecast_with), *self._fewer_samples(pilot), *self._logprobs(), *self._sequential()]
-        found = (self._priced(option, whole) for option in options)
-        worthwhile = (each for each in found if each.high_usd >= max(LEAST_USD, LEAST_SHARE * whole[1]))
-        return sorted(worthwhile, key=lambda each: -each.high_usd)
+        found = []
+        for option in (*self._batches(), *self._fewer_samples(pilot), *self._logprobs(), *self._sequential()):
+            changed = self._bill(option.forecasts)
+            low, high = sorted(round(now - then, 9) for now, then in zip(whole, changed, strict=True))
+            # A change can lose more of the cache's saving than it gains.
+            if low >= 0 and high >= max(LEAST_USD, LEAST_SHARE * whole[1]):
+                low = 0 if option.is_uncertain else low
+                found.append(Saving(kind=option.kind, advice=option.advice, low_usd=low, high_usd=high))
+        return sorted(found, key=lambda each: -each.high_usd)
 
     def _bill(self, forecasts: Sequence[ModelForecast]) -> tuple[float, float]:
-        """The least and the most that is to be expected. Output that no smoke has measured may be of any length."""
-        dearest = [replace(each, worst_usd=each.expected_usd) if each.is_measured else each for each in forecasts]
-        return add_up(self._trials, forecasts)[2], add_up(self._trials, dearest)[3]
+        """The least and the most that is to be expected."""
+        _, _, least, most = add_up(self._trials, [*map(self._to_expect, forecasts)])
+        return least, most
 
-    def _priced(self, option: _Option, whole: tuple[float, float]) -> Saving:
-        ends = sorted(
-            round(max(now - then, 0), 9) for now, then in zip(whole, self._bill(option.forecasts), strict=True)
-        )
-        return Saving(
-            kind=option.kind, advice=option.advice, low_usd=0 if option.is_uncertain else ends[0], high_usd=ends[1]
-        )
+    def _to_expect(self, each: ModelForecast) -> ModelForecast:
+        """Output that no smoke has measured may be of any length, and its figures know nothing of the cache plan."""
+        if each.is_measured:
+            return replace(each, worst_usd=each.expected_usd)
+        if not self._is_cached:
+            return each
+        least = each.prompts_usd - each.cache_saving_usd
+        return replace(each, low_usd=least, expected_usd=least, worst_usd=each.worst_usd - each.cache_saving_usd)
 
-    def _scaled(self, share: float, stages: Sequence[str]) -> list[ModelForecast]:
-        return [
-            replace(each, **{name: share * getattr(each, name) for name in ("low_usd", "expected_usd", "worst_usd")})
-            if each.stage in stages
-            else each
-            for each in self._forecasts
-        ]
+    def _with_one_sample(self, stage: Stage, times: float, line: Sequence[str]) -> list[ModelForecast]:
+        """Of so many `times` the items. `line` has the stage and those that follow from it."""
+        if not self._is_cached:
+            return _scaled(self._forecasts, times / stage.max_samples, line)
+        spec = self._study.spec  # further samples were read from the cache, so they cost less than the first
+        stages = spec.stages | {stage.name: stage.spec.model_copy(update={"samples": 1})}
+        single = self._study.variant(spec.model_copy(update={"stages": stages}), self._study.files)
+        return _scaled(self._forecast_with(number_trials(single), self._routes), times, line)
 
-    def _batches(self, forecast_with: Callable[[dict[str, Route]], Sequence[ModelForecast]]) -> Iterator[_Option]:
+    def _batches(self) -> Iterator[_Option]:
         # Without a preset nothing says that the server has batches. A dialogue would wait a day for each turn.
         talking = {model for stage in self._study.stages.values() if stage.step for model in stage.models}
         batched = {
@@ -93,7 +103,7 @@ class Savings:
         }
         if batched:
             advice = f"`batch: true` for {', '.join(batched)}, at up to a day for each stage"
-            yield _Option("batches", advice, forecast_with({**self._routes, **batched}))
+            yield _Option("batches", advice, self._forecast_with(self._trials, {**self._routes, **batched}))
 
     def _fewer_samples(self, pilot: Pilot | None) -> Iterator[_Option]:
         for stage in self._sampled():
@@ -109,7 +119,7 @@ class Savings:
                 f"{items:,}, {basis}"
             )
             line = [name for name, each in self._study.stages.items() if each.root is stage]
-            yield _Option("fewer_samples", advice, self._scaled(times / samples, line))
+            yield _Option("fewer_samples", advice, self._with_one_sample(stage, times, line))
 
     def _logprobs(self) -> Iterator[_Option]:
         for stage in self._sampled():
@@ -120,7 +130,7 @@ class Savings:
                     f"`logprobs` and 1 sample in stage {stage.name}, in place of {stage.max_samples}, if each reply "
                     "begins with its answer"
                 )
-                yield _Option("logprobs", advice, self._scaled(1 / stage.max_samples, [stage.name]))
+                yield _Option("logprobs", advice, self._with_one_sample(stage, 1, [stage.name]))
 
     def _sequential(self) -> Iterator[_Option]:
         """For the first test that a decision rests on, or else the study's first."""
@@ -141,7 +151,7 @@ class Savings:
         yield _Option(
             "sequential",
             advice,
-            self._scaled(schedule.rule.boundaries.expected_share(CLEAR_EFFECT), schedule.stages),
+            _scaled(self._forecasts, schedule.rule.boundaries.expected_share(CLEAR_EFFECT), schedule.stages),
             is_uncertain=True,
         )
 
@@ -159,6 +169,13 @@ class Savings:
         except UnsupportedSettingError:
             return False
         return route.dialect is not None
+
+
+def _scaled(forecasts: Sequence[ModelForecast], share: float, stages: Sequence[str]) -> list[ModelForecast]:
+    return [
+        replace(each, **{name: share * getattr(each, name) for name in _AMOUNTS}) if each.stage in stages else each
+        for each in forecasts
+    ]
 
 
 def _may_read_probabilities(stage: Stage) -> bool:

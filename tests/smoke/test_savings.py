@@ -6,6 +6,7 @@ import random
 import pytest
 
 import panelrun
+from benchmarks.cached_studies import texts
 from panelrun.analysis.sequential.boundaries import Boundaries
 from panelrun.cli.plan import plan_lines
 from tests.registration.bench import edit
@@ -79,6 +80,17 @@ def test_a_pilot_says_how_many_items_one_sample_needs(lab, item_sd, noise_sd, it
         assert int(found.advice.split()[3]) == pytest.approx(items, rel=0.1)
     else:
         assert found is None or int(found.advice.split()[3]) > 650
+
+
+@pytest.mark.slow
+def test_nothing_is_listed_that_would_lose_more_of_the_cache_than_it_saves(study):
+    """Four samples of a long prompt cost 1.55 times one, and 1.6 times the items would cost more."""
+    edit(study, "models.m", {"endpoint": "anthropic", "id": "claude-sonnet-4-6"})
+    edit(study, "stages.ask.items", [{"id": f"i{n}", "text": text} for n, text in enumerate(texts(30, 6000))])
+    assert not savings(study)
+    edit(study, "stages.ask.items", [{"id": f"i{n}", "text": f"Is {n} even?"} for n in range(300)])
+    edit(study, "stages.ask.prompt.system", texts(1, 6000)[0])  # which more items would share
+    assert "fewer_samples" in savings(study)
 
 
 def test_a_sequential_design_is_listed_where_the_study_could_have_one(study):
