@@ -11,7 +11,7 @@ from panelrun.simulator.config import Price
 from panelrun.simulator.exchange import CHARACTERS_PER_TOKEN
 
 MODEL, PRICE = "claude-sonnet-4-6", Price(3, 15, 0.3, 3.75)
-AT_ONCE, OUTPUT_TOKENS = 40, 20
+AT_ONCE, OUTPUT_TOKENS, TURN_TOKENS = 40, 20, 3
 QUESTIONS = ("Who wrote it?", "When was it written?", "What is its main claim?", "Is that claim supported?")
 
 
@@ -32,7 +32,8 @@ class Job(NamedTuple):
 
     def least_usd(self, input_tokens: int, output_tokens: int) -> float:
         """Each entry is written once, and read by every other call that has it."""
-        written, read = (self.shared_tokens * calls for calls in (self.entries, self.calls - self.entries))
+        entry = self.shared_tokens and self.shared_tokens + TURN_TOKENS
+        written, read = (entry * calls for calls in (self.entries, self.calls - self.entries))
         cached = written * (PRICE.cache_write or 0) + read * (PRICE.cache_read or 0)
         return (cached + (input_tokens - written - read) * PRICE.input + output_tokens * PRICE.output) / 1e6
 

@@ -39,7 +39,7 @@ def seconds(ledger: Ledger) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--latency", type=float, default=2, help="seconds; default: %(default)s")
+    parser.add_argument("--latency", type=float, default=4, help="seconds; default: %(default)s")
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
     has_peer, all_met = not options.no_peer and inspect_is_ready(), True

@@ -155,6 +155,8 @@ def _rates(route: Route, above: int, price: Price) -> _Rates:
     else:
         read = _rate(price.cache_read, share if preset.batch_halves_cache_reads else 1)
     if price.cache_write is None:
+        if route.api == "anthropic" and not (route.dialect or route.format_1):  # these get breakpoints too
+            is_usual |= bool(route.cache) or price.cache_read is not None
         write = _rate(price.input, share, WRITE_FACTOR if is_usual else preset.cache_write_factor)
     else:
         write = _rate(price.cache_write, share)

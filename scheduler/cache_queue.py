@@ -20,7 +20,8 @@ BACKLOG = 1.5  # times the calls in flight; with fewer siblings held, a leader g
 PATIENCE_S = 60.0  # then a sibling follows a slow leader, and keeps its entry alive
 FIRST_LOAD, SPARE_CALLS, SPARE_SHARE = 32, 4, 1 / 8
 TICKS_TO_REFILL = 3  # from a reply until a worker has the call that takes its place
-MISSES_FOR_FEWER_SLOTS, CALLS_FOR_A_SLOT = 3, 16
+SHORT_TICKS = 6
+HITS_FOR_A_SLOT, CALLS_FOR_A_SLOT = 64, 16
 
 
 @dataclass(slots=True)
@@ -49,13 +50,19 @@ class CacheQueue:
         # While a common prefix is written, all else waits, or the condition with the quickest leader would go first.
         self._common_leaders = 0
         self._behind: list[Planned] = []
+        self._short_ticks = 0  # the first readers go before all the rest have been made into requests
         limits = route.account_limits.concurrency, route.model_limits.concurrency, at_once
         self._at_once = min(filter(None, limits), default=sys.maxsize)
         self._slots = self._at_once * rules.has_slots  # then each prefix has one call out at a time
-        self._hits = self._misses = self._landed = 0
+        self._has_hit, self._hits_in_a_row, self._landed = False, 0, 0
         self._load, self._spare, self._latency_s = float(min(self._at_once, FIRST_LOAD)), 0.0, math.inf
         self._now: float | None = None
         self._tick_s = 0.0
+
+    @property
+    def is_needed(self) -> bool:
+        """OpenAI's newer models have to be told even to write nothing."""
+        return self._rules.mark == "prompt_cache_breakpoint" or not self._plan.is_empty
 
     @property
     def held(self) -> int:
@@ -64,7 +71,9 @@ class CacheQueue:
     @property
     def most_out(self) -> int | None:
         """Few calls are left to wait in Redis, where a sibling could not pass them before its entry expired."""
-        if not ((self._slots or self._rules.waits) and (self._siblings or self._plan.has_families())):
+        if not (self._slots or self._rules.waits):
+            return None
+        if not (self._siblings or self._short_ticks or self._plan.has_families()):
             return None
         most = math.ceil(self._load * (1 + max(self._spare, SPARE_SHARE))) + SPARE_CALLS
         # With none to spare, a sibling gets the very place that its leader leaves, which is idle for a moment.
@@ -75,18 +84,21 @@ class CacheQueue:
         elapsed, self._now = now - (now if self._now is None else self._now), now
         faded = self._load * math.exp(-elapsed / max(2 * self._latency_s, 1))
         self._load, self._landed = max(faded, in_flight, self._landed), 0
+        self._short_ticks = max(self._short_ticks - 1, 0)
         self._tick_s += (elapsed - self._tick_s) / 20
         self._spare = min(TICKS_TO_REFILL * self._tick_s / self._latency_s, 1)
         for call_id, sent in list(self._leaders.items()):
             pending = self._pending.get(call_id)
             is_slow = now - sent.at > PATIENCE_S and not self._slots
+            if is_slow and self._rules.life / 2 < self._latency_s < math.inf:
+                for entry in sent.leads:  # it would expire before the reply, and is written long before that
+                    entry.is_written = True
             if pending is None or pending.epoch is None or is_slow:  # it has failed, or waits to be sent again
                 self._release(call_id)
         if len(self._sent) > 2 * len(self._pending) + MOST_HELD:
             self._sent = {call_id: sent for call_id, sent in self._sent.items() if call_id in self._pending}
 
     def take(self, stages: Container[str] | None) -> Call | None:
-        """`stages` are those of a batch's pilot, which stays a random sample."""
         while planned := self._choose(stages):
             state, number = planned.state, planned.number
             if not state.is_open(number) or state.is_held(number) or self._waits(planned):
@@ -107,11 +119,18 @@ class CacheQueue:
         self._breakpoints.answered(state, call.trial, sent.entries if sent else [])
         if sent and sent.follows and usage:
             self._breakpoints.followed(sent.follows, usage, writes_more=bool(state.trials.stage.step))
-            is_hit = usage.cache_read > sent.follows.size / CHARACTERS_PER_TOKEN / 4
-            self._hits, self._misses = self._hits + is_hit, self._misses + (not is_hit)
-            if self._misses >= max(MISSES_FOR_FEWER_SLOTS, self._hits):
-                self._slots = 0  # the prefixes push each other out, so they go one after another
+            if self._slots:
+                self._count_slots(is_hit=usage.cache_read > sent.follows.size / CHARACTERS_PER_TOKEN / 4)
         self._release(call.id)
+
+    def _count_slots(self, *, is_hit: bool) -> None:
+        """Prefixes that push each other out get fewer calls at once. With no hit at all, they just go in order."""
+        self._has_hit |= is_hit
+        self._hits_in_a_row = (self._hits_in_a_row + 1) * is_hit
+        if not is_hit:
+            self._slots = max(self._slots - 1, self._has_hit)
+        elif self._hits_in_a_row % HITS_FOR_A_SLOT == 0:
+            self._slots = min(self._slots + 1, self._at_once)
 
     def _choose(self, stages: Container[str] | None) -> Planned | None:
         wants_leader = self._rules.waits and not self._slots and self._siblings < BACKLOG * self._load
@@ -135,7 +154,7 @@ class CacheQueue:
     def _pop(self, stages: Container[str] | None) -> Planned | None:
         if self._next:
             return self._next.popleft()
-        return self._plan.pop(stages, regroup=stages is None) if self.held < MOST_HELD else None
+        return self._plan.pop(stages) if self.held < MOST_HELD else None
 
     def _waits(self, planned: Planned) -> bool:
         """If it has to, it is put where it will."""
@@ -196,6 +215,7 @@ class CacheQueue:
             if entry.waiting:
                 self._ready[entry] = None
                 self._ready.move_to_end(entry, last=False)
-        if not self._common_leaders:
+        if self._behind and not self._common_leaders:
+            self._short_ticks = SHORT_TICKS
             self._next.extendleft(reversed(self._behind))
             self._behind.clear()

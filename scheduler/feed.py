@@ -87,7 +87,8 @@ class RunFeed(Feed):
         self._rejections = Rejections(records.collection)
         self._failures = Failures(route, self.pending, self.health, self._fail)
         rules, at_once = cache_rules(route), None if options.redis else options.workers * options.concurrency
-        self._cache = rules and CacheQueue(records.collection, route, rules, self.pending, at_once)
+        cache = rules and CacheQueue(records.collection, route, rules, self.pending, at_once)
+        self._cache = cache if cache and cache.is_needed else None
         self._accepted_failures = 0  # since the last reply
         self._is_run_idle = False
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from panelrun.providers.wire import Route
 from panelrun.study.rows import texts_in
 from panelrun.trials.calls import CallMaker
 from panelrun.trials.prefix_groups import Rows
-from panelrun.trials.prefixes import FEWEST_BYTES_PER_TOKEN, SharedPrefixes, StandIn, unlike_any
+from panelrun.trials.prefixes import FEWEST_BYTES_PER_TOKEN, SharedPrefixes, unlike_any
 from panelrun.trials.prompt_text import CHARACTERS_PER_TOKEN, NEAR
 from panelrun.trials.trials import Origin, StageTrials, Trial
 
@@ -49,7 +50,8 @@ def _origins(stage: StageTrials, model: str, sampler: PromptSampler) -> list[Ori
     found = [replace(origin, row=row) for row, origin in enumerate(origins.values())]
     for origin in found:
         if stage.parent and not stage.parent.is_imported and origin.parent:
-            origin.parent = StandIn(origin.parent, text=unlike_any(origin.row) + origin.parent["text"])
+            origin.parent = copy(origin.parent)  # of its own class, if it is made of placeholders
+            origin.parent["text"] = unlike_any(origin.row) + origin.parent["text"]
         if origin.cells:
             own = {name: unlike_any(origin.row) + cell for name, cell in origin.cells.items() if isinstance(cell, str)}
             origin.cells = origin.cells | own

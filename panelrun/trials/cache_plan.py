@@ -13,7 +13,7 @@ from panelrun.study.prompt import continued
 from panelrun.study.stage import NoPromptError
 from panelrun.trials.collection import Collection
 from panelrun.trials.prefix_groups import Numbers, Rows
-from panelrun.trials.prefixes import Prefix, SharedPrefixes, StandIn, unlike_any
+from panelrun.trials.prefixes import Prefix, SharedPrefixes, stand_in
 from panelrun.trials.prompt_text import PromptText
 from panelrun.trials.stage_state import StageState
 from panelrun.trials.trials import Origin, Trial
@@ -44,14 +44,23 @@ class CachePlan:
         self._by_hand: set[str] = set()
         self.has_families()  # now, since a large stage would hold the scheduler up
 
+    @property
+    def is_empty(self) -> bool:
+        """Every stage that the model may be in is known to share nothing."""
+        stages = (each.trials for each in self._collection.stages.values() if self._route.model in each.trials.models)
+        return all(
+            each.name in self._found and not (self._found[each.name].is_any or each.stage.step) for each in stages
+        )
+
     def has_families(self) -> bool:
         """Some of the calls that are due share a prefix which is not common, and so have to go close together."""
         due = [self._prefixes(state) for state in self._collection.stages.values() if state.has_next(self._route.model)]
         return any(each.shares_within_rows or each.groups.levels for each in due)
 
-    def pop(self, stages: Container[str] | None, *, regroup: bool) -> Planned | None:
-        model = self._route.model
-        if (state := self._peer() or self._collection.next_stage(model, stages)) is None:
+    def pop(self, stages: Container[str] | None) -> Planned | None:
+        """`stages` are those of a batch's pilot, which stays a random sample."""
+        model, regroup = self._route.model, stages is None
+        if (state := self._peer(stages) or self._collection.next_stage(model, stages)) is None:
             return None
         shared = self._prefixes(state)
         if shared.is_any and regroup and not shared.by_item:  # parents release their trials together anyway
@@ -86,9 +95,9 @@ class CachePlan:
         ends = (text.end_before(text.start_of(at)) for at in (*replies[-1:], len(messages)))
         return tuple(text.cut(end) for end in ends if end >= self._found[state.name].least)
 
-    def _peer(self) -> StageState | None:
+    def _peer(self, stages: Container[str] | None) -> StageState | None:
         """A stage whose next call is about the same parent as the latest, and starts as it does."""
-        if self._latest is None or not (peers := self._found[self._latest.state.name].peers):
+        if stages is not None or self._latest is None or not (peers := self._found[self._latest.state.name].peers):
             return None
         model, row = self._route.model, self._latest.state.trials.row_of(self._latest.number)
         states = (self._latest.state, *(self._collection.stages[each.name] for each in peers))
@@ -166,7 +175,7 @@ class CachePlan:
         numbers = np.repeat(np.arange(items), copies)
 
         def origin(at: int) -> Origin:
-            cells = first.cells and dict.fromkeys(first.cells, unlike_any(at))
-            return replace(first, item_row=int(numbers[at]), parent=StandIn(text=unlike_any(at)), cells=cells)
+            parent, cells = stand_in(first.parent, at), stand_in(first.cells, at)
+            return replace(first, item_row=int(numbers[at]), parent=parent, cells=cells)
 
         return Rows(numbers, lambda: calls[numbers] / copies[numbers], origin)

@@ -43,15 +43,21 @@ class _End(NamedTuple):
     share: float  # of the conditions, those with this very prefix
 
 
-class StandIn(dict[str, Any]):
-    """A reply that is still to come. All its fields are its text."""
-
-    def __missing__(self, name: str) -> Any:
-        return self["text"]
-
-
 def unlike_any(number: int) -> str:
     return chr(0x4E00 + number % 20_000)
+
+
+def stand_in(value: Any, number: int, length: int = 1) -> Any:
+    """For a reply or a row that is still to come: one of this shape, whose values differ by `number` from the start."""
+    if isinstance(value, dict):
+        return {name: stand_in(each, number, length) for name, each in value.items()}
+    if isinstance(value, list):
+        return [stand_in(each, number, length) for each in value]
+    if isinstance(value, bool):
+        return bool(number % 2)
+    if isinstance(value, int | float):
+        return value - number % 2
+    return unlike_any(number) * length if isinstance(value, str) else value
 
 
 class SharedPrefixes:
@@ -92,7 +98,7 @@ class SharedPrefixes:
         """Keep the rules that give some sampled prompt a prefix which its groups do not."""
         sample = self._sample[:: len(self._sample) // WITNESSES + 1] if self._is_long or self.by_item else []
         if self.by_item:  # the reply may be long
-            sample = [replace(each, parent=StandIn(text=f"{unlike_any(-1)} " * self.least)) for each in sample[:3]]
+            sample = [replace(each, parent=stand_in(each.parent, -1, 2 * self.least)) for each in sample[:3]]
         rendered = [(origin, self._texts(origin)) for origin in sample]
 
         def adds(rule: _Rule) -> bool:

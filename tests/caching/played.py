@@ -26,13 +26,13 @@ from panelrun.trials.collection import Collection
 from panelrun.trials.trials import number_trials
 from tests.providers.samples import SERVERS
 
-START, TICK = 1_000_000.0, 1 / 16
+START = 1_000_000.0
 
 
 class Played:
     """One sitting. Calls wait in a queue for a place under the study's `limits.concurrency`, as they do in Redis."""
 
-    def __init__(self, path, *, earlier=(), stop_after=None, at_once=None, spoil=None, **server):
+    def __init__(self, path, *, earlier=(), stop_after=None, at_once=None, spoil=None, tick=1 / 16, **server):
         study = load_study(path)
         study.load_hooks()
         (self.route,) = routes_of(study).values()
@@ -53,7 +53,7 @@ class Played:
         self.sent, self.seconds, self._spoil = [], 0.0, spoil  # each request's time, call and body
         random.seed(0)  # tenacity draws its jitter from there
         with patch("panelrun.simulator.caching.time", SimpleNamespace(monotonic=lambda: self.seconds)):
-            self._play(at_once or self.route.account_limits.concurrency, stop_after)
+            self._play(at_once or self.route.account_limits.concurrency, stop_after, tick)
         self.ledger = self.account.ledger()
 
     @property
@@ -64,7 +64,7 @@ class Played:
     def bodies(self):
         return [json.loads(body) for *_, body in self.sent]
 
-    def _play(self, at_once, stop_after):
+    def _play(self, at_once, stop_after, tick):
         feed, queue, flying, order = self.feed, deque(), [], count()
         while (flying or (feed.has_work and not feed.health.paused)) and len(self.entries) < (stop_after or 1e9):
             now = START + self.seconds
@@ -78,7 +78,7 @@ class Played:
                 outcome = Outcome(attempt="", at=now + seconds, seconds=seconds)
                 landed = Landed(call.intent("", 1, "epoch", now), outcome, answer, 0)
                 heapq.heappush(flying, (outcome.at, next(order), call, landed))
-            self.seconds += TICK
+            self.seconds += tick
             assert self.seconds < 5000
 
     def _serve(self, call):

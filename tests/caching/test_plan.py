@@ -66,7 +66,7 @@ def test_a_limit_that_the_study_does_not_declare_and_uneven_replies_lose_little(
     assert on.usd <= 1.05 * least(job, on) and on.seconds <= 1.1 * off.seconds
 
 
-@pytest.mark.parametrize("api", ["openai-chat", "openai-responses"])
+@pytest.mark.parametrize("api", ["openai-chat", pytest.param("openai-responses", marks=pytest.mark.slow)])
 def test_openai_writes_only_what_will_be_read(tmp_path, api):
     options = {"endpoint": {"preset": "openai", "api": api}, "study": {"models": {"judge": GPT}}}
     for job in rubric(30), documents(10), unshared(10):
@@ -166,7 +166,8 @@ def test_a_parents_reply_is_written_once_for_all_its_judges(tmp_path):
         assert (ledger.cache_write_tokens, ledger.cached_tokens) == pytest.approx((20 * 1500, 40 * 1500), rel=0.01)
     played = stages(tmp_path, options=options, write=write, rate=judge("clear"))
     assert not any(b"cache" in body for *_, body in played.sent)
-    with_rubric = {"from": "write", "prompt": {"user": RUBRIC + "\n{{ parent.text }}"}}
+    write["parse"] = {"regex": r"(?P<number>\d+)\.+", "types": {"number": "int"}}
+    with_rubric = {"from": "write", "prompt": {"user": RUBRIC + "\n{{ parent.number + 1 }} {{ parent.text }}"}}
     ledger = stages(tmp_path, options=options, write=write, rate=with_rubric).ledger
     assert (ledger.cache_write_tokens, ledger.cached_tokens) == pytest.approx((1500, 19 * 1500), rel=0.01)
 
@@ -203,9 +204,14 @@ def test_a_leader_that_fails_or_hangs_strands_nobody(tmp_path, fault):
         }
     else:
         options = {"faults": (FaultRule(fault, first=1),)}
-    played = play(tmp_path, job := rubric(60), **options)
+    played = play(tmp_path, job := rubric(60), tick=1, **options)
     assert len(played.entries) == job.calls and played.sent[-1][0] < 70
     assert played.ledger.cache_write_tokens < 3 * 2510
+
+
+def test_replies_that_outlast_the_cache_are_not_waited_for(tmp_path):
+    played = play(tmp_path, rubric(200), latency=400, tick=4)
+    assert played.seconds < 400 * 6 + 80 * 5
 
 
 def test_a_resumed_run_writes_nothing_that_no_call_is_left_to_read(tmp_path):
@@ -215,6 +221,23 @@ def test_a_resumed_run_writes_nothing_that_no_call_is_left_to_read(tmp_path):
     second = play(tmp_path, job, earlier=[e for e in first.entries if e.reading.trial % 12 >= e.reading.trial // 12])
     assert len(second.sent) == 45 and second.ledger.cache_write_tokens == pytest.approx(8 * 3000, rel=0.01)
     assert {len(body["messages"][0]["content"]) for body in second.bodies} == {2}
+
+
+@pytest.mark.parametrize(("slots", "most_misses"), [(4, 20), pytest.param(2, 34, marks=pytest.mark.slow), (1, 34)])
+def test_a_server_with_slots_reads_each_document_about_once(tmp_path, slots, most_misses):
+    kept, misses = [], []
+
+    def with_slots(_, body, answer):
+        document = body[body.index(b"Statement") :][:14]
+        misses.append(document not in kept)
+        kept[:] = [*(each for each in kept if each != document), document][-slots:]
+        return 2, replace(answer, usage=replace(answer.usage, cache_read=0 if misses[-1] else 3000))
+
+    endpoint = {"preset": "llamacpp", "limits": {"concurrency": 4}}
+    play(
+        tmp_path, documents(20), endpoint, study={"models": {"judge": GPT | {"id": "local"}}}, spoil=with_slots, tick=1
+    )
+    assert len(misses) == 240 and sum(misses) <= most_misses
 
 
 def test_writes_stop_where_they_are_never_read(tmp_path):
@@ -233,7 +256,7 @@ def test_calls_that_fail_together_do_not_pause_a_model_that_meets_its_floor(tmp_
             seen.setdefault(document := body[body.index(b"Statement") :][:14], len(seen))
             return seen[document] < bad_documents and (2, replace(answer, text="no"))
 
-        return play(tmp_path, documents(), {"limits": {"concurrency": 2}}, spoil=spoil, **options, **more)
+        return play(tmp_path, documents(), {"limits": {"concurrency": 2}}, spoil=spoil, tick=0.25, **options, **more)
 
     seen = {}
     first = play_with(2, stop_after=40)

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from panelrun.providers.caching import cache_rules, with_cuts
+from panelrun.providers.cost import cost
 from panelrun.providers.formats import wire_format
-from panelrun.providers.wire import CacheMarks, Cut, Message, Settings, ToolCall
+from panelrun.providers.wire import CacheMarks, Cut, Message, Price, Settings, ToolCall, Usage
 from panelrun.simulator.account import Account
 from panelrun.simulator.config import SimulatorConfig
 from panelrun.simulator.exchange import Request
@@ -42,6 +43,11 @@ MARK = {"cache_control": {"type": "ephemeral"}}
 def test_only_an_endpoint_that_is_known_to_take_a_field_gets_it(name, changes, mark):
     rules = cache_rules(route(name, **changes))
     assert (rules.mark, rules.key) == (mark, "session_id" if name == "@openrouter" else None)
+
+
+def test_a_write_is_never_billed_as_plain_input_where_breakpoints_are_sent():
+    priced = route("anthropic", price=Price(1, 2, cache_read=0.1))
+    assert cache_rules(priced).mark and cost(priced, Usage(1000, 0, cache_write=1000)) == 1_250_000
 
 
 def test_no_cut_changes_the_text_or_leaves_a_blank_block():

@@ -126,7 +126,7 @@ def test_probabilities_agree_with_200_samples(lab, endpoint, shuffle):
         assert spread > 2 and abs(chose - expected) < 3 * spread
 
 
-@pytest.mark.parametrize("slots", [1, 4])
+@pytest.mark.parametrize("slots", [4, 1])
 def test_llama_server_processes_a_third_of_the_prompt_tokens_of_a_shuffled_order(lab, slots):
     """The server keeps one prompt in each slot and none in memory, as when documents outgrow that."""
     gguf = os.environ.get("SMOLLM2_GGUF") or pytest.skip("SMOLLM2_GGUF does not name the model's file")
