@@ -46,6 +46,8 @@ class StudyDesign:
 
     @classmethod
     def of(cls, study: Study) -> "StudyDesign":
+        if study in _FORESEEN:  # opening a database takes 20 ms
+            return _FORESEEN[study]
         with Catalog(study) as catalog:
             return cls.foreseen(catalog)
 
