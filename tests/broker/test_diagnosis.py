@@ -80,8 +80,8 @@ def test_a_server_that_cannot_serve_is_named_before_anything_is_sent(lab):
 def test_a_cluster_is_named(lab):
     for _ in range(20):  # it also needs the port 10,000 above its own
         try:
-            server = lab.redis("--cluster-enabled", "yes")
-            break
+            if (server := lab.redis("--cluster-enabled", "yes")).port + 10_000 < 2**16:  # it may listen, then end
+                break
         except ChildProcessError:
             continue
     assert "is a cluster" in refusal(server.url)
