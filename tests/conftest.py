@@ -34,8 +34,14 @@ def forking():
 
 @pytest.fixture
 def monkeypatch(monkeypatch):
-    """A test's patches are for its own process, and a forked worker or simulator would inherit them."""
-    monkeypatch.setattr(subprocess, "Popen", ColdPopen)
+    """A test's patches are for its own process, so no worker or simulator is forked once it has made one."""
+    patch = monkeypatch.setattr
+
+    def patch_and_stop_forking(*arguments, **options):
+        patch(subprocess, "Popen", ColdPopen)
+        patch(*arguments, **options)
+
+    monkeypatch.setattr = patch_and_stop_forking
     return monkeypatch
 
 

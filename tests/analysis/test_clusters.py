@@ -33,6 +33,7 @@ def on_stage(method="mean", *, parts=(), **estimate):
         ("kruskal_wallis", {"group": "arm"}),
     ],
 )
+@pytest.mark.slow_except(0, 2, 4, 6)
 def test_with_nothing_said_an_estimate_is_clustered_on_the_item_and_weighs_models_equally(method, keys):
     lost = some(0.15, when=lambda trial: trial.model == "a")
     default = found(on_stage(method, **keys), lost=lost).estimates["e"]

@@ -83,6 +83,7 @@ def test_every_spelling_of_a_comparison_is_checked(sql):
 
 
 @pytest.mark.parametrize("cell", ["agree", "AGREE.", "(AGREE)", "ＡＧＲＥＥ", "DIS AGREE", "dis_agree", "AGREE\u200b"])
+@pytest.mark.slow_except(0, 3, 6)
 def test_a_near_miss_of_an_option_is_refused(cell):
     assert f"row 3: {cell!r} in column 'truth' never equals" in problem(["AGREE", cell], COMPARISONS[0])
 
@@ -272,6 +273,7 @@ def test_every_use_as_a_label_is_checked(sql, estimate):
         (LABELLED, "method: mixed_model, formula: 'y ~ q + (1|item_id)'"),
     ],
 )
+@pytest.mark.slow_except(0, 2, 4)
 def test_a_measurement_may_be_spelt_two_ways(sql, estimate):
     assert problems(made(["0.5", "0.50", "2.5"], sql, estimate)) == {}
 
@@ -340,6 +342,7 @@ estimates: {e: {table: ask, method: mean, value: y, gates: g}, free: {table: ask
 
 
 @pytest.mark.parametrize("sql", [COMPARISONS[0], f"SELECT ask.item_id, choice = gold.label AS y {JOINED}"])
+@pytest.mark.slow_except(0)
 def test_one_cell_is_found_in_a_bank_too_large_to_try_whole(sql):
     cells = [f"other {at % 100}" if at % 2 else "AGREE" for at in range(20_000)]
     cells[12_345] = "Agree"

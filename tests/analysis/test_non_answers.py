@@ -119,6 +119,7 @@ def test_a_table_over_a_score_keeps_what_the_score_says_of_non_answers():
 
 
 @pytest.mark.parametrize("keys", [{"value": "s"}, {"value": ONE, "unusable": "counted"}])
+@pytest.mark.slow_except(0)
 def test_a_count_that_takes_non_answers_as_wrong_leaves_out_what_a_never_answered_call_was_part_of(keys):
     def lost(trial):
         is_down = (trial.item["id"], trial.model, trial.arm, trial.sample) == ("i3", "b", "warm", 2)

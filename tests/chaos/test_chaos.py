@@ -24,7 +24,7 @@ def small_disk(tmp_path):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 2)) for seed in range(100)])
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 1)) for seed in range(100)])
 def test_every_call_is_counted_once_and_the_cap_holds(small_disk, lab, seed):
     faults = [*FAULTS, *["fill_disk"] * bool(small_disk)]
     if small_disk:

@@ -59,6 +59,7 @@ def test_coders_are_admitted_or_left_out_with_a_reason_and_the_tiers_come_out_in
     assert references == {"mode_1_1", "mode_3_2"}
 
 
+@pytest.mark.slow
 def test_a_patchy_coder_makes_the_study_underpowered_and_an_extreme_one_leaves_only_the_concordance(lab, study):
     hook = study.with_name("simulated_coders.py")
     marks_most = '    if (call.model, call.stage) == ("opus", "coding"):\n        return "\\n".join(modes[:10])\n'

@@ -115,9 +115,9 @@ def test_the_score_averages_within_each_judge_and_leaves_out_the_authors_family(
     assert findings.estimates["omnibus"].flags == ["power_floor"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("preamble", "verdict"),
-    [("minimal", "TOO_FEW_TO_CONCLUDE"), pytest.param("trivial_baseline", "SUPPORTED", marks=pytest.mark.slow)],
+    ("preamble", "verdict"), [("minimal", "TOO_FEW_TO_CONCLUDE"), ("trivial_baseline", "SUPPORTED")]
 )
 def test_nothing_is_concluded_from_a_preamble_with_under_100_scored_solutions(lab, preamble, verdict):
     path = panelrun.init(lab.folder / "study", example="preambles")
