@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 FIRST_WINDOW, SECOND_WINDOW = 8, 32  # for a server that we know nothing of: before its first reply, and after
 HOSTED_WINDOW = 512  # a vendor's fleet is bounded by rate limits, and not by calls at once
-GAIN, GAIN_UNDER_ERRORS = 3, 2  # how many times its unloaded latency a call may take, and so the growth in a round
+GAIN = 3  # how many times its unloaded latency a call may take, and so the growth in a round
 HARMLESS_S = 1.5  # a queue this short times nothing out, and covers the way through Redis and storage
 ERROR_SHARE, TIMEOUT_SHARE = 0.05, 0.1  # of a round's attempts; fewer are taken for chance
 FEWEST_RESULTS, FEWEST_TIMEOUTS = 8, 3
-LEAST_GAIN = 1.5  # however near a timeout is
+LEAST_GAIN = 1.5  # however near a timeout is, and under errors that a larger window only adds to
+GROWN = 1.15  # times the throughput of the round before
 FADING = 0.7  # of the best throughput, in each round
 TELLING_CHANGE = 1.7  # in the load or the latency, from one round to a later one
 
@@ -35,7 +36,7 @@ class Congestion:
         self._early_seconds = self._early_since = 0.0
         self._unloaded_s: float | None = None  # once the early replies have proved too quick a yardstick
         self._deadline_s = math.inf  # at which a gateway gives up
-        self._best_throughput = 0.0
+        self._last_throughput = self._best_throughput = 0.0
         self._is_baseline_doubted = False
         self._earlier: _Round | None = None
         self.start_round()
@@ -95,11 +96,12 @@ class Congestion:
         # calls that hang are no queue either, so it is taken as at most twice that mean.
         latency = max(min(load * self._seconds, 2 * self._reply_seconds) / self._replies, 1e-6)
         throughput = max(self._replies / self._seconds, load / latency)
-        self._best_throughput = max(throughput, FADING * self._best_throughput)
+        has_grown = throughput > GROWN * self._last_throughput
+        self._last_throughput, self._best_throughput = throughput, max(throughput, FADING * self._best_throughput)
         if load:
             self._compare(_Round(load, latency))
         has_errors = self._errors > max(ERROR_SHARE * (self._errors + self._replies), 1)
-        gain = GAIN_UNDER_ERRORS if has_errors else GAIN
+        gain = LEAST_GAIN if has_errors and not has_grown else GAIN
         wanted = math.ceil(min(throughput * self._target_s(gain, now), gain * self.window))
         if wanted < load:
             self.window = max(min(wanted, self.window), math.ceil(min(load, self.window) / 2))
@@ -109,7 +111,7 @@ class Congestion:
             self.window = max(wanted, self.window)
         self.start_round()
 
-    def _target_s(self, gain: int, now: float) -> float:
+    def _target_s(self, gain: float, now: float) -> float:
         baseline_s = self._baseline_s(now)
         least_s = 0 if self._is_baseline_doubted and not self._unloaded_s else LEAST_GAIN * baseline_s
         return min(max(gain * baseline_s, HARMLESS_S), max(self._deadline_s / 2, least_s))

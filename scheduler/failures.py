@@ -9,6 +9,7 @@ from panelrun.scheduler.retries import Pending, PendingCalls
 
 REPLIES_FOR_VERDICT = 8
 MOST_FORBIDDEN = 3  # last calls that a 403 is held against; with more, the key may have lost its rights
+LAST_CALLS_BACKOFF_S = 1.0
 FIRST_PAID_RETRY_S = 1.5  # by then an outage shows, and holds the retry back
 
 
@@ -21,12 +22,15 @@ class Failures:
         self._probe: Pending | None = None
         self._has_bad_items = False  # some call has failed while others were answered
 
-    def retry(self, pending: Pending, fault: Fault, now: float) -> bool:
-        """False if it is out of attempts."""
+    def retry(self, pending: Pending, fault: Fault, now: float, *, is_among_last: bool = False) -> bool:
+        """False if it is out of attempts. `is_among_last`: no new call waits, so the load can only fall."""
         if fault.billed:
             pending.paid_failures += 1
         elif self._health.outage or self._health.explains(pending, self._attempts):
-            self._wait(pending, fault, 0 if self._health.outage else pending.free_wait_after(fault), now)
+            backoff_s = 0 if self._health.outage else pending.free_wait_after(fault)
+            if is_among_last and not fault.retry_after:
+                backoff_s = min(backoff_s, LAST_CALLS_BACKOFF_S)
+            self._wait(pending, fault, backoff_s, now)
             return True
         if (seconds := pending.wait_after(fault, self._attempts)) is not None:
             self._wait(pending, fault, max(seconds, FIRST_PAID_RETRY_S * fault.billed), now)

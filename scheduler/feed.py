@@ -175,7 +175,8 @@ class RunFeed(Feed):
         else:
             if not landed.intent.batch:  # whose lines fail together
                 self.health.failed(pending, fault, landed.intent.at, outcome.seconds, now)
-            if fault.kind != "transient" or not self._failures.retry(pending, fault, now):
+            is_among_last = not self._has_new_calls(None)
+            if fault.kind != "transient" or not self._failures.retry(pending, fault, now, is_among_last=is_among_last):
                 self._failures.park(pending)
 
     def _retries(self, now: float, epoch: str, room: int, room_bytes: int, pilot: Pilot | None) -> list[Call]:

@@ -48,10 +48,12 @@ def commands(run, other, study, folder):
         "compare": [lambda: panelrun.compare(run, other), lambda: panelrun.compare(other, run)],
         "init": [lambda: panelrun.init(folder / "restored", from_run=run)],
         "rehearse": [lambda: panelrun.rehearse(study, pilot=run, runs=1, processes=1)],
-        "run": [lambda: panelrun.run(study, run)],
+        "plan": [lambda: panelrun.plan(study, out=run), lambda: panelrun.plan(study, pilot=run)],
         "bill": [lambda: panelrun.bill(run, 0.01)],
         "register": [lambda: panelrun.register(shutil.copy(study, folder / "again.yaml"), runs=[run])],
         "amend": [lambda: panelrun.amend(folder / "again.yaml", **ACCOUNT, runs=[run])],
+        # Last, since it gives the run a new design. To compare that with the first needs trust.
+        "run": [lambda: panelrun.run(study, run), lambda: panelrun.compare(run), lambda: panelrun.verify(run)],
     }
 
 
@@ -121,8 +123,8 @@ def copied(made, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "needing_trust"),
     [
-        ("hooked-finished", {"show", "analyze", "verify", "compare", "init", "rehearse", "bill"}),
-        ("hooked-unfinished", {"show", "browse", "export", "table", "analyze", "verify", "init", "rehearse"}),
+        ("hooked-finished", {"show", "analyze", "verify", "compare", "init", "rehearse", "bill", "run"}),
+        ("hooked-unfinished", {"show", "browse", "export", "table", "analyze", "verify", "init", "rehearse", "run"}),
     ],
 )
 def test_no_command_executes_a_strangers_code(made, copied, name, needing_trust):
@@ -136,6 +138,7 @@ def test_no_command_executes_a_strangers_code(made, copied, name, needing_trust)
                 refused |= {command} if "--trust" in str(error) else set()
             assert not (made / "ran").exists(), command
     assert refused == needing_trust
+    run, _ = copied(name)
     with pytest.raises(RuntimeError, match="opened only to be read"):
         Run.open(run).study_as_data.hook("hooks.py:keep")
     assert panelrun.show(run, trust=True)
