@@ -136,8 +136,8 @@ class FailedCalls:
         example = self._examples[model, reason]
         detail = f": {example.detail.rstrip('.')}" if example.detail else ""
         return (
-            f"{plural(self._counts.total(), 'call')} had no reply. The commonest cause, in {count:,} to {model}, is "
-            f"{reason}{detail}.\nSee them with `panelrun show {shlex.quote(location)} --status {example.status}`. "
+            f"{plural(self._counts.total(), 'call')} had no reply. The commonest cause is {reason} at {model} "
+            f"({plural(count, 'call')}){detail}.\nSee them with `panelrun show {shlex.quote(location)} --status {example.status}`. "
             "Once that is mended, add --retry-failed to this run's command."
         )
 

@@ -84,7 +84,7 @@ def _brakes(progress: "Progress") -> Iterator[str]:
     for kind in sorted({brake.kind for brake in progress.brakes.values()} - {"outage"}):
         first, *others = (model for model, brake in progress.brakes.items() if brake.kind == kind)
         more = f" (and {plural(len(others), 'other model')} likewise)" * bool(others)
-        yield f"  {first} is held back{more}: {progress.brakes[first].advice}"
+        yield f"{first} is held back{more}: {progress.brakes[first].advice}"
 
 
 def _call_table(progress: "Progress", most_rows: int | None) -> list[str]:

@@ -83,7 +83,7 @@ def test_only_a_502_that_comes_late_is_charged_and_failed_calls_are_explained(la
     progress = panelrun.status(lab.out)
     assert progress.totals == {"ok": 8, "failed": 1}
     assert progress.unconfirmed_usd == panelrun.plan(study).forecasts[0].worst_call_usd
-    assert "commonest cause, in 1 to small, is http_400" in output and "--retry-failed" in progress.failure_advice
+    assert "commonest cause is http_400 at small (1 call)" in output and "--retry-failed" in progress.failure_advice
 
 
 def test_retrying_items_that_break_the_server_waits_for_no_outage(lab):
