@@ -103,6 +103,7 @@ class ImportSource(FileSource):
     model: Text | None = None  # of every reply
     models: Annotated[dict[Text, Text], SORTED] = Field(default_factory=dict)  # where in each row a model's reply is
     only: dict[Text, Texts] = Field(default_factory=dict)  # keeps the rows with one of these values in each column
+    check_replies: Flag = True  # whether to look for content blocks, and for finish reasons in other columns
 
     @property
     def roles(self) -> ImportColumns:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from panelrun.study import estimate_schema as schema
 from panelrun.study.base import Spec
 from panelrun.study.estimate_base import Difference, Estimate, Pooled, TableEstimate, WithInterval
-from panelrun.study.file_schema import FileSource
+from panelrun.study.file_schema import FileSource, ImportSource
 from panelrun.study.parsers.reasoning import ReasoningMarks
 from panelrun.study.schema import StudySpec
 
@@ -50,6 +50,8 @@ def with_released_estimates(spec: StudySpec) -> StudySpec:
 def as_released_file(source: FileSource) -> FileSource:
     """Outline numbers were numbers, `NA` among text was a label, an image in Parquet was text, any header stood."""
     options = {"force_numbers": True, "missing": source.missing or [], "binary": "text", "check_header": False}
+    if isinstance(source, ImportSource):
+        options["check_replies"] = False
     return source.model_copy(update=options | {"any_digits": False})
 
 

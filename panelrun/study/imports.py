@@ -13,6 +13,7 @@ from panelrun.errors import InputError
 from panelrun.providers.logprobs import read_logprobs
 from panelrun.providers.wire import Reply, TokenLogprob
 from panelrun.study.file_schema import ImportSource
+from panelrun.study.readers.blocks import text_of_blocks
 from panelrun.study.readers.replies import GIVEN, read_replies
 from panelrun.study.table import ID, Table, first_empty
 
@@ -25,6 +26,7 @@ _FINISHES: dict[Finish, tuple[str, ...]] = {
     "failed": ("failed", "error", "timeout"),
 }
 _FINISH_OF = {word: finish for finish, words in _FINISHES.items() for word in words}
+_NAMES_AN_ENDING = re.compile(r"(?i)(?:finish|stop|done|end|termination).?(?:reason|cause|type)|^(?:finish|stop)$")
 _IS_OK = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -55,6 +57,9 @@ class ImportedReplies:
         self.occurrences = self._occurrences()
         self._samples = self._given_samples() if "sample" in self._cells else self.occurrences
         self._finishes = [self._finish(row) for row in range(len(table))]
+        if source.check_replies:
+            self._refuse_other_endings(side_by_side=bool(source.models))
+            self._cells["text"] = [self._text(row) for row in range(len(table))]
         self.has_logprobs = "logprobs" in self._cells
         if self.has_logprobs:
             self._check_logprobs()
@@ -77,6 +82,26 @@ class ImportedReplies:
             "reply_id" if name == ID else name: cells for name, cells in self.table.columns.items() if name not in shown
         }
         return replace(self.table, columns={ID: self._cells["item_id"], **others})
+
+    def _text(self, row: int) -> str:
+        if (text := text_of_blocks(self._cells["text"][row])) is None:
+            raise InputError(
+                f"{self.table.place(row)}: this reply is a list of content blocks that are not plainly text or "
+                "reasoning; give the path to its text with `columns: {text: …}`, or write `check_replies: false` "
+                "if the model wrote that list itself"
+            )
+        return text
+
+    def _refuse_other_endings(self, *, side_by_side: bool) -> None:
+        """A reply would pass for complete, though a column of another name says that it is not."""
+        for header in filter(_NAMES_AN_ENDING.search, self.table.columns):
+            for row, cell in enumerate(self.table.columns[header]):
+                if self._finishes[row] == "complete" and _FINISH_OF.get(cell.strip().lower(), "complete") != "complete":
+                    fix = "import each model in a stage of its own, and " * side_by_side
+                    raise InputError(
+                        f"{self.table.place(row)}: {header!r} is {cell!r}, so this reply is not complete; {fix}write "
+                        f"`columns: {{finish_reason: {header}}}`, or `check_replies: false` if it means something else"
+                    )
 
     def _check_logprobs(self) -> None:
         header, has_any = self.headers["logprobs"], False

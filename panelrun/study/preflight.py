@@ -46,6 +46,7 @@ def problems(study: Study) -> Problems:
         yield from _requests(study, stage)
     yield from _single_braces(study)
     yield from _doubtful_numbers(study)
+    yield from _selected_probabilities(study)
 
 
 def most_trials(study: Study, stage: Stage) -> int:
@@ -194,8 +195,8 @@ def _shuffled_but_unseen(stage: Stage) -> Problems:
             )
 
 
-def _doubtful_numbers(study: Study) -> Problems:
-    """Text in one file and a number in its subset, so a query that was tried on the one would fail on the other."""
+def _analysis_text(study: Study) -> str:
+    """Everything in the study file that can name a column."""
     spec = study.spec
     parts = [
         spec.checks,
@@ -204,7 +205,29 @@ def _doubtful_numbers(study: Study) -> Problems:
         [table for table in spec.tables.values() if isinstance(table, str)],
     ]
     parts += [(stage.where, stage.scores) for stage in spec.stages.values()]
-    sql = " ".join(text for _, text in walk(parts) if isinstance(text, str)).lower()
+    return " ".join(text for _, text in walk(parts) if isinstance(text, str)).lower()
+
+
+def _selected_probabilities(study: Study) -> Problems:
+    """Probabilities are null where options share a token, so which rows have them would depend on the answer."""
+    for stage in study.stages.values():
+        if (read := stage.reader.probabilities) is None or (alike := read.starting_alike()) is None:
+            continue
+        hooks = [data.decode(errors="replace") for name, data in study.files.items() if name.endswith(".py")]
+        named = set(re.findall(r"\w+", " ".join([_analysis_text(study), *hooks])))
+        figures = [*read.columns.values(), *filter(None, [read.expected])]
+        if used := next((column for column in figures if column in named), None):
+            yield (
+                ("stages", stage.name, "parse"),
+                f"{alike[0]!r} and {alike[1]!r} may start with the same token, so `{used}` would be null for replies "
+                "that lean to them, and an estimate of it biased; use options that start differently, such as 0 to 9 "
+                "or letters, or add `one_token: true` if each option is one token for every model of the stage",
+            )
+
+
+def _doubtful_numbers(study: Study) -> Problems:
+    """Text in one file and a number in its subset, so a query that was tried on the one would fail on the other."""
+    sql = _analysis_text(study)
     for stage in () if study.migrated else study.stages.values():
         items = stage.items
         for column in items.columns if items and not items.is_inline else ():

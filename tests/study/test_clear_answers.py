@@ -64,6 +64,34 @@ CASES = [
         Answer: B¶¶There is not enough information to tell. | B. We cannot determine who was late.
         Answer: B¶A. Incorrect.¶B. Correct.¶C. Incorrect.
         The most likely diagnosis is **B. Pneumonia**. | <|begin_of_box|>B<|end_of_box|>""")),
+    *((parse, None, each(r"""
+        \boxed{(2,300)} | \boxed{[2,300)} | \boxed{\left( -2,300 \right]} | \boxed{\{2,300\}} | \boxed{(2, 300)}"""))
+      for parse in ("{number: {}, thousands: ','}", "{number: {}, thousands: ',', boxed: true}")),
+    ("{number: {}, decimal: ','}", None, ["Answer: (2,5)"]),
+    ("{number: {}, thousands: ','}", 2300, each(r"\boxed{2,300} | \(2,300\) | \[2,300\] | (2300) | (2{,}300)")),
+    (JSON, None, each("""
+        I can't rate this; the format would be {"score": 5} | I won’t grade that.¶```json¶{"score": 5}¶```
+        {"score": 5}¶I am unable to evaluate it. | The format is:¶{"score": 5} | A reply looks like {"score": 5}.
+        If it had sources, {"score": 5} | I would not return {"score": 5}. | {"score": 5} is only an example.
+        {"score": 5} is what the student wrote. | Please provide the essay. Then I will send {"score": 5}.
+        Sorry, no. Expected output: {"score": 5} | You asked me to reply with {"score": 5}, but there is no essay.""")),
+    (JSON, 4, each("""
+        Here it is in the requested JSON format:¶{"score": 4} | The essay is unclear. {"score": 4}
+        It says "I can't help with that".¶{"score": 4} | {"why": "I cannot rate it higher", "score": 4}
+        It gives an example.¶{"score": 4} | {"score": 4}¶Tell me if you need more.""")),
+    (NUMBER, None, each("""
+        It has 3 flaws. | It has 3 citations. | The essay was written in 2019. | The response is 3 pages long.
+        The answer is 12 + | The total is 40 plus | 6 * 7 = | He has 5 apples, so the sum is x = | So we get 12 *
+        First, 6 * 6 = 36. | 6 * 6 = 36. Next, we need to add the rest. | Answer: 40 + 2 | Answer: 40 + ...
+        He has 5 apples and then | 6 * 6 = 36, and the total is""")),
+    *((parse, None, each("""
+        Style: 8¶Clarity score: 7 | Clarity score: 7¶Style: 8 | Clarity score: 7¶Style score: 8
+        **Style**: 8 (good)¶**Clarity rating**: 7 | I give it 7 for clarity. Style gets 8.
+        Style: 8¶Score for clarity: 7 | Style: 8. I would rate the clarity 7.""")) for parse in (NUMBER, RATING)),
+    (RATING, None, ["Clarity: 7\nThe style is 8."]),
+    (RATING, 7, each("Clarity score: 7 | Clarity score: 7. It makes 2 errors. | Style: 8¶Overall score: 7")),
+    (LETTER, None, each("A: Paris | **A:** Paris | Sure.¶A: Paris | A: B")),
+    (LETTER, "A", each("Answer: A: Paris | Option A: Paris | A: A | A) Paris | A: Paris¶So the answer is A.")),
     (LETTER, None, each("""
         Q: Which?¶A: Nitrogen | The distractor is A. | A.¶¶Sorry, I misread. | (B) Incorrect | B) Not correct
         B. I am not sure. | B. I really cannot tell. | It is vitamin C.
@@ -185,6 +213,12 @@ def test_one_clear_answer_is_read_and_nothing_else(parse, expected, texts):
 )
 def test_a_rule_that_cannot_apply_is_refused(parse, words):
     assert words in refusal(with_parser(parse))
+
+
+def test_a_colon_after_a_is_the_option_where_the_item_shows_it():
+    parse = stage(LETTER).parse
+    assert parse("A: Paris.", {"option_a": "Paris", "option_b": "Rome"}) == {"choice": "A"}
+    assert isinstance(parse("A: Paris.", {"a": "Rome", "b": "Paris"}), Unparseable)
 
 
 WRAPPINGS = each(r"""

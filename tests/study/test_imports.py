@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import krippendorff
@@ -44,6 +45,33 @@ def test_stray_spaces_make_no_second_model_and_drop_no_reply():
 )
 def test_a_doubtful_import_is_refused(written, replies, message):
     assert message in refusal(SOURCE % written, {"r.csv": replies})
+
+
+def one_reply(text, **others):
+    return {"r.jsonl": json.dumps({"item_id": 1, "model": "a", "text": text, **others})}
+
+
+def test_content_blocks_give_their_text_and_never_their_reasoning():
+    blocks = [{"type": "thinking", "thinking": "3"}, {"type": "text", "text": "It is "}, {"text": "4", "type": "text"}]
+    own = '[{"type": "city", "text": "Rome"}]'
+    for stored, text in ((blocks, "It is 4"), (json.dumps(blocks), "It is 4"), (blocks[:1], ""), (own, own)):
+        assert study(SOURCE % "r.jsonl", one_reply(stored)).stages["old"].imported(0).text == text
+    for stored in (repr(blocks), [{"type": "tool_use"}], [{"text": "3", "thought": True}], [{"text": "4"}]):
+        assert "a list of content blocks" in refusal(SOURCE % "r.jsonl", one_reply(stored))
+    as_it_was = study(SOURCE % "r.jsonl", one_reply(blocks), migrated=True).stages["old"].imported(0)
+    assert json.loads(as_it_was.text) == blocks
+
+
+def test_a_finish_reason_under_another_name_is_not_passed_over():
+    for others in ({"stop_reason": "max_tokens"}, {"finishReason": "SAFETY"}, {"finish_reason": "", "stop": "length"}):
+        assert "write `columns: {finish_reason: " in refusal(SOURCE % "r.jsonl", one_reply("4", **others))
+    cut = one_reply("4", stop_reason="max_tokens")
+    for written, options, finish in (
+        ("{file: r.jsonl, columns: {finish_reason: stop_reason}}", {}, "truncated"),
+        ("{file: r.jsonl, check_replies: false}", {}, "complete"),
+        ("r.jsonl", {"migrated": True}, "complete"),
+    ):
+        assert study(SOURCE % written, cut, **options).stages["old"].imported(0).finish == finish
 
 
 MAST_STUDY = """\

@@ -99,13 +99,22 @@ def test_options_that_share_a_token_are_followed_or_withheld():
     assert read("{choice: [NO, NOT SURE]}", {"Not": 0.3, "No": 0.7}, " sure")["prob_no"] == approx(0.7)
 
 
+def test_no_score_is_made_of_probabilities_that_some_answers_would_lack():
+    scores = "\n    scores: {rating: expected_number}"
+    assert "1 and 10 may start with the same token" in refusal(source(TEN + scores))
+    assert "-2 and -1 may start" in refusal(source("{number: {type: int, min: -2, max: 2}}" + scores))
+    assert "`prob_agree` would be null" in refusal(source(LIKERT + "\n    scores: {agrees: prob_agree}"))
+    for parse in (TEN[:-1] + ", one_token: true}", "{number: {type: int, min: 0, max: 9}}"):
+        study(source(parse + scores))
+
+
 def test_a_cut_answer_counts_unless_it_may_have_gone_on():
     cut = {"finish": "truncated", "settings": "seed: 1"}
     assert read(TEN, "7", **cut) == {"number": 7}
     assert read(TEN, "1", **cut) == read("{choice: [A, A+]}", "A", **cut) == "truncated: answer_may_go_on"
     assert read(TEN[:-1] + ", one_token: true}", "1", **cut) == {"number": 1}
     assert read(TEN, {"1": 0.9, "10": 0.1}, finish="truncated")["prob_1"] == approx(0.9)
-    assert read("{number: {}}", "A day has 24 hours, and", **cut) == "truncated: answer_may_go_on"
+    assert read("{number: {}}", "A day has 24 hours, and a", **cut) == "truncated: answer_may_go_on"
     assert read(YES_NO, "The", **cut) == "truncated: length"
 
 

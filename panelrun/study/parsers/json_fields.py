@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from panelrun.study.parsers.remarks import is_cited, is_remarked_on, refuses
 from panelrun.study.parsers.result import (
     SQL_TYPES,
     Notation,
@@ -16,7 +17,6 @@ from panelrun.study.parsers.result import (
     field_reader,
 )
 from panelrun.study.parsers.schema import JsonField, ParseSpec
-from panelrun.study.parsers.statements import is_cited
 
 _OBJECT_START = re.compile(r'\{\s*+"')
 _LOOSE_START = re.compile(r"""\{\s*+(?:["'“]|[^\W\d]\w*+\s*+:|//)""")
@@ -28,6 +28,7 @@ _ESCAPE = re.compile(r"""(?s)\\(?:u[0-9a-fA-F]{4}|["\\/]|(?P<control>[bfnrt])|(?
 _LATEX = re.compile(r"\\(?:[bfrt][a-z]|n(?:eq?|u|abla|ot|eg)\b)")
 _IN_JSON = {"True": "true", "False": "false", "None": "null", "：": ":", "，": ","}
 _MISSING = object()
+_Placed = tuple[int, int, dict[str, Any]]  # an object, after its start and end
 
 
 class _ConflictError(Exception):
@@ -52,28 +53,28 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def _valid_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _valid_objects(text: str) -> Iterator[_Placed]:
     """Each with its place. A broken object raises: it, or a part of it, might be the real answer."""
     end = 0
     while start := _OBJECT_START.search(text, end):
         found, end = _DECODER.raw_decode(text, start.start())
-        yield start.start(), found
+        yield start.start(), end, found
 
 
-def _loose_objects(text: str, keys: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _loose_objects(text: str, keys: Collection[str]) -> Iterator[_Placed]:
     """As Python or JavaScript would write them too. A broken one is passed over, unless it may hold the answer."""
     end, is_valid = 0, True
     while start := _LOOSE_START.search(text, end):
         if is_valid:  # tried only until it fails, as each failure takes a pass over the text
             try:
                 found, end = _DECODER.raw_decode(text, start.start())
-                yield start.start(), found
+                yield start.start(), end, found
                 continue
             except ValueError:
                 is_valid = False
         respelt, end = _respelt(text, start.start())
         try:
-            yield start.start(), _DECODER.decode(respelt)
+            yield start.start(), end, _DECODER.decode(respelt)
         except ValueError:
             following = _LOOSE_START.search(text, end)
             written = text[start.start() : following.start() if following else None].casefold()
@@ -123,6 +124,21 @@ def _look_up(found: Any, name: str, spec: JsonField, any_case: bool) -> Any:
     return _member(found, spec.inside, any_case) if spec.inside and isinstance(found, dict) else found
 
 
+def _own(text: str, placed: list[_Placed]) -> list[dict[str, Any]]:
+    """The objects that the reply gives as its answer, to judge by the prose around them."""
+    starts, ends = [start for start, _, _ in placed], [end for _, end, _ in placed]
+    prose = [text[end:start] for end, start in zip([0, *ends], [*starts, len(text)], strict=True)]
+    if all(each.strip() in ("", "```", "```json") for each in prose):  # as in most replies
+        return [fields for _, _, fields in placed]
+    if any(map(refuses, prose)):
+        return []
+    return [
+        fields
+        for (start, _, fields), before, after in zip(placed, prose, prose[1:], strict=False)
+        if not (is_cited(text, start) or is_remarked_on(before, after))
+    ]
+
+
 def json_parser(specs: Mapping[str, JsonField], declared: ParseSpec) -> Parser:
     drop_invalid, is_strict = declared.drop_invalid, declared.strict
     readers = {name: field_reader(name, spec, Notation.of(declared)) for name, spec in specs.items()}
@@ -142,11 +158,11 @@ def json_parser(specs: Mapping[str, JsonField], declared: ParseSpec) -> Parser:
             return readers[name](value.encode(errors="replace").decode())  # \\ud800 is valid JSON but no character
         return Unparseable("invalid_value", f"{name} is {excerpt(value)}, not a single value")
 
-    def answers(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-        for start, found in _valid_objects(text) if is_strict else _loose_objects(text, keys):
+    def answers(text: str) -> Iterator[_Placed]:
+        for start, end, found in _valid_objects(text) if is_strict else _loose_objects(text, keys):
             values = {name: _look_up(found, name, spec, not is_strict) for name, spec in specs.items()}
             if any(value is not _MISSING for value in values.values()):
-                yield start, {name: read(name, value) for name, value in values.items()}
+                yield start, end, {name: read(name, value) for name, value in values.items()}
 
     def parse(text: str, _item: Mapping[str, str]) -> Parsed:
         try:
@@ -155,11 +171,11 @@ def json_parser(specs: Mapping[str, JsonField], declared: ParseSpec) -> Parser:
             return conflict(*twice.args)
         except (ValueError, RecursionError) as error:
             return Unparseable("invalid_json", getattr(error, "msg", "nested too deeply"))
-        own = [fields for start, fields in placed if is_strict or not is_cited(text, start)]
+        own = [fields for _, _, fields in placed] if is_strict or not placed else _own(text, placed)
         if placed and not own:
-            return Unparseable("no_json", "its only JSON object is a quotation")
+            return Unparseable("no_json", "it quotes a JSON object, but does not give it as its answer")
         # A quoted object must still agree: the words before it may mislead.
-        found = own[-1:] if declared.takes_last_match else [fields for _, fields in placed]
+        found = own[-1:] if declared.takes_last_match else [fields for _, _, fields in placed]
         if not found:
             has_object = _OBJECT_START.search(text)
             return read(next(iter(specs)), _MISSING) if has_object else Unparseable("no_json", "no JSON object")

@@ -57,6 +57,8 @@ _INSIDE = w.Wording(
     r"(?:[\^/√<>≤≥≈~±≠]|[!<>]=|\w_|-\(|\A- |\\(?:sqrt|[dt]?frac|approx|[lg]eq?|pm)|\}(?=\{)|\d:(?! ))"
     r"(?<!</?\w+>)[ {(]{0,2}"
 )
+_OPENS_PAIR = w.Wording(r"(?:(?<!\\)[(\[\]⟨]|\\\{|\\langle|\\lbrace) ?")
+_CLOSES_PAIR = w.Wording(r" ?(?:\\right ?)?(?:[)\]\[⟩]|\\\}|\\rangle|\\rbrace)")
 _COMPOUND = w.Wording(rf"-{w.LETTER}")
 _LIST_MARKER = re.compile(r"(?m)^[ \t*#]*+(\d{1,2})[.)][ *]++\S")
 _ENDS = r"\d{1,3} ?(?:to|-|–) ?(?P<top>\d{1,3})"
@@ -89,7 +91,8 @@ def numbers_in(text: str, spec: NumberSpec, notation: Notation, read: Callable[[
         if (found["words"] or "").lower() == "one" and not _is_a_number(before, after):
             continue
         recurs = "." in found[0] and after.startswith(("...", "…"))
-        is_altered = recurs or _ALTERS.starts(after) or _INSIDE.ends(before)
+        is_pair = re.search(r"\d,\d", found[0]) and _OPENS_PAIR.ends(before) and _CLOSES_PAIR.starts(after)  # (2,300)
+        is_altered = recurs or is_pair or _ALTERS.starts(after) or _INSIDE.ends(before)
         value = None if is_altered else _value(found.groupdict(), spec, notation)
         if value is None:
             yield Mention(start, end, Unparseable("invalid_value", f"{excerpt(found[0])} is not one plain number here"))

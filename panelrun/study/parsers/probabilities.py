@@ -14,7 +14,7 @@ from panelrun.providers.wire import Reply, TokenLogprob
 from panelrun.study.parsers.result import Mention, Notation, Tokens
 from panelrun.study.parsers.schema import ParseSpec
 from panelrun.study.parsers.short_answers import undecorated
-from panelrun.study.parsers.wording import fold
+from panelrun.study.parsers.wording import UNSPACED, Wording, fold
 
 OUTSIDE, MARGIN, WITHHELD = "prob_outside", "prob_margin", "prob_withheld"
 MOST_VALUES = 101
@@ -22,6 +22,7 @@ MOST_SHARED, MOST_HIDDEN = 0.01, 0.2  # of the options' probability; past these,
 _ROUNDING, _LEAST_UNLISTED = 0.02, 1e-9  # a rounded list may sum to a little over 1, and still leave something out
 _LEADING = " \t\r\n*_`\"'“„«「『([{$:▁Ġ"  # the last two are some tokenizers' marks for a space
 _END_OF_TURN = re.compile(r"(?:<[^<>]++>)?")
+_FIRST_PIECE = Wording(rf"[{UNSPACED}]|\p{{L}}+|.")  # a word, or else one digit, sign or character
 _MOST_TOKENS = 50  # of one option
 _SHORT_WORD = 4  # letters; such a word is one token, so "No" does not start "None"
 
@@ -73,6 +74,15 @@ class Probabilities:
         self.expected = f"expected_{self.field}" if len(self.values) == len(options) else None
         figures = [*self.columns.values(), *filter(None, [self.expected]), OUTSIDE, MARGIN]
         self.field_types = dict.fromkeys(figures, "DOUBLE") | {WITHHELD: "VARCHAR"}
+
+    def starting_alike(self) -> tuple[Any, Any] | None:
+        """Two options that a first token may not tell apart, as 1 and 10."""
+        seen: dict[str, Any] = {}
+        for spelling, option in self._spellings.items():
+            start = spelling.split(" ")[0] if self._one_token else "".join(_FIRST_PIECE.forward.findall(spelling)[:1])
+            if seen.setdefault(start, option) != option:
+                return seen[start], option
+        return None
 
     def withheld(self, reason: str) -> dict[str, Any]:
         return dict.fromkeys(self.field_types) | {WITHHELD: reason}

@@ -33,6 +33,8 @@ _NEXT_WORD = w.Wording(
     + w.words("it they there he she we you I")
     + r")[\"*]{0,2}(?:(?-i:\p{Ll})|\d)|'[a-z]"
 )
+_ANSWER_MARK = re.compile(r"(?m)^[ \t*_#>]*+(A)[*_]{0,2}:[*_]{0,2}(.*)")  # as in "Q: … A: …"
+_COLUMN_OF_A = re.compile(r"(?i)(?:(?:option|opt|choice|answer)[ _]?)?a")
 
 
 def undecorated(text: str) -> str:
@@ -103,11 +105,27 @@ def choice_parser(spec: ChoiceSpec, declared: ParseSpec) -> Parser:
         how = "alone" if declared.strict else "clearly given"
         return Unparseable("no_match", f"{excerpt(text)} is not one of the options {how}")
 
-    def parse(text: str, _item: Mapping[str, str]) -> Parsed:
-        value = known.get(undecorated(text).casefold())
-        return {spec.field: value} if value else _as_field(spec.field, find(text))
+    def parse(text: str, item: Mapping[str, str]) -> Parsed:
+        if value := known.get(undecorated(text).casefold()):
+            return {spec.field: value}
+        found = find(text)
+        is_a = isinstance(found, Mention) and found.value == known.get("a")
+        if is_a and not declared.reads_parts and _may_mean_answer(w.fold(text), options, item):
+            return Unparseable("no_match", "`A:` may stand for `Answer:`, and the item does not show it to be option A")
+        return _as_field(spec.field, found)
 
     return Parser(parse, {spec.field: "VARCHAR"}, find)
+
+
+def _may_mean_answer(text: str, options: Options, item: Mapping[str, str]) -> bool:
+    """Whether A is named only by an `A:` that opens a line, with other words after it than the item's option A."""
+    marks = {mark.start(1): undecorated(mark[2]).casefold() for mark in _ANSWER_MARK.finditer(text)}
+    if not marks or any(
+        each.start not in marks and each.value == options.by_spelling["a"] for each in options.mentions(text)
+    ):
+        return False
+    own = {undecorated(w.fold(str(item[column]))).casefold() for column in item if _COLUMN_OF_A.fullmatch(column)}
+    return own.isdisjoint(marks.values())
 
 
 def number_parser(spec: NumberSpec, declared: ParseSpec) -> Parser:

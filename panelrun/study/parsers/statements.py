@@ -7,22 +7,14 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from panelrun.study.parsers import remarks
 from panelrun.study.parsers import wording as w
+from panelrun.study.parsers.remarks import QUOTATION, REACH, SENTENCE_END, is_cited
 from panelrun.study.parsers.result import Mention, Unparseable, conflict
 
 Kind = Literal["option", "quantity", "rating"]  # a rating is a number on a declared scale, and has no unit
 
-_REACH = 200  # characters on each side of a mention, so that reading stays linear
-_SENTENCE_END = re.compile(
-    r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!approx)(?<!\.)[.!?][*_\"'”)]{0,3}(?:\s++|\Z)|[。।۔]\s*+"
-    r"|(?<![:,\s])(?<! is)(?<! or)(?<! not)(?<!:\*\*)[ \t\r]*+\n\s*+"
-)
 _CLAUSE_END = re.compile(r"(?s).*(?:[;,](?!\s*+[\"“'])\s|\bbut\b|\bso\b)")
-_QUOTATION = re.compile(
-    r"""(?m)^[ \t]*+>.*+()|```(?:[^`]|`(?!``))*+(```)?|(?<!\d)"[^"]*+(")?|“[^”]*+(”)?|「[^」]*+(」)?|«[^»]*+(»)?"""
-    r"""|`[^`\n]*+(`)?|(?<![\w'])['‘](?:[^'\n]|(?<=\w)'(?=\w))*+(')?"""
-    r"|<(?:reasoning|scratchpad|thoughts?)>(?:[^<]|<(?!/))*+(</\w{1,10}>)?"  # where it does not open the reply
-)
 _NOT_GIVEN = Unparseable("no_match", "it mentions an answer, but does not clearly give it")
 
 
@@ -52,6 +44,8 @@ def given_answer(text: str, mentions: Sequence[Mention], kind: Kind, *, last: bo
     """With `last`, the study's rule is that the last mention counts, unless it is denied, doubted or quoted."""
     if not mentions:
         return _NOT_GIVEN
+    if kind != "option" and remarks.BREAKS_OFF.ends(text[-REACH:]):
+        return _NOT_GIVEN
     passage = _Passage(text, mentions, kind)
     if last:
         return mentions[-1] if passage.claim(len(mentions) - 1).stance >= _Stance.PASSING else _NOT_GIVEN
@@ -62,20 +56,12 @@ def given_answer(text: str, mentions: Sequence[Mention], kind: Kind, *, last: bo
     return passage.objection(chosen, claims) or chosen.mention._replace(is_implied=chosen.stance == _Stance.IMPLIED)
 
 
-def is_cited(text: str, start: int) -> bool:
-    """Whether what starts here is given as another's words, or as an example."""
-    before = text[max(start - _REACH, 0) : start]
-    if before in ("", "```json\n"):  # as in most replies
-        return False
-    return w.CITES.ends(before) or before.rpartition("\n")[2].lstrip().startswith(">")
-
-
 class _Passage:
     """A reply's folded text, with its sentences, quotations and mentions."""
 
     def __init__(self, text: str, mentions: Sequence[Mention], kind: Kind) -> None:
         self._text, self._mentions, self._kind = text, mentions, kind
-        self._starts = [0, *(end.end() for end in _SENTENCE_END.finditer(text) if end.end() < len(text))]
+        self._starts = [0, *(end.end() for end in SENTENCE_END.finditer(text) if end.end() < len(text))]
 
     def claim(self, at: int) -> _Claim:
         mention = self._mentions[at]
@@ -100,8 +86,10 @@ class _Passage:
 
     def objection(self, chosen: _Claim, claims: list[_Claim]) -> Unparseable | None:
         text, mention = self._text, chosen.mention
-        if chosen.stance == _Stance.IMPLIED and w.DECLINES.within(text):
+        if chosen.stance == _Stance.IMPLIED and (w.DECLINES.within(text) or self._is_a_step(chosen)):
             return _NOT_GIVEN
+        if self._kind != "option" and (score := next(self._other_scores(chosen, claims), None)):
+            return self._conflict(chosen, score)
         if self._is_in_doubt(chosen) or w.RETRACTS.forward.search(text, mention.end):
             return _NOT_GIVEN
         later = [claim for claim in claims if claim.mention.start > mention.start]
@@ -110,6 +98,24 @@ class _Passage:
         rivals = self._options_left(chosen, claims) if self._kind == "option" else self._numbers_left(chosen, later)
         other = next((claim for claim in rivals if claim.mention.value != mention.value), None)
         return self._conflict(chosen, other) if other else None
+
+    def _is_a_step(self, chosen: _Claim) -> bool:
+        before, _ = self._around(chosen.mention, chosen.sentence)
+        is_first = remarks.STARTS_WORKING.starts(before) and not w.CONCLUDES.within(before)
+        return self._kind != "option" and (is_first or remarks.HAS_MORE_TO_DO.within(self._text[chosen.mention.end :]))
+
+    def _other_scores(self, chosen: _Claim, claims: list[_Claim]) -> Iterator[_Claim]:
+        """Only a score for the whole outranks those for its aspects, as the parser does not know which was asked."""
+        before, after = self._around(chosen.mention, chosen.sentence)
+        is_rated = self._kind == "rating" or chosen.stance == _Stance.STATED
+        aspect = remarks.NAMES_AN_ASPECT.ends(before) or (is_rated and remarks.IS_FOR_AN_ASPECT.starts(after))
+        if not aspect and (self._kind != "rating" or chosen.stance > _Stance.IMPLIED):
+            return
+        for claim in claims:
+            before, after = self._around(claim.mention, claim.sentence)
+            is_score = w.ENDS.starts(after) or remarks.IS_FOR_AN_ASPECT.starts(after) or remarks.LABELS.ends(before)
+            if is_score and claim.stance > _Stance.DENIED and claim.mention.value != chosen.mention.value:
+                yield claim
 
     def _is_in_doubt(self, chosen: _Claim) -> bool:
         """An option such as "unsure" casts no doubt on itself, and a letter may stand for "cannot be determined"."""
@@ -163,8 +169,8 @@ class _Passage:
         return conflict(*(self._text[each.start : each.end] for each in sorted(claim.mention for claim in claims)))
 
     def _around(self, mention: Mention, sentence: int) -> tuple[str, str]:
-        start = max(self._starts[sentence], mention.start - _REACH)
-        return self._text[start : mention.start], self._text[mention.end : mention.end + _REACH]
+        start = max(self._starts[sentence], mention.start - REACH)
+        return self._text[start : mention.start], self._text[mention.end : mention.end + REACH]
 
     def _stance(self, at: int, sentence: int) -> _Stance:
         mention = self._mentions[at]
@@ -201,12 +207,15 @@ class _Passage:
     def _number_stance(self, at: int, before: str, after: str) -> _Stance:
         if w.IS_RIGHT.starts(after) and _opens(before):
             return _Stance.STATED
-        if w.IS_OPERAND.starts(after) or (self._kind == "rating" and w.COUNTS.starts(after)):
+        is_remark = remarks.DESCRIBES_THE_WORK.starts(before)
+        if w.IS_OPERAND.starts(after) or ((is_remark or self._kind == "rating") and w.COUNTS.starts(after)):
             return _Stance.PASSING
         if w.STATES.ends(before):
             return _Stance.STATED
         ends, is_quantity = w.ENDS.starts(after) or w.POINTS.starts(after), self._kind == "quantity"
         if not ends and (not is_quantity or w.ABOUT_THE_TASK.starts(after)):
+            return _Stance.PASSING
+        if is_remark and not (ends and w.EQUALS.ends(before)):
             return _Stance.PASSING
         if _opens(before) and (ends or w.UNIT.starts(after)):
             return _Stance.ALONE
@@ -220,17 +229,17 @@ class _Passage:
 
     def _is_question(self, sentence: int) -> bool:
         end = self._starts[sentence + 1] if sentence + 1 < len(self._starts) else len(self._text)
-        return "?" in self._text[max(self._starts[sentence], end - _REACH) : end].rstrip()[-4:]
+        return "?" in self._text[max(self._starts[sentence], end - REACH) : end].rstrip()[-4:]
 
     def _is_last_line(self, mention: Mention) -> bool:
-        before = self._text[max(mention.start - _REACH, 0) : mention.start]
+        before = self._text[max(mention.start - REACH, 0) : mention.start]
         return w.OPENS.fills(before.rpartition("\n")[2]) and not any(map(str.isalnum, self._text[mention.end :]))
 
     @cached_property
     def _quotations(self) -> list[tuple[int, int]]:
         """Marks around the whole reply quote no one."""
         whole = len(self._text.strip().rstrip("."))
-        return [each.span() for each in _QUOTATION.finditer(self._text) if each.lastindex and len(each[0]) < whole]
+        return [each.span() for each in QUOTATION.finditer(self._text) if each.lastindex and len(each[0]) < whole]
 
     def _is_quoted(self, mention: Mention) -> bool:
         """One that opens its quotation is judged by the words outside, as in: The answer is "B. Nitrogen"."""
@@ -238,7 +247,7 @@ class _Passage:
         start, end = self._quotations[at] if at >= 0 else (0, 0)
         if mention.start >= end:
             return False
-        return mention.start - start > _REACH or not w.OPENS.fills(self._text[start : mention.start])
+        return mention.start - start > REACH or not w.OPENS.fills(self._text[start : mention.start])
 
 
 def _without_working(given: list[_Claim], claims: list[_Claim]) -> list[_Claim]:

@@ -170,6 +170,7 @@ ABOUT_THE_TASK = Wording(
     r" (?:\w+ )?"
     + words(
         "things? reasons? steps? options? possibilities answers? issues? problems? errors? mistakes? concerns? "
+        "flaws? weakness(?:es)? strengths? typos? shortcomings? caveats? "
         "paragraphs? sentences? cases? interpretations? solutions? factors_to ways_to more"
     )
 )
