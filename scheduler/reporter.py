@@ -137,7 +137,8 @@ class FailedCalls:
         detail = f": {example.detail.rstrip('.')}" if example.detail else ""
         return (
             f"{plural(self._counts.total(), 'call')} had no reply. The commonest cause is {reason} at {model} "
-            f"({plural(count, 'call')}){detail}.\nSee them with `panelrun show {shlex.quote(location)} --status {example.status}`. "
+            f"({plural(count, 'call')}){detail}.\n"
+            f"See them with `panelrun show {shlex.quote(location)} --status {example.status}`. "
             "Once that is mended, add --retry-failed to this run's command."
         )
 

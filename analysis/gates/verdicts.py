@@ -10,6 +10,7 @@ from panelrun.analysis.tables.database import Database, private
 from panelrun.analysis.tables.sql import Node, SqlError, columns_in, conjuncts, literal, quote, quote_all
 from panelrun.analysis.tables.values import finite
 from panelrun.study.analysis_schema import Gate
+from panelrun.study.parsers.probabilities import UNREADABLE, WITHHELD
 
 
 def precedence(verdict: str | None) -> int:
@@ -27,7 +28,7 @@ def gate_sql(database: Database, gate: Gate, *, with_observed: bool = False) -> 
     if gate.require is None:
         # In whole numbers, so that 80 of 100 meets 0.8 exactly.
         floor = Fraction(str(gate.min_ok_share))
-        ok = "count(*) FILTER (status = 'ok')"
+        ok = f"count(*) FILTER ({_usable(database, gate.source)})"
         meets = f"{floor.denominator} >= count(*)::HUGEINT * {floor.numerator}"
         passed = f"{ok} > 0 AND {ok}::HUGEINT * {meets}"
         unsent = "count(*) FILTER (status = 'not_sent')"
@@ -43,6 +44,13 @@ def gate_sql(database: Database, gate: Gate, *, with_observed: bool = False) -> 
     by = quote_all(gate.by)
     outcome = [f"({passed}) AS passed", f"CASE WHEN NOT ({passed}) THEN {verdict} END AS gate_verdict", "count(*) AS n"]
     return f"SELECT {', '.join([*by, *outcome, *figures])} FROM {rows}" + _grouped(by)
+
+
+def _usable(database: Database, stage: str) -> str:
+    """A stage that asks for probabilities needs them, and which replies lack them depends on the answer."""
+    if WITHHELD not in database.columns(stage):
+        return "status = 'ok'"
+    return f"status = 'ok' AND coalesce({WITHHELD}::VARCHAR, '') NOT IN ({', '.join(map(literal, UNREADABLE))})"
 
 
 def _grouped(by: list[str]) -> str:

@@ -181,3 +181,23 @@ def test_live_and_imported_probabilities_reach_the_table_and_verify(lab):
     old = lab.rows("old")
     assert (old[0]["expected_number"], old[1]["reason"]) == (approx(3.5), "no_logprobs")
     assert panelrun.verify(lab.out).finished
+
+
+def test_a_list_that_hides_too_much_counts_against_the_floor(tmp_path):
+    def row(number, listed):
+        top = [{"token": token, "logprob": log(share)} for token, share in listed.items()]
+        return {"item_id": number, "model": "m", "text": "Yes", "lp": {"content": [top[0] | {"top_logprobs": top}]}}
+
+    rows = [row(n, {"Yes": 0.55} if n % 2 else {"Yes": 0.9 + n / 1000, "No": 0.05}) for n in range(20)]
+    (tmp_path / "old.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    stage = {"import": {"file": "old.jsonl", "columns": {"logprobs": "lp"}}, "parse": {"choice": ["YES", "NO"]}}
+    written = {
+        "format": 1,
+        "name": "floor",
+        "stages": {"old": stage},
+        "estimates": {"yes": {"method": "mean", "table": "old", "value": "prob_yes"}},
+        "decisions": {"sure": [{"estimate": "yes", "when": "low > 0.8", "verdict": "SURE"}, {"verdict": "UNSURE"}]},
+    }
+    (tmp_path / "study.yaml").write_text(json.dumps(written))
+    results = panelrun.run(tmp_path / "study.yaml", tmp_path / "run").results
+    assert results.decisions["sure"].verdict == "NO_PRIMARY_PARSEABLE_SHARE_BELOW_FLOOR"

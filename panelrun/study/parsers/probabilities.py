@@ -17,6 +17,7 @@ from panelrun.study.parsers.short_answers import undecorated
 from panelrun.study.parsers.wording import UNSPACED, Wording, fold
 
 OUTSIDE, MARGIN, WITHHELD = "prob_outside", "prob_margin", "prob_withheld"
+UNREADABLE = ("list_too_short", "tokens_do_not_fit")  # reasons to withhold that count against a floor
 MOST_VALUES = 101
 MOST_SHARED, MOST_HIDDEN = 0.01, 0.2  # of the options' probability; past these, the figures are withheld
 _ROUNDING, _LEAST_UNLISTED = 0.02, 1e-9  # a rounded list may sum to a little over 1, and still leave something out
