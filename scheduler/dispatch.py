@@ -28,6 +28,7 @@ class Dispatch:
         self.feeds = {feed.route.model: feed for feed in feeds}
         self.overrun: str | None = None
         self.depth: dict[str, int] = {}
+        self._has_queued_calls = False  # that can still be sent
         self._most_calls, self._most_bytes = QUEUED_CALLS, QUEUED_BYTES
         self._mean_bytes: dict[str, float] = {}
         self._unwanted: dict[str, str] = {}  # queued calls to take back, with their models
@@ -47,7 +48,7 @@ class Dispatch:
         for intent in self._ledger.books.open.values():
             if not intent.batch and intent.model in sent_at:
                 sent_at[intent.model].append(intent.at)
-        is_run_idle = not any(sent_at.values()) and not any(self.depth.values())
+        is_run_idle = not any(sent_at.values()) and not self._has_queued_calls
         answering = {feed.route.base_url for feed in self.feeds.values() if feed.health.replies}
         for model, feed in self.feeds.items():
             feed.health.is_address_known |= feed.route.base_url in answering
@@ -97,6 +98,7 @@ class Dispatch:
 
     def after_tick(self, tick: Tick, jobs: dict[str, list[Call]], unwanted: dict[str, str]) -> None:
         self.depth = tick.depth
+        self._has_queued_calls = any(depth and model not in tick.unaffordable for model, depth in tick.depth.items())
         given_back = {call_id: unwanted[call_id] for call_id in tick.withdrawn}
         if tick.refused:
             given_back.update({c.id: model for model, calls in jobs.items() for c in calls if c.id in tick.refused})

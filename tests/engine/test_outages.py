@@ -91,3 +91,13 @@ def test_retrying_items_that_break_the_server_waits_for_no_outage(lab):
     study = lab.study(provider, 120, endpoint={"attempts": 1})
     for retry in (False, True):
         assert panelrun.run(study, lab.out, retry_failed=retry).progress.totals == {"ok": 108, "failed": 12}
+
+
+def test_a_failing_call_is_not_left_waiting_for_a_model_that_the_cap_has_stopped(lab):
+    provider = lab.simulator(models={"cheap": {"faults": [FaultRule("server_error", contains="n 3.")]}})
+    models = {
+        "cheap": {"endpoint": "lab", "id": "cheap", "price": PRICE},
+        "dear": {"endpoint": "lab", "id": "dear", "price": {"input": 0, "output": 1_000_000}},
+    }
+    progress = panelrun.run(lab.study(provider, 5, endpoint={"attempts": 1}, models=models), lab.out).progress
+    assert progress.calls["ask"] == {"cheap": {"ok": 4, "failed": 1}, "dear": {"not_sent": 5}}
