@@ -14,7 +14,7 @@ NAME_THE_HEADER = "name the header's row with `header_row:` beside `file:`"
 _KINDS = re.compile(
     r"(?s)(?P<number>[-+]?(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]*\.?[0-9]+))|(?P<letter>[A-Z])"
     r"|(?P<date>(?:[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{4}).*)"
-    r"""|(?P<truth>(?i:true|false))|(?P<json>[\[{]["'].*[\]}])|(?P<question>.+ .+\?)"""
+    r"""|(?P<truth>(?i:true|false))|(?P<json>[\[{]["'].*[\]}])|(?P<question>[^ ]*+ .*+(?<=.\?))"""
 )
 _SENTENCE = re.compile(r"(?s)(?:\S++\s++){4}.+|(?:\S++\s++){2}.+[.?!]|.{6,}[。？！]")
 _FEW_LABELS = 10
