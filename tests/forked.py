@@ -32,7 +32,8 @@ class ForkingPopen(ColdPopen):
 
     def __init__(self, args, *rest, **options):
         is_ours = isinstance(args, list) and args[:-1] == [sys.executable, "-P", "-m"] and args[-1] in PROGRAMS
-        if is_ours and sys.platform == "linux":  # macOS's own libraries do not survive a fork
+        # Neither macOS's own libraries nor obstore's threads survive a fork.
+        if is_ours and sys.platform == "linux" and not os.environ.get("AWS_ENDPOINT_URL"):
             for module in PROGRAMS[args[-1]]:
                 import_module(module)
             environment = dict(options.get("env") or os.environ)
