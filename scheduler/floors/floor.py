@@ -113,6 +113,10 @@ class Floor:
         if stratum.failed >= FAILURES_FOR_WORRY:
             self._at_risk.add(number)
 
+    def judge_afresh(self) -> None:
+        self.unjudged.update(number for number, stratum in enumerate(self.strata) if stratum.failed)
+        self._looked_at.clear()
+
     def judge(self, alpha: float | None) -> bool:
         """True if another stratum is missed or doubted. `alpha` is for each cell; with none, there is no test."""
         before = len(self.missed), len(self.doubted)

@@ -34,6 +34,18 @@ class DrawnOrder:
         standing = self._standing[state.name]
         if standing[number] == _UNSENT:
             standing[number] = _EARLY
+        self._advance(state, order)
+
+    def pass_held_calls(self) -> bool:
+        """News need not wait for calls that have just been held. True if any was let through."""
+        kept = len(self._kept)
+        for (stage, _), order in self._orders.items():
+            if order:
+                self._advance(self._collection.stages[stage], order)
+        return len(self._kept) < kept
+
+    def _advance(self, state: StageState, order: "array[int]") -> None:
+        standing = self._standing[state.name]
         while order and (standing[order[-1]] == _EARLY or not state.is_open(order[-1]) or state.is_held(order[-1])):
             standing[number := order.pop()] = _IN_TURN
             for tell in self._kept.pop((state.name, number), ()):

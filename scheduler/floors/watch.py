@@ -81,6 +81,10 @@ class FloorWatch:
         self._pause_message = _pause_message(self._floors) if self._paused else None
         for stage, crossings in held.items():
             self._collection.stages[stage].held = crossings if crossings.any() else None
+        if self._order.pass_held_calls():  # as on a resume, where strata were paused one after another
+            for floor in self._floors:
+                floor.judge_afresh()
+            self.review()
         return True
 
     @property

@@ -276,3 +276,19 @@ def test_keep_going_reopens_a_stopped_run_and_sends_the_rest(lab):
     whole = panelrun.run(study, lab.out, keep_going=True)
     assert not whole.progress.totals["not_sent"] and whole.results.estimates["e"].verdict == BELOW_FLOOR
     assert [event.kind for event in whole.results.events] == ["stopped_on_certainty", "kept_going"]
+
+
+def test_a_resume_finds_every_stratum_that_was_paused_before_it_sends_anything(tmp_path):
+    prepared = simulation(
+        write(tmp_path, 2000, gates={"floor": floor(by=["stratum"])}, estimates={"e": mean(by=["stratum"])})
+    )
+    first, replies, draw = Bench(prepared, pause=True), [], random.Random(0).random
+    while call := first.collection.take("a"):
+        replies.append((call, GOOD if call.trial % 2 and draw() < 0.6 else BAD))
+        first.answer(*replies[-1])
+    resumed = Bench(prepared, pause=True)
+    for call, reply in replies:
+        resumed.collection.count(call, reply, 0, None)
+    resumed.watch.review()
+    assert len(replies) < 500 and resumed.watch.paused == first.watch.paused != []
+    assert resumed.collection.take("a") is None

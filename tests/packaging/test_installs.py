@@ -90,7 +90,8 @@ def test_each_example_runs_from_a_folder_with_its_own_analysis_py(installed, exa
     call("python", "-m", "panelrun", "run", "study.yaml", "--out", "run", "--simulate", cwd=tmp_path, path=installed)
     results = json.loads((tmp_path / "run" / "results.json").read_bytes())
     assert results["simulated"] and not results["partial"] and not results["failed_tables"]
-    assert results["decisions"] and not any(each["reason"] for each in results["decisions"].values())
+    assert results["estimates"] and not any(each["reason"] for each in results["decisions"].values())
+    assert bool(results["decisions"]) == (example not in ("arena", "benchmark"))
     assert "SIMULATED" in (tmp_path / "run" / "report.html").read_text("utf-8")
 
 
